@@ -1,6 +1,7 @@
 package freshet_test
 
 import (
+	"cmp"
 	"os/exec"
 	"slices"
 	"strings"
@@ -11,24 +12,31 @@ import (
 
 const module = "github.com/freshet-hub/freshet"
 
-// layers lists the packages from the top down. One imports only rows below its own.
+// layers lists the packages from the top down. One imports only rows below its own. A name
+// that ends in "/" stands for the packages under it.
 var layers = []string{
-	"cmd/freshet",
+	"cmd/freshet examples/",
 	".",
-	"internal/cli internal/hubtest",
+	"internal/cli internal/hubtest internal/pipetest",
 	"internal/server",
 	"internal/rest internal/dapr",
+	"internal/adapter/bq/bqtest internal/adapter/bucket",
 	"internal/adapter/ internal/door",
 	"internal/hub",
+	"internal/ingest internal/deliver internal/link internal/backup",
+	"internal/sink/message",
+	"internal/sink internal/source internal/align",
 	"internal/stream internal/watch",
 	"internal/writer",
 	"internal/replica",
 	"internal/sequencer",
 	"internal/follow internal/catalog internal/commitlog/logtest",
 	"internal/commitlog internal/infer",
-	"internal/format",
+	"internal/format internal/column",
 	"internal/schema",
 	"internal/config internal/auth internal/admit internal/daprstate internal/testserver",
+	"capture cache",
+	"outbox",
 	"client storage/storagetest",
 	"internal/search",
 	"storage",
@@ -40,9 +48,11 @@ var layers = []string{
 
 func layerOf(t *testing.T, path string) int {
 	t.Helper()
-	name := strings.TrimPrefix(path, module+"/")
+	name := cmp.Or(strings.TrimPrefix(path[len(module):], "/"), ".")
 	row := slices.IndexFunc(layers, func(row string) bool {
-		return slices.Contains(strings.Fields(row), name) || row == "." && path == module || strings.HasPrefix(row, "internal/adapter/") && strings.HasPrefix(name, "internal/adapter/")
+		return slices.ContainsFunc(strings.Fields(row), func(listed string) bool {
+			return listed == name || strings.HasSuffix(listed, "/") && strings.HasPrefix(name, listed)
+		})
 	})
 	if row < 0 {
 		t.Fatalf("%s has no layer; give it one here and in docs/architecture.md", path)

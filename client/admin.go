@@ -12,16 +12,6 @@ func (c *Client) Status(ctx context.Context) (wire.Status, error) {
 	return call[wire.Status](ctx, c, request{method: http.MethodGet, path: "/v1/status"})
 }
 
-// RebuildStorage discards what a storage holds, and starts to refill it.
-func (c *Client) RebuildStorage(ctx context.Context, name string) (wire.StorageStatus, error) {
-	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: "/v1/storages/" + name + "/rebuild", once: true})
-}
-
-// AdoptStorage makes a failed storage part of the hub with whatever it holds.
-func (c *Client) AdoptStorage(ctx context.Context, name string) (wire.StorageStatus, error) {
-	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: "/v1/storages/" + name + "/adopt", once: true})
-}
-
 // CreateToken makes a token. Its secret is in this answer only.
 func (c *Client) CreateToken(ctx context.Context, name string, rights wire.Rights) (wire.Token, error) {
 	return call[wire.Token](ctx, c, request{method: http.MethodPost, path: "/v1/tokens", body: wire.NewToken{Name: name, Rights: rights}, once: true})

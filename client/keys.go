@@ -64,6 +64,12 @@ func (c *Client) Delete(ctx context.Context, key string) (wire.Receipt, error) {
 	return c.Write(ctx, wire.Delete(key))
 }
 
+// CommitAll logs commits in order, with one sync for all. Each should have an id,
+// since the request is repeated if its answer is lost.
+func (c *Client) CommitAll(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {
+	return call[wire.Logged](ctx, c, request{method: http.MethodPost, path: "/v1/commits", body: wire.Commits{Commits: commits}})
+}
+
 // Write is Commit of these changes.
 func (c *Client) Write(ctx context.Context, changes ...wire.Write) (wire.Receipt, error) {
 	return c.Commit(ctx, wire.Commit{Changes: changes})

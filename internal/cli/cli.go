@@ -44,7 +44,12 @@ type commands struct {
 	Stream   streamCommands  `cmd:"" help:"Manage streams."`
 	Storage  storageCommands `cmd:"" help:"Inspect and repair storages."`
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`
-	Status   statusCommand   `cmd:"" help:"Show the state of the log, the storages and the streams."`
+	backupCommands
+	Status statusCommand `cmd:"" help:"Show the state of the log, the storages and the streams."`
+}
+
+type named struct {
+	Name string `arg:""`
 }
 
 // session is what every command runs with.

@@ -4,12 +4,9 @@ package config
 
 import (
 	"encoding"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/goccy/go-yaml"
@@ -40,10 +37,10 @@ type Config struct {
 	Streams       []Stream          `json:"streams"`
 	Dapr          []DaprApp         `json:"dapr"`
 
-	LogBudget    Text[Size] `json:"log_budget"`
-	LogKeep      Duration   `json:"log_keep"`
-	Tombstones   Duration   `json:"tombstones"`
-	QueryTimeout Duration   `json:"query_timeout"`
+	LogBudget    Text[wire.Size] `json:"log_budget"`
+	LogKeep      Duration        `json:"log_keep"`
+	Tombstones   Duration        `json:"tombstones"`
+	QueryTimeout Duration        `json:"query_timeout"`
 	// StorageTimeout is how long a request waits for a storage that is behind.
 	StorageTimeout Duration `json:"storage_timeout"`
 	// ClientTimeout is how long the hub waits for a client to send or take the next bytes.
@@ -133,31 +130,11 @@ func (s *DaprStore) UnmarshalYAML(unmarshal func(any) error) error {
 	return unmarshal((*plain)(s))
 }
 
-// Size is a number of bytes, written like "10GiB" or "500MB".
-type Size int64
-
-var sizePattern = regexp.MustCompile(`^(?i)(\d{1,9}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?$`)
-
-// UnmarshalText reads a Size.
-func (s *Size) UnmarshalText(text []byte) error {
-	parts := sizePattern.FindStringSubmatch(strings.ToLower(string(text)))
-	if parts == nil {
-		return fmt.Errorf(`%q is not a size, such as "10GiB" or "500MB"`, text)
-	}
-	bytes, _ := strconv.ParseFloat(parts[1], 64)
-	step := map[string]float64{"": 1000, "i": 1024}[parts[3]]
-	for range strings.Index(" kmgt", parts[2]) {
-		bytes *= step
-	}
-	*s = Size(min(bytes, 1<<60))
-	return nil
-}
-
 // Default returns the settings of a hub with no file.
 func Default() *Config {
 	return &Config{
 		Listen: "127.0.0.1:7400", Data: "freshet-data", DefaultVolume: Embedded, Dir: ".",
-		LogBudget: Text[Size]{10 << 30}, LogKeep: Lasting(24 * time.Hour), Tombstones: Lasting(7 * 24 * time.Hour),
+		LogBudget: Text[wire.Size]{10 << 30}, LogKeep: Lasting(24 * time.Hour), Tombstones: Lasting(7 * 24 * time.Hour),
 		QueryTimeout: Lasting(30 * time.Second), StorageTimeout: Lasting(5 * time.Second), ClientTimeout: Lasting(30 * time.Second),
 	}
 }

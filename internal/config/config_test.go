@@ -9,6 +9,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 func load(t *testing.T, text string) (*config.Config, error) {
@@ -35,7 +36,7 @@ streams:
 		c, err := load(t, saved)
 		testkit.Must(t, err)
 		testkit.Equal(t, c.Volumes["pg"], "postgres://app:a: [b\n@db/shop")
-		testkit.Equal(t, []any{c.Listen, c.LogBudget.Value, c.Tombstones}, []any{"127.0.0.1:7400", config.Size(3 << 29), config.Lasting(48 * time.Hour)})
+		testkit.Equal(t, []any{c.Listen, c.LogBudget.Value, c.Tombstones}, []any{"127.0.0.1:7400", wire.Size(3 << 29), config.Lasting(48 * time.Hour)})
 		testkit.Equal(t, c.Storages[0].Keys.Value.String(), "shop/orders/**")
 		testkit.Equal(t, c.Storages[0].Indexes, []config.Index{{{"email"}}, {{"country"}, {"price", "net"}}})
 		testkit.Equal(t, []any{c.Streams[0].Nulls, c.Streams[0].Decimal}, []any{[]string{"NA"}, ","})

@@ -28,7 +28,8 @@ type Hub struct {
 	Tokens  *Tokens
 	Metrics *Metrics
 	// Memory holds the budgets that a door leases from before it reads a request.
-	Memory Memory
+	Memory  Memory
+	Backups Backups
 
 	writer       *writer.Writer
 	storages     *replica.Set

@@ -1,25 +1,14 @@
 package rest
 
 import (
-	_ "embed" // the OpenAPI document
-	"net/http"
 	"net/http/pprof"
 
-	"github.com/goccy/go-yaml"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/freshet-hub/freshet/wire"
 )
 
 func (c *call) status() error { return c.reply(c.hub.Status(c.caller), nil) }
-
-func (c *call) storages() error {
-	return c.reply(map[string]any{"storages": c.hub.Status(c.caller).Storages}, nil)
-}
-
-func (c *call) storage() error { return c.reply(c.hub.Storage(c.caller, c.name)) }
-func (c *call) rebuild() error { return c.reply(c.hub.Rebuild(c.Ctx, c.caller, c.name)) }
-func (c *call) adopt() error   { return c.reply(c.hub.Adopt(c.Ctx, c.caller, c.name)) }
 
 func (c *call) tokens() error {
 	tokens, err := c.hub.Tokens.List(c.caller)
@@ -66,15 +55,4 @@ func (c *call) profile() error {
 		pprof.Handler(c.name).ServeHTTP(c.W, c.R)
 	}
 	return nil
-}
-
-//go:embed openapi.yaml
-var openAPI []byte
-
-func (c *call) openAPI() error {
-	document, err := yaml.YAMLToJSON(openAPI)
-	if err != nil {
-		return err
-	}
-	return c.Send(http.StatusOK, wire.JSON, document)
 }

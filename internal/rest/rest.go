@@ -30,7 +30,7 @@ type Route struct {
 
 // Routes lists every call of the API.
 func Routes() []Route {
-	return []Route{
+	return slices.Concat([]Route{
 		{Method: "GET", Path: "/v1/keys/{key}", serve: (*call).get, params: true},
 		{Method: "PUT", Path: "/v1/keys/{key}", serve: (*call).put, params: true},
 		{Method: "DELETE", Path: "/v1/keys/{key}", serve: (*call).delete, params: true},
@@ -49,11 +49,6 @@ func Routes() []Route {
 		{Method: "POST", Path: "/v1/streams/{name}/rejected/retry", serve: (*call).retryRejected, params: true},
 		{Method: "POST", Path: "/v1/infer", serve: (*call).infer, params: true},
 
-		{Method: "GET", Path: "/v1/storages", serve: (*call).storages},
-		{Method: "GET", Path: "/v1/storages/{name}", serve: (*call).storage},
-		{Method: "POST", Path: "/v1/storages/{name}/rebuild", serve: (*call).rebuild},
-		{Method: "POST", Path: "/v1/storages/{name}/adopt", serve: (*call).adopt},
-
 		{Method: "GET", Path: "/v1/tokens", serve: (*call).tokens},
 		{Method: "POST", Path: "/v1/tokens", serve: (*call).createToken},
 		{Method: "DELETE", Path: "/v1/tokens/{name}", serve: (*call).revokeToken},
@@ -64,7 +59,7 @@ func Routes() []Route {
 		{Method: "GET", Path: "/healthz", serve: (*call).live, Public: true, params: true},
 		{Method: "GET", Path: "/readyz", serve: (*call).ready, Public: true, params: true},
 		{Method: "GET", Path: "/v1/openapi.json", serve: (*call).openAPI, Public: true},
-	}
+	}, storageRoutes, backupRoutes)
 }
 
 // match fills in the call's name and key if a path is the route's. http.ServeMux

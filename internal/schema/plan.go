@@ -73,7 +73,8 @@ type Field struct {
 	// MapKey is set for a map.
 	MapKey *Type
 	// Presence says that the field tells no value from a zero.
-	Presence bool
+	Presence   bool
+	Descriptor protoreflect.FieldDescriptor
 
 	index     int
 	label     []byte // the quoted name and its colon
@@ -87,8 +88,9 @@ func (f *Field) single() bool { return !f.List && f.MapKey == nil }
 
 // Plan is a compiled message. It never changes, and is safe for concurrent use.
 type Plan struct {
-	Name   string
-	Fields []*Field
+	Name       string
+	Fields     []*Field
+	Descriptor protoreflect.MessageDescriptor
 
 	byName   map[string]*Field
 	byFold   map[string]*Field // nil for a folded name that two fields share
@@ -197,7 +199,7 @@ func (b *builder) messageType(md protoreflect.MessageDescriptor) *Type {
 		return t
 	}
 	t.Kind, t.Plan = Message, &Plan{
-		Name: string(md.FullName()), byName: map[string]*Field{}, byFold: map[string]*Field{},
+		Name: string(md.FullName()), Descriptor: md, byName: map[string]*Field{}, byFold: map[string]*Field{},
 		byNumber: map[protoreflect.FieldNumber]*Field{},
 	}
 	for i := range md.Fields().Len() {
@@ -208,7 +210,7 @@ func (b *builder) messageType(md protoreflect.MessageDescriptor) *Type {
 
 func (b *builder) field(fd protoreflect.FieldDescriptor) *Field {
 	f := &Field{
-		Name: string(fd.Name()), JSONName: fd.JSONName(), Number: int(fd.Number()), List: fd.IsList(), Presence: fd.HasPresence(),
+		Name: string(fd.Name()), JSONName: fd.JSONName(), Number: int(fd.Number()), List: fd.IsList(), Presence: fd.HasPresence(), Descriptor: fd,
 		index: fd.Index(), label: append(rawjson.AppendQuoted(nil, fd.Name()), ':'),
 		required: fd.Cardinality() == protoreflect.Required, group: fd.Kind() == protoreflect.GroupKind,
 	}

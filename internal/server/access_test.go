@@ -45,20 +45,25 @@ func token(t *testing.T, h *hubtest.Hub, name, grants string) string {
 	return made.Secret
 }
 
+// The tokens that may call a route.
+const (
+	readers  = "reader admin root"
+	writers  = "writer admin root"
+	admins   = "admin root"
+	involved = "reader writer part admin root"
+	anyToken = involved + " stranger"
+)
+
+// access is a call of a route, and the status that the tokens allowed to make it get.
+type access struct {
+	path, body string
+	status     int
+	allowed    string
+}
+
 func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
-	const (
-		readers  = "reader admin root"
-		writers  = "writer admin root"
-		admins   = "admin root"
-		involved = "reader writer part admin root"
-		anyToken = involved + " stranger"
-	)
 	stream := `{"schema": "syntax = 'proto3'; message M { int32 id = 1; }", "key": "a/s/{id}"}`
-	table := map[string]struct {
-		path, body string
-		status     int
-		allowed    string
-	}{
+	table := map[string]access{
 		"GET /v1/keys/{key}":    {"/v1/keys/a/k", "", 200, readers},
 		"PUT /v1/keys/{key}":    {"/v1/keys/a/k", "1", 200, writers},
 		"DELETE /v1/keys/{key}": {"/v1/keys/a/k", "", 200, writers},
@@ -77,11 +82,6 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"POST /v1/streams/{name}/rejected/retry":  {"/v1/streams/s/rejected/retry", "", 200, admins},
 		"POST /v1/infer":                          {"", `{"id": 2}`, 200, anyToken},
 
-		"GET /v1/storages":                 {"", "", 200, anyToken},
-		"GET /v1/storages/{name}":          {"/v1/storages/a", "", 200, involved},
-		"POST /v1/storages/{name}/rebuild": {"/v1/storages/a/rebuild", "", 200, admins},
-		"POST /v1/storages/{name}/adopt":   {"/v1/storages/a/adopt", "", 409, admins},
-
 		"GET /v1/tokens":           {"", "", 200, admins + " stranger"},
 		"POST /v1/tokens":          {"", `{"name": "made", "read": ["a/**"]}`, 200, admins},
 		"DELETE /v1/tokens/{name}": {"/v1/tokens/spare", "", 204, admins},
@@ -93,6 +93,8 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"GET /readyz":             {"", "", 200, anyToken + " none wrong revoked"},
 		"GET /v1/openapi.json":    {"", "", 200, anyToken + " none wrong revoked"},
 	}
+	maps.Copy(table, storageAccess)
+	maps.Copy(table, backupAccess)
 	h := guarded(t, "storages: [{name: a, keys: 'a/**'}]")
 	a := newAPI(t, h)
 	secrets := map[string]string{"none": "", "wrong": "freshet_WRONG", "root": rootSecret}

@@ -22,13 +22,11 @@ import (
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/hub"
-	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/rest"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/internal/writer"
-	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -155,12 +153,17 @@ func (n *Node) start(ctx context.Context) (err error) {
 	if err := errors.Join(embedded.ClearScratch(), n.startStorages(ctx, w, volumes)); err != nil {
 		return err
 	}
+	w.Keeper.Holders = w.Storages.Holders
+	n.spawn(w.Keeper.Run)
+	n.spawn(w.Expire)
+	n.spawn(w.Sweep)
 	streams, err := stream.Open(ctx, w, embedded.OpenScratch, declared)
 	if err != nil {
 		return err
 	}
 	n.onStop(streams.Close)
 	n.Hub = hub.New(w, streams, tokens, metrics, time.Duration(n.config.QueryTimeout.Value))
+	n.Hub.Backups = n.backups(w, log, embedded)
 	if err = n.serveDapr(ctx, w, volumes); err == nil && listener != nil {
 		n.URL, err = n.serveHTTP(listener, n.config.TLS.Cert != "", rest.NewHandler(n.Hub, n.Logger, time.Duration(n.config.ClientTimeout.Value)))
 	}
@@ -222,30 +225,4 @@ func (n *Node) startLog(log commitlog.Log, metrics *hub.Metrics) *writer.Writer 
 		}
 	})
 	return w
-}
-
-func (n *Node) startStorages(ctx context.Context, w *writer.Writer, volumes map[string]storage.Volume) (err error) {
-	var storages []replica.Config
-	for _, s := range n.config.Storages {
-		declared := replica.Config{Name: s.Name, Keys: s.Keys.Value, Volume: s.Volume, StripPrefix: s.StripPrefix}
-		for _, index := range s.Indexes {
-			declared.Indexes = append(declared.Indexes, query.Index(index))
-		}
-		storages = append(storages, declared)
-	}
-	w.Storages, err = replica.Open(ctx, replica.Options{
-		Storages: append(storages, replica.Config{Name: config.DefaultStorage, Volume: n.config.DefaultVolume}),
-		Volumes:  volumes, Abandon: n.Abandon,
-		Tombstones: time.Duration(n.config.Tombstones.Value), Patience: time.Duration(n.config.StorageTimeout.Value),
-		Catalog: w.Catalog, Feed: w.Keeper.Feed, Sequencer: w.Sequencer, Clock: w.Clock, Logger: n.Logger,
-	})
-	if err != nil {
-		return err
-	}
-	n.onStop(w.Storages.Close)
-	w.Keeper.Holders = w.Storages.Holders
-	n.spawn(w.Keeper.Run)
-	n.spawn(w.Expire)
-	n.spawn(w.Sweep)
-	return nil
 }

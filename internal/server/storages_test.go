@@ -272,3 +272,10 @@ func TestTwoRebuildsAtOnceCannotEmptyBothCopies(t *testing.T) {
 		testkit.Equal(t, []any{h.Dump("far/*", "far")["far/k"], h.Dump("far/*", "copy")["far/k"]}, []any{"1", "1"})
 	}
 }
+
+var storageAccess = map[string]access{
+	"GET /v1/storages":                 {"", "", 200, anyToken},
+	"GET /v1/storages/{name}":          {"/v1/storages/a", "", 200, involved},
+	"POST /v1/storages/{name}/rebuild": {"/v1/storages/a/rebuild", "", 200, admins},
+	"POST /v1/storages/{name}/adopt":   {"/v1/storages/a/adopt", "", 409, admins},
+}

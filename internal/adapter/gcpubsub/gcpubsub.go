@@ -1,0 +1,15 @@
+// Package gcpubsub reads and writes Cloud Pub/Sub.
+package gcpubsub
+
+import (
+	"errors"
+
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/internal/source"
+)
+
+// ConnectSource is a source.Connect.
+func ConnectSource(source.Spec) (source.Source, error) { return nil, errors.ErrUnsupported }
+
+// ConnectSink is a sink.Connect.
+func ConnectSink(sink.Spec) (sink.Target, error) { return nil, errors.ErrUnsupported }

@@ -1,0 +1,4 @@
+package hub
+
+// Backups makes copies of the hub.
+type Backups any

@@ -1,0 +1,176 @@
+paths:
+  /v1/streams:
+    get:
+      operationId: listStreams
+      summary: List the streams
+      responses:
+        "200":
+          description: Those on whose keys the token has any right.
+          content: {application/json: {schema: {type: object, required: [streams], properties: {streams: {type: array, items: {$ref: "#/components/schemas/Stream"}}}}}}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/streams/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getStream
+      summary: Read a stream's definition
+      responses:
+        "200": {$ref: "#/components/responses/stream"}
+        default: {$ref: "#/components/responses/problem"}
+    put:
+      operationId: defineStream
+      summary: Make a stream or change it
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Stream"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/stream"}
+        default: {$ref: "#/components/responses/problem"}
+    delete:
+      operationId: removeStream
+      summary: Delete a stream's definition, and leave its keys
+      responses:
+        "204": {description: It is gone.}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/streams/{name}/records:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: upload
+      summary: Send records to a stream
+      parameters:
+        - {$ref: "#/components/parameters/idempotencyKey"}
+        - {$ref: "#/components/parameters/encoding"}
+        - {$ref: "#/components/parameters/reading"}
+        - {name: file, in: query, description: Names the input in errors and rejected records., schema: {type: string}}
+        - {name: mode, in: query, schema: {type: string, enum: [append, replace, first], default: append}}
+        - {name: force, in: query, description: Let a replacement delete most keys., schema: {type: boolean}}
+        - {name: dry_run, in: query, schema: {type: boolean}}
+        - {name: count_keys, in: query, description: Report shared_keys., schema: {type: boolean}}
+        - {name: stop_if_ambiguous, in: query, description: Stop at a cell with two readings., schema: {type: boolean}}
+        - {name: keep_going, in: query, description: Read on if the first hundred records all fail alike., schema: {type: boolean}}
+      requestBody: {$ref: "#/components/requestBodies/records"}
+      responses:
+        "200": {description: Every record can be read., content: {application/json: {schema: {$ref: "#/components/schemas/Upload"}}}}
+        "422": {description: Some records were rejected and kept. The others can be read., content: {application/json: {schema: {$ref: "#/components/schemas/Upload"}}}}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/streams/{name}/uploads/{key}:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {name: key, in: path, required: true, description: An upload's Idempotency-Key., schema: {type: string}}
+    delete:
+      operationId: forgetUpload
+      summary: Forget how far an upload came, so that its key starts afresh
+      responses:
+        "204": {description: It is forgotten.}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/streams/{name}/rejected:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: listRejected
+      summary: List rejected records, oldest first
+      parameters: [{name: token, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {type: object, required: [rejected], properties: {token: {type: string}, rejected: {type: array, items: {$ref: "#/components/schemas/Rejected"}}}}
+        default: {$ref: "#/components/responses/problem"}
+    delete:
+      operationId: dropRejected
+      summary: Clear the rejected records
+      responses:
+        "200": {$ref: "#/components/responses/retry"}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/streams/{name}/rejected/retry:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: retryRejected
+      summary: Run the rejected records through the present schema
+      parameters: [{$ref: "#/components/parameters/reading"}]
+      responses:
+        "200": {$ref: "#/components/responses/retry"}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/infer:
+    post:
+      operationId: infer
+      summary: Find a schema that fits some records
+      parameters:
+        - {name: name, in: query, description: What to name the message after., schema: {type: string}}
+        - {$ref: "#/components/parameters/encoding"}
+        - {$ref: "#/components/parameters/reading"}
+      requestBody: {$ref: "#/components/requestBodies/records"}
+      responses:
+        "200":
+          description: The schema, and the reading options that the input needs.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [schema, records]
+                properties: {schema: {type: string}, decimal: {type: string}, date_order: {type: string}, records: {type: integer}, notes: {$ref: "#/components/schemas/Texts"}}
+        default: {$ref: "#/components/responses/problem"}
+components:
+  schemas:
+    Reading:
+      type: object
+      properties:
+        ignore_unknown: {type: boolean}
+        nulls: {$ref: "#/components/schemas/Texts"}
+        decimal: {type: string, enum: [".", ","]}
+        date_order: {type: string, enum: [dmy, mdy, ymd]}
+        time_zone: {type: string, example: Europe/Paris}
+        epoch: {type: string, enum: [s, ms, us, ns]}
+        charset: {type: string, example: shift_jis}
+        separator: {type: string, enum: [comma, semicolon, tab, bar]}
+        no_header: {type: boolean}
+        header_line: {type: integer}
+        records: {type: string}
+    Stream:
+      allOf:
+        - {$ref: "#/components/schemas/Reading"}
+        - type: object
+          required: [schema]
+          properties:
+            schema: {type: string, description: .proto text.}
+            imports: {type: object, additionalProperties: {type: string}, description: The text of imported files by path.}
+            message: {type: string}
+            key: {type: string, example: "shop/orders/{id}"}
+            ttl: {$ref: "#/components/schemas/Duration"}
+            inferred: {type: boolean}
+            name: {type: string, readOnly: true}
+            keys: {type: string, readOnly: true}
+            declared: {type: boolean, readOnly: true}
+    RecordErrors:
+      type: array
+      maxItems: 100
+      items: {type: object, additionalProperties: false, required: [line, reason], properties: {line: {type: integer}, field: {type: string}, reason: {type: string}}}
+    Upload:
+      type: object
+      additionalProperties: false
+      required: [accepted, rejected, errors]
+      properties:
+        accepted: {type: integer}
+        rejected: {type: integer}
+        errors: {$ref: "#/components/schemas/RecordErrors"}
+        resumed: {type: integer}
+        shared_keys: {type: integer}
+        notes: {$ref: "#/components/schemas/Texts"}
+        position: {type: string}
+        replace:
+          type: object
+          additionalProperties: false
+          properties: {written: {type: integer}, unchanged: {type: integer}, deleted: {type: integer}, withheld: {type: integer}, why: {type: string}}
+    Rejected:
+      type: object
+      additionalProperties: false
+      required: [id, time, line, reason]
+      properties:
+        id: {type: string}
+        time: {type: string, format: date-time}
+        file: {type: string}
+        line: {type: integer}
+        field: {type: string}
+        reason: {type: string}
+        header: {type: string}
+        raw: {type: string}
+        raw_base64: {type: string, format: byte}
+        cut: {type: boolean}

@@ -1,0 +1,121 @@
+// Package sink is the contract between the hub and what follows its log without
+// answering reads. Package deliver runs sinks, and pipetest holds one to this contract.
+//
+// The hub hands a writer the keys that exist and then the log, in order, and keeps
+// the place up to which they are delivered. After any error, and after a crash, it
+// opens a new writer and goes on from that place. So a writer needs no recovery of
+// its own, and delivers at least once. One that wraps its writes in Ledger.Once
+// delivers exactly once.
+package sink
+
+import (
+	"context"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/schema"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Connect returns the target of a sink. It checks the settings, of which Spec.Takes
+// says which it knows, but does not reach the target, which may be down.
+type Connect func(Spec) (Target, error)
+
+// Spec describes one sink.
+type Spec struct {
+	Name string
+	wire.Sink
+	// Address is the sink's URL, or that of its volume.
+	storage.Address
+	// Hub is the id of the hub's log, as text.
+	Hub string
+}
+
+// Target is where a sink delivers. It holds no connection; its writers do.
+type Target interface {
+	// Traits answers without reaching the target. Stream is as in Session. Its error
+	// says why the sink cannot work with that stream, or without one.
+	Traits(stream *Stream) (Traits, error)
+	// Check tries the connection and the credentials, and changes nothing.
+	Check(ctx context.Context) error
+	// Open returns a writer, and creates or widens what that needs. The hub opens
+	// a new one whenever the stream's schema changes. The context lasts until the
+	// writer is closed.
+	Open(ctx context.Context, session Session) (Writer, error)
+}
+
+// Traits are what the hub needs to know of a target.
+type Traits struct {
+	// Endpoints name where it writes, as source.Source.Endpoints does.
+	Endpoints []string
+	// Rows says that it keeps rows. It then gets no expiry, unless the sink asks.
+	Rows bool
+	// History says that it appends every change. Any other target is not sent a
+	// rejected change again once the key has a newer one.
+	History bool
+	// Ends says that it also wants the commits that end a request and have none of its keys.
+	Ends bool
+}
+
+// Stream is the schema of a sink's values. A value need not fit it, since any
+// writer may put any bytes at a stream's key: such a change is one to reject.
+type Stream struct {
+	Name    string
+	Plan    *schema.Plan
+	Keyless bool
+}
+
+// Session is what a writer works with.
+type Session struct {
+	// Stream is nil if the sink's keys are not those of one stream.
+	Stream *Stream
+	// Note is that of the last Ledger.Once that took effect, if any.
+	Note   string
+	Ledger Ledger
+}
+
+// Writer delivers changes. Its methods are called one at a time, and return soon
+// after their context ends.
+type Writer interface {
+	// Write takes the next commits: about a mebibyte of them, or one larger, whole.
+	// It may keep them, but must not change them. A key's versions rise from one
+	// change to the next. Nil means that each change is safe at the target or was
+	// rejected. An outage, a refused credential, a missing table or topic and a spent
+	// quota are errors, never rejections. No error may hold a secret.
+	Write(ctx context.Context, commits []Commit) error
+	// Close gives up whatever is not delivered.
+	Close() error
+}
+
+// Gatherer is a Writer whose Write may keep changes back, for a file or a group.
+type Gatherer interface {
+	// Held is asked after each call. It returns the Before of the earliest commit of
+	// which something is kept back, and when to call Flush. The time is zero if
+	// nothing is.
+	Held() (since Place, due time.Time)
+	// Flush delivers what is due. With all it delivers the rest too: the log needs
+	// the room, the schema has changed, or the hub is stopping.
+	Flush(ctx context.Context, all bool) error
+}
+
+// Resolver is a Target whose writers call Ledger.Once.
+type Resolver interface {
+	// Landed reports whether the step with this note took effect. It is asked, before
+	// the next Open, of a step that failed or was cut short by a crash. Once it has
+	// said no, the step must never take effect.
+	Landed(ctx context.Context, note string) (bool, error)
+}
+
+// Ledger is the hub's account of one sink. A writer may use it only during its own calls.
+type Ledger interface {
+	// Reject keeps a change that the target refuses for good, with the reason. It is
+	// safe for concurrent use.
+	Reject(c *change.Change, reason string)
+	// Once runs a step that delivers, all or nothing, what is left up to a place. It
+	// first logs the note, of at most 4 KiB, that Resolver.Landed would need. The writer
+	// must return its error. A step that sees that nothing was delivered, and can do
+	// better, may Reject and try again before it returns, if the note stays true; or
+	// it returns ErrNotLanded, which Once passes on, and after which the writer may go on.
+	Once(ctx context.Context, through Place, note string, step func() error) error
+}

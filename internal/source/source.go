@@ -1,0 +1,123 @@
+// Package source is the contract between the hub and what feeds its log from
+// outside. Package ingest runs sources, and pipetest holds one to this contract.
+//
+// A source fetches. Formats, schemas, rejected records and the memory of what was
+// already taken are the hub's, so a source may offer the same thing any number of times.
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Connect returns a source. It checks the settings, of which Spec.Takes says which
+// it knows, but does not reach the other side, which may be down.
+type Connect func(Spec) (Source, error)
+
+// Spec describes one source.
+type Spec struct {
+	Name string
+	wire.Source
+	// Address is the source's URL, or that of its volume.
+	storage.Address
+}
+
+// Takes refuses a source that has a setting besides those named here, as the file
+// spells them. One that takes "stream" has to have that or "streams".
+func (s *Spec) Takes(settings ...string) error {
+	for _, name := range slices.Sorted(maps.Keys(wire.EncodeParams(&s.Source))) {
+		if !slices.Contains(settings, name) && name != "volume" {
+			return fmt.Errorf("this kind of source has no setting %q", name)
+		}
+	}
+	if slices.Contains(settings, "stream") && s.Stream == "" && len(s.Streams) == 0 {
+		return errors.New("it needs a stream to feed")
+	}
+	return nil
+}
+
+// Source is one way in. It holds a connection only during a call.
+type Source interface {
+	// Endpoints name where it reads, so that a sink which writes there is noticed. They
+	// are URLs without secrets or options, such as kafka://broker:9092/topic/ (one
+	// for each broker) or file:///folder/prefix. It reads all that starts with one.
+	// After Check there may be more. It is safe for concurrent use.
+	Endpoints() []string
+	// Check tries the connection and the credentials, and changes nothing.
+	Check(ctx context.Context) error
+	// Run feeds the hub until ctx ends or something fails, and is then called again,
+	// with back-off. It must return the errors of the intake. None may hold a secret.
+	Run(ctx context.Context, intake Intake) error
+}
+
+// Intake is the hub's side of one source. Its calls wait while the log or a home has
+// no room. Messages, Object and Commits may each have one caller at a time.
+type Intake interface {
+	// Messages returns once all are in the log, as records or as rejected records, so
+	// that they may be acknowledged. Any that it took before is passed over.
+	Messages(ctx context.Context, messages []Message) error
+	// Next returns the offset to go on from in a lane, if a message of it was taken.
+	Next(lane string) (offset int64, ok bool, err error)
+
+	// Wants reports whether Object would read this generation of an object. It is cheap.
+	Wants(name, generation string) (bool, error)
+	// Object loads an object, or what is left of it. A fault of the content is reported
+	// by the hub, and is no error. An error of Open or of its reader is returned.
+	Object(ctx context.Context, object Object) error
+
+	// Commits is client.Client.CommitAll.
+	Commits(ctx context.Context, commits []wire.Commit) (wire.Logged, error)
+
+	// Well says that the other side has just answered, and how many objects, messages
+	// or commits wait there; -1 if it cannot tell.
+	Well(lag int64)
+	// Trouble tells of an error that the source goes on from by itself. It counts as
+	// down until the next Well.
+	Trouble(err error)
+}
+
+// Message is one message of a broker.
+type Message struct {
+	// Either ID is the same when the message comes again, and is that of no other; or
+	// its Offset is above those of the earlier messages of its Lane.
+	ID     string
+	Lane   string
+	Offset int64
+	// Where names it in a rejected record, such as "topic orders partition 3 offset 41".
+	Where string
+	Body  []byte
+	// Headers has the message's headers or attributes, with their names in lower case.
+	// It needs only those that are listed here.
+	Headers map[string]string
+}
+
+// The headers of a message that the hub reads.
+const (
+	StreamHeader   = "stream"
+	TypeHeader     = "content-type"
+	EncodingHeader = "content-encoding"
+	ToHeader       = "to"
+	// HubHeader is sink.Spec.Hub and SinkHeader the sink's name, on a message that a sink wrote.
+	HubHeader  = "freshet-hub"
+	SinkHeader = "freshet-sink"
+)
+
+// Object is one whole file.
+type Object struct {
+	// Name is its path in the folder or bucket. Its extensions tell its format.
+	Name string
+	// Generation changes whenever the content may have, and only then.
+	Generation string
+	// ContentType and Encoding are the bucket's, for a name that does not tell.
+	ContentType, Encoding string
+	// Open reads this generation from its start. Its reader must fail, not end, if the
+	// object is changed or cut meanwhile.
+	Open func(ctx context.Context) (io.ReadCloser, error)
+}

@@ -1,0 +1,133 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/keyexpr"
+)
+
+// Sink defines a sink. Each kind refuses the settings that mean nothing to it.
+type Sink struct {
+	Keys keyexpr.Expr `json:"keys"`
+	// Volume names the connection. Only the configuration file may give a URL in its place.
+	Volume string `json:"volume,omitzero"`
+	// Stream is the one whose schema the values have. Empty means the one that has Keys, if any.
+	Stream string `json:"stream,omitzero"`
+	// From is "snapshot", the default, to start with the keys that exist, or "now".
+	From string `json:"from,omitzero"`
+	// Expiry is "delete" for a sink of rows that should treat an expiry as a delete.
+	Expiry string `json:"expiry,omitzero"`
+
+	// Table is for BigQuery and SQL.
+	Table string `json:"table,omitzero"`
+	// Mode is for BigQuery: "latest" or "history".
+	Mode string `json:"mode,omitzero"`
+
+	// Format is "json" or "protobuf" for a broker, and "parquet" or "jsonl" for files.
+	Format string `json:"format,omitzero"`
+
+	// Topic is for a broker whose URL names none.
+	Topic string `json:"topic,omitzero"`
+	// Per is what one message holds: a "change", a "commit" or "transaction", or a "request".
+	Per string `json:"per,omitzero"`
+	// Shape is "changes" or "tables", for a message that holds several changes.
+	Shape string `json:"shape,omitzero"`
+	// RequestTimeout is how long a request may stay open before it is sent as it is.
+	RequestTimeout Duration `json:"request_timeout,omitzero"`
+
+	// Prefix starts the names of files, after any prefix of the URL.
+	Prefix string `json:"prefix,omitzero"`
+	// RollSize and RollAge are when a file is finished.
+	RollSize Size     `json:"roll_size,omitzero"`
+	RollAge  Duration `json:"roll_age,omitzero"`
+}
+
+// SinkStatus is a sink and its state.
+type SinkStatus struct {
+	Name string `json:"name"`
+	Sink
+	// Kind is the scheme of its URL.
+	Kind string `json:"kind"`
+	// Declared says that the sink comes from the configuration file.
+	Declared   bool   `json:"declared,omitzero"`
+	State      State  `json:"state"`
+	LagCommits uint64 `json:"lag_commits"`
+	LagBytes   int64  `json:"lag_bytes"`
+	// Delivered counts the changes that it was handed since the hub started.
+	Delivered   int64 `json:"delivered"`
+	HasRejected bool  `json:"has_rejected"`
+	Trouble
+}
+
+// Trouble is the last error of a source or a sink. It stays when the error has passed.
+type Trouble struct {
+	Error   string    `json:"error,omitzero"`
+	ErrorAt time.Time `json:"error_at,omitzero"`
+}
+
+// Source defines a source. Each kind refuses the settings that mean nothing to it.
+type Source struct {
+	// Volume names the connection, in place of a URL.
+	Volume string `json:"volume,omitzero"`
+	// Stream takes what names no stream. Streams are those that a message may name besides.
+	Stream  string   `json:"stream,omitzero"`
+	Streams []string `json:"streams,omitempty"`
+	// Format is that of what does not tell its own, as load --format names it.
+	Format string `json:"format,omitzero"`
+	// Keys are all that an outbox may write, or what a link follows.
+	Keys keyexpr.Expr `json:"keys,omitzero"`
+
+	// Mode is "append", the default, or "snapshot" to make the stream equal to each file.
+	Mode string `json:"mode,omitzero"`
+	// Poll is how often a folder, a bucket or an outbox is looked at.
+	Poll Duration `json:"poll,omitzero"`
+	// Settle is how long a file in a folder must stay unchanged before it is read.
+	Settle Duration `json:"settle,omitzero"`
+	// Notifications is the pubsub:// URL of a subscription to a Cloud Storage bucket's events.
+	Notifications string `json:"notifications,omitzero"`
+
+	// Topic is for a Kafka URL that names none, and Group the consumer group.
+	Topic string `json:"topic,omitzero"`
+	Group string `json:"group,omitzero"`
+	// From is "start", the default, or "now": where a new Kafka source begins.
+	From string `json:"from,omitzero"`
+
+	// Table is an outbox's, if it is not the usual one.
+	Table string `json:"table,omitzero"`
+	// Token is what a link sends to the other hub.
+	Token string `json:"token,omitzero"`
+}
+
+// SourceStatus is the state of one source.
+type SourceStatus struct {
+	Name string `json:"name"`
+	// Kind is the scheme of its URL.
+	Kind    string   `json:"kind"`
+	Streams []string `json:"streams,omitempty"`
+	State   State    `json:"state"`
+	// Lag is how many objects, messages or commits wait, where the source can tell.
+	Lag *int64 `json:"lag,omitzero"`
+	// Accepted and Rejected count records since the hub started.
+	Accepted int64 `json:"accepted"`
+	Rejected int64 `json:"rejected"`
+	// Reports tell of objects that were not loaded, or not in full: the first hundred.
+	Reports []string `json:"reports,omitempty"`
+	Trouble
+}
+
+// RejectedChange is a change that a sink's target refused for good.
+type RejectedChange struct {
+	Op  string `json:"op"`
+	Key string `json:"key"`
+	Payload
+	Version change.Version `json:"version"`
+	Reason  string         `json:"reason"`
+	Time    time.Time      `json:"time"`
+}
+
+// RejectedChanges is a page of them, oldest first.
+type RejectedChanges struct {
+	Rejected []RejectedChange `json:"rejected"`
+	Token    string           `json:"token,omitzero"`
+}
