@@ -152,7 +152,7 @@ func (w *worker) follow(ctx context.Context) error {
 			w.doubted.Store(true)
 		case c := <-w.commands:
 			err := c.run(ctx, w)
-			if c.done <- err; err == nil || !w.now.attached {
+			if c.done <- err; !w.now.attached {
 				return errReattach
 			}
 		case <-ctx.Done():
