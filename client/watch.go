@@ -26,6 +26,11 @@ type WatchOptions struct {
 	From string `json:"from"`
 	// Filter is as in a query, in either spelling.
 	Filter string `json:"filter"`
+	// KeepAlives also yields the hub's signs of life, which come at least every 15
+	// seconds: events with a position and no changes.
+	KeepAlives bool
+	// Once makes a lost connection an error, where the watch would resume.
+	Once bool
 }
 
 // Event is a commit's changes, or the news that the watch is ready.
@@ -43,7 +48,7 @@ type Event struct {
 // connection is lost. An error is the last thing yielded.
 func (c *Client) Watch(ctx context.Context, keys string, options WatchOptions) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		w := &watcher{yield: yield}
+		w := &watcher{yield: yield, keepAlives: options.KeepAlives}
 		for pauses := newBackOff(); ; {
 			r := &request{method: http.MethodGet, path: "/v1/watch/" + keys, params: wire.EncodeParams(&options)}
 			if !w.position.IsZero() {
@@ -58,7 +63,7 @@ func (c *Client) Watch(ctx context.Context, keys string, options WatchOptions) i
 			switch again, _ := repeatable(err); {
 			case w.left || ctx.Err() != nil:
 				return
-			case !again || w.position.IsZero() || c.options.Patience < 0:
+			case !again || options.Once || w.position.IsZero() || c.options.Patience < 0:
 				yield(Event{}, err)
 				return
 			case pause(ctx, pauses.NextBackOff()) != nil:
@@ -69,9 +74,10 @@ func (c *Client) Watch(ctx context.Context, keys string, options WatchOptions) i
 }
 
 type watcher struct {
-	yield    func(Event, error) bool
-	position change.Position
-	left     bool
+	yield      func(Event, error) bool
+	position   change.Position
+	keepAlives bool
+	left       bool
 }
 
 // read delivers the events of one connection, and returns why it ended.
@@ -115,7 +121,7 @@ func (w *watcher) dispatch(kind string, id, data []byte) (err error) {
 			return err
 		}
 	}
-	if kind == wire.EventCommit || event.Ready {
+	if kind == wire.EventCommit || event.Ready || w.keepAlives && id != nil {
 		w.left = !w.yield(event, nil)
 	}
 	return nil

@@ -1,0 +1,62 @@
+package cache
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/rawjson"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// FromHub returns a cache that is filled from the hub, for a reader that has no access to
+// the database. Ids are as for New.
+//
+// A V of []byte gets the value as it is. Any other is decoded from JSON, where the member
+// created_at fits a field CreatedAt. V cannot be a model that capture redacts: the hub's
+// row lacks its secrets, and saving it would erase them.
+func FromHub[K, V any](hub *client.Client, keys string, options Options) (*Cache[K, V], error) {
+	if model := redactedModel(reflect.TypeFor[V]()); model != nil {
+		return nil, fmt.Errorf("cache of %s: %v is a model that is redacted on its way to the hub, and saving such a row would erase columns; "+
+			"declare a type for the published row, or load the model from its database with cache.New", keys, model)
+	}
+	return start(hub, keys, options, func(ctx context.Context, _ K, key string, after change.Position) (value V, _ time.Time, _ error) {
+		found, err := hub.GetAfter(ctx, key, after)
+		if wire.CodeOf(err) == wire.NotFound {
+			return value, time.Time{}, fmt.Errorf("%s: %w", key, ErrNotFound)
+		} else if err != nil {
+			return value, time.Time{}, err
+		}
+		if raw, ok := any(&value).(*[]byte); ok {
+			*raw = found.Bytes
+		} else if err := json.Unmarshal(found.Bytes, &value, rawjson.Lenient, json.MatchCaseInsensitiveNames(true)); err != nil {
+			return *new(V), time.Time{}, fmt.Errorf("%s does not hold a %T: %w", key, value, err)
+		}
+		return value, found.Expires, nil
+	})
+}
+
+// redactedModel returns the struct that t is, points to or embeds, if it has one of the
+// two marks of package capture.
+func redactedModel(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct {
+		return nil
+	}
+	if _, ok := reflect.PointerTo(t).MethodByName("Publish"); ok {
+		return t
+	}
+	for _, field := range reflect.VisibleFields(t) {
+		if _, ok := field.Tag.Lookup("freshet"); ok {
+			return t
+		}
+	}
+	return nil
+}

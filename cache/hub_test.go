@@ -1,0 +1,193 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/freshet-hub/freshet/cache"
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/internal/testserver"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+var quiet = cache.Options{Logger: testkit.Logger()}
+
+func awaitLive[K, V any](t *testing.T, c *cache.Cache[K, V], live bool) {
+	t.Helper()
+	testkit.Eventually(t, "Live is "+strconv.FormatBool(live), func() bool { return c.Stats().Live == live })
+}
+
+func fromHub[K, V any](t *testing.T, hub *client.Client, keys string) *cache.Cache[K, V] {
+	t.Helper()
+	c := must(cache.FromHub[K, V](hub, keys, quiet))
+	t.Cleanup(c.Close)
+	awaitLive(t, c, true)
+	return c
+}
+
+func behindProxy(t *testing.T, h *hubtest.Hub) (*client.Client, *testserver.Proxy) {
+	proxy := testserver.NewProxy(t, strings.TrimPrefix(h.URL, "http://"))
+	return must(client.New(proxy.Addr, client.Options{Patience: -1})), proxy
+}
+
+func TestFromHubFollowsPutsAndDeletes(t *testing.T) {
+	h := hubtest.Start(t, "")
+	c := fromHub[cache.Key, []byte](t, h.Client, "files/**")
+	await := func(want string, failure error) {
+		testkit.Eventually(t, "the value is "+want, func() bool {
+			got, err := c.Get(t.Context(), "files/a/b")
+			return string(got) == want && errors.Is(err, failure)
+		})
+	}
+	await("", cache.ErrNotFound)
+	h.Set("files/a/b", "not JSON")
+	await("not JSON", nil)
+	_, err := fromHub[string, int](t, h.Client, "files/a/*").Get(t.Context(), "b")
+	testkit.ErrorHas(t, err, "files/a/b does not hold a int")
+	must(h.Delete(t.Context(), "files/a/b"))
+	await("", cache.ErrNotFound)
+}
+
+func TestFromHubNeverRefillsFromAStorageThatTrailsTheWatch(t *testing.T) {
+	h := hubtest.Start(t, "volumes: {db: 'test:db'}\nstorages: [{name: far, keys: 'far/**', volume: db}]")
+	h.Set("far/1", "1")
+	c := fromHub[int, int](t, h.Client, "far/*")
+	testkit.Equal(t, must(c.Get(t.Context(), 1)), 1)
+	held, release := h.Database("db").HoldWrites(0)
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	writing.Go(func() { h.Set("far/1", "2") })
+	<-held
+	testkit.Eventually(t, "the change arrives", func() bool { return c.Stats().Entries == 0 })
+	time.AfterFunc(100*time.Millisecond, release)
+	testkit.Equal(t, must(c.Get(t.Context(), 1)), 2)
+}
+
+func TestFromHubDoesNotServeAValuePastItsExpiry(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.MoveClock(-time.Hour) // so the hub sends no expiry of its own
+	put := wire.Put("u/1", []byte("1"))
+	put.TTL = wire.Duration(time.Minute)
+	must(h.Write(t.Context(), put))
+	c := fromHub[int, int](t, h.Client, "u/*")
+	must(c.Get(t.Context(), 1))
+	must(c.Get(t.Context(), 1))
+	testkit.Equal(t, c.Stats().Loads, 2)
+}
+
+func TestAChangeThatWasTrimmedDuringAnOutageIsNotMissed(t *testing.T) {
+	h := hubtest.Start(t, "log_budget: 1MiB")
+	h.Set("u/1", "1", "u/2", "1")
+	hub, proxy := behindProxy(t, h)
+	c := fromHub[int, int](t, hub, "u/*")
+	testkit.Equal(t, must(c.Get(t.Context(), 1)), 1)
+	proxy.Cut()
+	awaitLive(t, c, false)
+	h.Set("u/1", "2")
+	h.Trim()
+	proxy.Mend()
+	awaitLive(t, c, true)
+	testkit.Equal(t, must(c.Get(t.Context(), 1)), 2)
+	h.Trim() // past the position that the quiet watch has reached
+	testkit.Equal(t, must(c.Get(t.Context(), 2)), 1)
+}
+
+// row is a row of a database, whose value only rises.
+type row struct {
+	sync.Mutex
+	value atomic.Int64
+	// seen has, for each process, the last value that its own commits returned with.
+	seen [2]atomic.Int64
+}
+
+// Two processes write and read a table. A relay trails their commits, loads dawdle after
+// they have read, and one process keeps losing the hub.
+func TestUnderARandomWorkloadOwnCommitsShowAtOnceAndAllCachesSettle(t *testing.T) {
+	h := hubtest.Start(t, "")
+	flaky, proxy := behindProxy(t, h)
+	var table [8]row
+	var caches [2]*cache.Cache[int, int64]
+	for i, hub := range []*client.Client{h.Client, flaky} {
+		caches[i] = must(cache.New(hub, "t/*", func(_ context.Context, id int) (int64, error) {
+			value := table[id].value.Load()
+			time.Sleep(time.Duration(value%4) * 200 * time.Microsecond)
+			return value, nil
+		}, quiet))
+		defer caches[i].Close()
+	}
+	reader := fromHub[int, int64](t, h.Client, "t/*")
+	for round := range testkit.Scale(30, 1000) {
+		awaitLive(t, caches[1], true)
+		outbox := make(chan wire.Write, 1000)
+		var relay, workers sync.WaitGroup
+		relay.Go(func() {
+			for write := range outbox {
+				must(h.Write(t.Context(), write))
+			}
+		})
+		for worker := range 6 {
+			workers.Go(func() {
+				random, process := rand.New(rand.NewPCG(uint64(round), uint64(worker))), worker%2
+				for range 60 {
+					id := random.IntN(len(table))
+					switch r, key := &table[id], "t/"+strconv.Itoa(id); random.IntN(8) {
+					case 0:
+						r.Lock()
+						value := r.value.Add(1)
+						outbox <- wire.Put(key, strconv.AppendInt(nil, value, 10))
+						caches[process].Invalidate(key)
+						r.seen[process].Store(value)
+						r.Unlock()
+					case 1:
+						_, _ = reader.Get(t.Context(), id) // only to race with the relay
+					default:
+						if own, got := r.seen[process].Load(), must(caches[process].Get(t.Context(), id)); got < own {
+							t.Errorf("round %d: process %d read %d of %s after it committed %d", round, process, got, key, own)
+						}
+					}
+					runtime.Gosched()
+				}
+			})
+		}
+		if round%3 == 2 {
+			proxy.Cut()
+			proxy.Mend()
+		}
+		workers.Wait()
+		close(outbox)
+		relay.Wait()
+		for _, c := range append(caches[:], reader) {
+			for id := range table {
+				testkit.Eventually(t, "a cache has the table's value", func() bool {
+					got, _ := c.Get(t.Context(), id) // absent is zero
+					return got == table[id].value.Load()
+				})
+			}
+		}
+	}
+	for _, c := range append(caches[:], reader) {
+		testkit.Equal(t, c.Stats().Hits > 0, true)
+	}
+}
+
+func BenchmarkHit(b *testing.B) {
+	hub, stop := connect()
+	defer stop()
+	c := must(cache.New(hub, "shop/users/*", func(_ context.Context, id int) (int, error) { return id, nil }, quiet))
+	defer c.Close()
+	testkit.Eventually(b, "the cache is live", func() bool { return c.Stats().Live })
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		must(c.Get(b.Context(), 1000+i%1000))
+	}
+}
