@@ -1,3 +1,113 @@
 package cli
 
-type backupCommands struct{}
+import (
+	"errors"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/freshet-hub/freshet/internal/backup"
+	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+type backupCommands struct {
+	Backup  backupCommand  `cmd:"" help:"Save a copy of a running hub in a folder."`
+	Restore restoreCommand `cmd:"" help:"Make a data folder from a backup."`
+}
+
+type backupCommand struct {
+	Dir string `arg:"" help:"A new or empty folder on this machine."`
+}
+
+func (c *backupCommand) Run(s *session) error {
+	taken, err := c.save(s)
+	if err != nil {
+		return err
+	}
+	return s.reportBackup(taken, "Saved the backup in %s.", c.Dir)
+}
+
+func (c *backupCommand) save(s *session) (wire.Backup, error) {
+	if !s.live {
+		return s.hub.Backup(s.ctx, c.Dir, nil)
+	}
+	bars := mpb.New(mpb.WithOutput(s.err))
+	defer bars.Wait()
+	bar := bars.New(0, mpb.NopStyle(), mpb.PrependDecorators(decor.CurrentKiloByte("saving the backup: % .0f")))
+	defer bar.Abort(true)
+	return s.hub.Backup(s.ctx, c.Dir, bar.SetCurrent)
+}
+
+type restoreCommand struct {
+	Backup string `arg:"" help:"A folder that freshet backup made, or a file from GET /v1/backup."`
+	Config string `help:"The configuration file that names the data folder." placeholder:"FILE" env:"FRESHET_CONFIG"`
+	Data   string `help:"The data folder, which must be new or empty (default ./freshet-data)." placeholder:"DIR"`
+	Check  bool   `help:"Only check the backup, and say what it holds."`
+}
+
+func (c *restoreCommand) Run(s *session) error {
+	if c.Check {
+		checked, err := backup.Read(s.ctx, c.Backup, nil)
+		if err != nil {
+			return err
+		}
+		return s.reportBackup(checked, "The backup of %s is whole.", checked.Taken.Format(time.RFC3339))
+	}
+	dir, err := c.folder()
+	if err != nil {
+		return err
+	}
+	restored, err := server.Restore(s.ctx, c.Backup, vfs.Default, dir, s.logger(false))
+	if err != nil {
+		return err
+	}
+	err = s.reportBackup(restored, "Restored the backup of %s into %s.", restored.Taken.Format(time.RFC3339), dir)
+	s.note("Start it with the storages that the original had: freshet serve [--config FILE] --data %s", shellWord(dir))
+	for _, st := range restored.Storages {
+		if outside(st) {
+			s.note("If the database of storage %s still holds its keys, it waits for: freshet storage adopt %[1]s (keeps them), "+
+				"or freshet storage rebuild %[1]s (goes back to the backup)", st.Name)
+		}
+	}
+	return err
+}
+
+func (c *restoreCommand) folder() (_ string, err error) {
+	if c.Data != "" {
+		return c.Data, nil
+	}
+	settings := config.Default()
+	if c.Config != "" {
+		if settings, err = config.Load(c.Config); err != nil {
+			return "", err
+		}
+	}
+	return settings.Path(settings.Data), nil
+}
+
+func outside(st wire.BackupStorage) bool {
+	return !st.Included && st.Volume != config.Memory && st.Volume != config.None
+}
+
+// reportBackup says which storages a backup holds. Of those that it lacks it tells
+// in a pipe too, where nobody may read the result.
+func (s *session) reportBackup(b wire.Backup, format string, args ...any) error {
+	err := s.result(b, format, args...)
+	if s.terminal {
+		err = errors.Join(err, list(s, b.Storages, "storage keys volume included", func(st wire.BackupStorage) []string {
+			return []string{st.Name, st.Keys.String(), st.Volume, map[bool]string{true: "yes", false: "no"}[st.Included]}
+		}))
+	}
+	for _, st := range b.Storages {
+		if outside(st) {
+			s.note("Storage %s is not in the backup: its keys are on volume %s, which needs a backup of its own.", st.Name, st.Volume)
+		} else if st.Volume == config.Memory {
+			s.note("Storage %s is not in the backup: it is in memory.", st.Name)
+		}
+	}
+	return err
+}

@@ -1,4 +1,33 @@
 package hub
 
+import (
+	"context"
+	"io"
+
+	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/wire"
+)
+
 // Backups makes copies of the hub.
-type Backups any
+type Backups interface {
+	// Write sends a backup. It refuses before it writes anything.
+	Write(ctx context.Context, to io.Writer) (wire.Backup, error)
+}
+
+// Backup sends a backup to an admin of the whole hub. It is cut off when the
+// caller is revoked or the hub drains.
+func (h *Hub) Backup(ctx context.Context, c *auth.Caller, to io.Writer) error {
+	if err := h.Root(c); err != nil {
+		return err
+	}
+	ctx, unbind := c.Bind(ctx)
+	defer unbind()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(h.open, func() { cancel(context.Cause(h.open)) })()
+	backup, err := h.Backups.Write(ctx, to)
+	if err == nil {
+		h.writer.Logger.Info("a backup was sent", "position", backup.Position, "by", c.Name)
+	}
+	return err
+}

@@ -1,9 +1,47 @@
 package server
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
+	"github.com/freshet-hub/freshet/internal/backup"
 	"github.com/freshet-hub/freshet/internal/hub"
+	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/wire"
 )
 
-func (n *Node) backups(*writer.Writer, *pebbledb.Log, *pebbledb.Volume) hub.Backups { return nil }
+func (n *Node) backups(w *writer.Writer, log *pebbledb.Log, embedded *pebbledb.Volume) hub.Backups {
+	return &backup.Maker{Writer: w, Snapshot: func() (backup.Snapshot, error) { return pebbledb.TakeSnapshot(log, embedded) }}
+}
+
+// Restore makes the data folder dir of fs, which must be new or empty, from the
+// backup at a path. The position that it returns is in the new log.
+func Restore(ctx context.Context, path string, fs vfs.FS, dir string, logger *slog.Logger) (wire.Backup, error) {
+	var id uint64
+	restored, err := backup.Read(ctx, path, func(snapshot io.Reader) error {
+		disk, err := pebbledb.NewDisk(fs, dir, logger)
+		if err != nil {
+			return fmt.Errorf("the data folder: %w", err)
+		}
+		embedded := pebbledb.NewVolume(disk, "storages")
+		id, err = pebbledb.Restore(ctx, embedded, snapshot, pebbledb.Relog{Distinct: clocksDiffer, Mark: replica.Relog})
+		return errors.Join(err, embedded.Close())
+	})
+	restored.Position.Log = id
+	return restored, err
+}
+
+// clocksDiffer reports whether the hubs of two logs can never issue the same version.
+func clocksDiffer(a, b uint64) bool {
+	node := func(log uint64) uint32 { return change.NewClock(uint32(log>>32), time.Now).Reserve(1).Node }
+	return node(a) != node(b)
+}

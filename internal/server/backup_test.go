@@ -1,3 +1,353 @@
 package server_test
 
-var backupAccess = map[string]access{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/internal/testserver"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+var backupAccess = map[string]access{"GET /v1/backup": {"", "", 200, "root"}}
+
+func backUp(t *testing.T, h *hubtest.Hub) (string, wire.Backup) {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), "backup")
+	backup, err := h.Backup(t.Context(), dir, nil)
+	testkit.Must(t, err)
+	return dir, backup
+}
+
+// restored returns a hub that has yet to start, on what a restore had synced.
+func restored(t *testing.T, path, settings string) *hubtest.Hub {
+	t.Helper()
+	h := hubtest.New(t, settings)
+	_, err := server.Restore(t.Context(), path, h.FS, "/data", testkit.Logger())
+	testkit.Must(t, err)
+	h.FS = h.FS.CrashClone(vfs.CrashCloneCfg{})
+	return h
+}
+
+func TestARestoreIsKeyByKeyTheHubAtTheBackupsPosition(t *testing.T) {
+	const settings = smallBudget + "storages: [{name: a, keys: 'a/**', indexes: [n]}, {name: b, keys: 'b/**'}, {name: copy, keys: 'a/**'}]"
+	h := hubtest.Start(t, settings)
+	var mu sync.Mutex
+	history := map[uint64]map[string]string{} // by index, the version and value that each key got, or ""
+	done := make(chan struct{})
+	var writing sync.WaitGroup
+	stop := sync.OnceFunc(func() {
+		close(done)
+		writing.Wait()
+	})
+	defer stop()
+	for writer := range 4 {
+		writing.Go(func() {
+			for random := rand.New(rand.NewPCG(uint64(writer), 0)); ; {
+				var writes []wire.Write
+				var values []string
+				for i := range 30 {
+					key, value := fmt.Sprintf("%c/%d/%d", 'a'+i%3, i, random.IntN(50)), fmt.Sprintf(`{"n":%d,"pad":"%0200d"}`, random.Int(), 0)
+					if writes = append(writes, wire.Put(key, []byte(value))); random.IntN(4) == 0 {
+						writes[i], value = wire.Delete(key), ""
+					}
+					values = append(values, value)
+				}
+				receipt, err := h.Write(t.Context(), writes...)
+				if err != nil && wire.CodeOf(err) != wire.LogFull {
+					t.Error(err)
+					return
+				}
+				left := map[string]string{}
+				for i, version := range receipt.Versions {
+					if left[writes[i].Key] = ""; values[i] != "" {
+						left[writes[i].Key] = version.String() + values[i]
+					}
+				}
+				mu.Lock()
+				history[receipt.Position.Index] = left
+				mu.Unlock()
+				select {
+				case <-done:
+					return
+				default:
+				}
+			}
+		})
+	}
+	backups := map[string]wire.Backup{}
+	for range testkit.Scale(5, 100) {
+		start := h.State().Log.Start.Index
+		testkit.Eventually(t, "the log is trimmed", func() bool { return h.State().Log.Start.Index > start })
+		dir, backup := backUp(t, h)
+		backups[dir] = backup
+	}
+	stop()
+
+	for dir, backup := range backups {
+		want, got := map[string]string{}, map[string]string{}
+		for index := range backup.Position.Index + 1 {
+			for key, state := range history[index] {
+				if want[key] = state; state == "" {
+					delete(want, key)
+				}
+			}
+		}
+		again := restored(t, dir, settings)
+		again.Restart()
+		for row, err := range again.Rows(t.Context(), keys("**")) {
+			testkit.Must(t, err)
+			got[row.Key] = row.Version.String() + string(row.Bytes())
+		}
+		testkit.Equal(t, len(want) > 500, true)
+		testkit.Equal(t, got, want)
+		testkit.Equal(t, again.Dump("a/**", "copy"), again.Dump("a/**", "a"))
+		testkit.Equal(t, again.Await("a", wire.Live).Indexes, []string{"n"})
+		testkit.Equal(t, strings.Contains(again.Log(), "filling a storage"), false)
+		again.Stop()
+	}
+}
+
+func TestARestoredHubIsANewLogWithTheOldCatalog(t *testing.T) {
+	h := guarded(t, "")
+	secret := token(t, h, "reader", "read s/**")
+	h.Define("s", "s/{id}", "int32 id = 1;")
+	upload := func(h *hubtest.Hub) string {
+		return newAPI(t, h).want(422, `"rejected":1`, "POST /v1/streams/s/records", "id\n1\nx\n",
+			"Authorization: Bearer "+rootSecret, "Content-Type: text/csv", "Idempotency-Key: once").body
+	}
+	upload(h)
+	commit := func(h *hubtest.Hub) wire.Receipt {
+		lease := wire.Put("lease", []byte("1"))
+		lease.TTL = wire.Duration(time.Hour)
+		receipt, err := h.Commit(t.Context(), wire.Commit{ID: "once", Changes: []wire.Write{lease}})
+		testkit.Must(t, err)
+		return receipt
+	}
+	first := commit(h)
+	row, err := h.Get(t.Context(), "s/1")
+	testkit.Must(t, err)
+	dir, backup := backUp(t, h)
+
+	again := restored(t, dir, "")
+	again.AdminToken = rootSecret
+	again.MoveClock(-time.Minute)
+	again.Restart()
+	upload(again)
+	kept, err := again.As(secret).Get(t.Context(), "s/1")
+	testkit.Must(t, err)
+	testkit.Equal(t, kept.Version, row.Version)
+	testkit.Equal(t, commit(again).Version, first.Version)
+	a, auth := newAPI(t, again), "Authorization: Bearer "+rootSecret
+	testkit.Equal(t, strings.Count(a.want(200, "", "GET /v1/streams/s/rejected", "", auth).body, `"line"`), 1)
+	a.want(410, "another log", "GET /v1/watch/**?from="+backup.Position.String(), "", auth)
+	a.want(410, "another log", "GET /v1/keys/lease?after="+first.Position.String(), "", auth)
+
+	next := again.Set("new", "1")
+	testkit.Equal(t, next.Version.After(backup.Position.Version) && next.Version.Node != first.Version.Node, true)
+	again.MoveClock(2 * time.Hour)
+	for event, err := range again.Watch(t.Context(), "lease", client.WatchOptions{From: "start"}) {
+		if testkit.Must(t, err); len(event.Changes) > 0 && event.Changes[0].Op == "expire" {
+			break
+		}
+	}
+}
+
+func TestAnOutsideStorageOfARestoredHubWaitsForAdoptOrRebuild(t *testing.T) {
+	const (
+		alone  = "volumes: {db: 'test:db'}\nstorages:\n- {name: out, keys: 'a/**', volume: db}\n- {name: hot, keys: 'm/**', volume: memory}\n"
+		copied = alone + "- {name: copy, keys: 'a/**'}"
+	)
+	then, now := map[string]string{"a/kept": "1", "a/changed": "1", "a/gone": "1"}, map[string]string{"a/kept": "1", "a/changed": "2", "a/new": "2"}
+	for name, c := range map[string]struct {
+		settings      string
+		trim, rebuild bool
+		want          map[string]string
+	}{
+		"adopt":                        {alone, true, false, now},
+		"rebuild from the log":         {alone, false, true, then},
+		"rebuild from another storage": {copied, true, true, then},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := hubtest.Start(t, smallBudget+c.settings)
+			if h.Set("a/kept", "1", "a/changed", "1", "a/gone", "1", "m/1", "1", "other", "1"); c.trim {
+				h.Trim()
+			}
+			dir, backup := backUp(t, h)
+			for _, s := range backup.Storages {
+				testkit.Equal(t, s.Included, s.Name == "copy" || s.Name == "default")
+			}
+			testkit.Equal(t, backup.Storages[0].Volume, "db")
+			h.MoveClock(time.Hour)
+			_, err := h.Write(t.Context(), wire.Put("a/changed", []byte("2")), wire.Put("a/new", []byte("2")), wire.Delete("a/gone"))
+			testkit.Must(t, err)
+			h.Stop()
+
+			again := restored(t, dir, h.Settings)
+			again.Share("db", h.Database("db"))
+			again.Restart()
+			testkit.ErrorHas(t, errors.New(again.Await("out", wire.Failed).Error), "freshet storage rebuild out", "freshet storage adopt out")
+			testkit.Equal(t, []string{again.Value("a/kept"), again.Value("other"), again.Value("m/1")}, []string{"[unavailable]", "1", "[not_found]"})
+			if c.rebuild {
+				_, err = again.RebuildStorage(t.Context(), "out")
+			} else {
+				_, err = again.RebuildStorage(t.Context(), "out")
+				testkit.ErrorHas(t, err, "left as it is")
+				_, err = again.AdoptStorage(t.Context(), "out")
+			}
+			testkit.Must(t, err)
+			again.Await("out", wire.Live)
+			testkit.Equal(t, again.Dump("a/**", "out"), c.want)
+			again.Set("a/changed", "3")
+			again.Crash()
+			testkit.Equal(t, again.Value("a/changed"), "3")
+		})
+	}
+}
+
+func TestAnEmptyDatabaseOfARestoredHubIsFilledUnasked(t *testing.T) {
+	h := hubtest.Start(t, "volumes: {db: 'test:db'}\ndefault_volume: db")
+	h.Set("a", "1")
+	dir, _ := backUp(t, h)
+	again := restored(t, dir, h.Settings)
+	again.Restart()
+	testkit.Equal(t, again.Value("a"), "1")
+}
+
+func TestARestoreRefusesABackupThatIsDamagedCutOrNewer(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.Set("a", "1")
+	dir, _ := backUp(t, h)
+	refused := func(path string, words ...string) {
+		t.Helper()
+		fs := vfs.NewMem()
+		_, err := server.Restore(t.Context(), path, fs, "/data", testkit.Logger())
+		testkit.ErrorHas(t, err, append(words, path)...)
+		left, _ := fs.List("/")
+		testkit.Equal(t, len(left), 0)
+	}
+	stream := filepath.Join(t.TempDir(), "stream")
+	testkit.Must(t, os.WriteFile(stream, []byte(newAPI(t, h).want(200, "", "GET /v1/backup", "").body), 0o600))
+	for file, path := range map[string]string{dir + "/manifest.json": dir, dir + "/data.zst": dir, dir + "/SHA256SUMS": dir, stream: stream} {
+		whole, err := os.ReadFile(file)
+		testkit.Must(t, err)
+		write := func(data string) { testkit.Must(t, os.WriteFile(file, []byte(data), 0o600)) }
+		for at := range whole {
+			write(string(whole[:at]))
+			refused(path, "use another copy")
+			write(string(whole[:at]) + string([]byte{whole[at] ^ 1}) + string(whole[at+1:]))
+			refused(path, "damaged")
+		}
+		write(string(whole) + "\n")
+		refused(path, "damaged")
+		if newer := strings.Replace(string(whole), `{"format":1,"taken":`, `{"format":2,"taken":0,"when":`, 1); newer != string(whole) {
+			write(newer)
+			refused(path, "format 2", "newer Freshet")
+		}
+		testkit.Must(t, os.Remove(file))
+		refused(path, filepath.Base(file))
+		write(string(whole))
+		again := restored(t, path, "")
+		again.Restart()
+		testkit.Equal(t, again.Value("a"), "1")
+	}
+}
+
+func TestNeitherABackupNorARestoreReplacesAnything(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.Set("a", "1")
+	dir := t.TempDir()
+	_, err := h.Backup(t.Context(), dir, nil)
+	testkit.Must(t, err)
+	_, err = h.Backup(t.Context(), dir, nil)
+	testkit.ErrorHas(t, err, dir, "replaces nothing")
+	h.Set("a", "2")
+	_, err = server.Restore(t.Context(), dir, h.FS, "/data", testkit.Logger())
+	testkit.ErrorHas(t, err, "/data is not empty")
+	h.Restart()
+	testkit.Equal(t, h.Value("a"), "2")
+}
+
+// ballast writes more than a connection's buffers hold, even compressed.
+func ballast(t *testing.T, h *hubtest.Hub) {
+	t.Helper()
+	value, random := make([]byte, 1<<20), rand.NewChaCha8([32]byte{})
+	for i := range 20 {
+		_, _ = random.Read(value)
+		h.Set(fmt.Sprint("ballast/", i), string(value))
+	}
+}
+
+func TestABackupThatIsCutOffLeavesNothing(t *testing.T) {
+	h := guarded(t, "")
+	ballast(t, h)
+	proxy := testserver.NewProxy(t, strings.TrimPrefix(h.URL, "http://"))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	for i, interrupt := range []func(){proxy.Cut, func() { testkit.Must(t, h.RevokeToken(t.Context(), "admin1")) }, cancel} {
+		proxy.Mend()
+		caller, err := client.New(proxy.Addr, client.Options{Token: token(t, h, fmt.Sprint("admin", i), "admin **"), Patience: -1})
+		testkit.Must(t, err)
+		parent, once := t.TempDir(), sync.OnceFunc(interrupt)
+		testkit.Eventually(t, "the last backup has ended", func() bool {
+			_, err = caller.Backup(ctx, filepath.Join(parent, "backup"), func(int64) { once() })
+			return wire.CodeOf(err) != wire.Overloaded
+		})
+		testkit.ErrorHas(t, err, "cut off", "nothing was saved")
+		left, _ := os.ReadDir(parent)
+		testkit.Equal(t, len(left), 0)
+		caller.Close()
+	}
+}
+
+func TestAStalledBackupHoldsUpNeitherWritesNorTrimming(t *testing.T) {
+	h := hubtest.Start(t, "log_budget: 16MiB\nclient_timeout: 10m")
+	ballast(t, h)
+	h.Set("a", "before")
+	a := newAPI(t, h)
+	a.want(200, "", "HEAD /v1/backup", "")
+	response, err := a.client.Do(a.request("GET /v1/backup", nil))
+	testkit.Must(t, err)
+	defer response.Body.Close()
+	testkit.Equal(t, response.StatusCode, http.StatusOK)
+	a.want(429, "another backup", "GET /v1/backup", "")
+	h.Set("a", "after")
+	ballast(t, h)
+	h.Trim()
+
+	stream, err := io.ReadAll(response.Body)
+	testkit.Must(t, err)
+	path := filepath.Join(t.TempDir(), "stream")
+	testkit.Must(t, os.WriteFile(path, stream, 0o600))
+	again := restored(t, path, h.Settings)
+	again.Restart()
+	testkit.Equal(t, []any{again.Value("a"), count(t, again, "ballast/*")}, []any{"before", 20})
+	_, err = again.RebuildStorage(t.Context(), "default")
+	testkit.ErrorHas(t, err, "neither the log") // so the keys came from the storage's copy
+}
+
+func TestABackupIsRefusedWhileAnEmbeddedStorageIsLost(t *testing.T) {
+	h := hubtest.Start(t, smallBudget)
+	h.Trim()
+	h.Stop()
+	testkit.Must(t, h.FS.RemoveAll("/data/storages/default"))
+	h.Restart()
+	h.Await("default", wire.Failed)
+	_, err := h.Backup(t.Context(), t.TempDir(), nil)
+	testkit.ErrorHas(t, err, `storage "default" is failed`)
+}

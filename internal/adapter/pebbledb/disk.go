@@ -48,7 +48,11 @@ func (d *Disk) makeDir(dir string) error {
 	if err := errors.Join(d.makeDir(parent), d.fs.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	f, err := d.fs.OpenDir(parent)
+	return d.syncDir(parent)
+}
+
+func (d *Disk) syncDir(dir string) error {
+	f, err := d.fs.OpenDir(dir)
 	if err != nil {
 		return err
 	}

@@ -43,9 +43,25 @@ type meta struct {
 	NextIndex uint32         `json:"next_index"`
 }
 
+// decodeMeta takes nil for that of a new storage.
+func decodeMeta(stored []byte) (*meta, error) {
+	m := &meta{Format: storageFormat}
+	if stored == nil {
+		return m, nil
+	}
+	if err := json.Unmarshal(stored, m); err != nil {
+		return nil, err
+	} else if m.Format != storageFormat {
+		return nil, fmt.Errorf("it has format %d, which needs a newer Freshet", m.Format)
+	}
+	return m, nil
+}
+
 type driver struct {
-	db   *pebble.DB
-	spec storage.Spec
+	volume *Volume
+	db     *pebble.DB
+	pins   pins
+	spec   storage.Spec
 	// meta stands in for the stored one. Only this process can change the database,
 	// so reading it after the rows is as good as reading the disk.
 	meta atomic.Pointer[meta]
@@ -59,16 +75,13 @@ type driver struct {
 }
 
 func (d *driver) load() error {
-	m := &meta{Format: storageFormat}
 	stored, err := get(d.db, []byte(storageMetaKey))
-	if err == nil && stored != nil {
-		err = json.Unmarshal(stored, m)
-	}
 	if err != nil {
 		return err
 	}
-	if m.Format != storageFormat {
-		return fmt.Errorf("it has format %d, which needs a newer Freshet", m.Format)
+	m, err := decodeMeta(stored)
+	if err != nil {
+		return err
 	}
 	d.meta.Store(m)
 	return d.write(d.declareIndexes)
@@ -88,6 +101,8 @@ func (d *driver) writeAbout(size int, edit func(*pebble.Batch, *meta) error) err
 	if err != nil {
 		return err
 	}
+	d.volume.cutting.RLock()
+	defer d.volume.cutting.RUnlock()
 	if err := errors.Join(batch.Set([]byte(storageMetaKey), encoded, nil), commit(d.db, batch, pebble.NoSync)); err != nil {
 		return err
 	}
@@ -226,7 +241,13 @@ func (d *driver) empty() (empty bool, err error) {
 	return empty, err
 }
 
-func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.db.Close()) }
+func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.discard()) }
+
+// discard closes the database without what it has yet to flush.
+func (d *driver) discard() error {
+	d.volume.drivers.CompareAndDelete(d.spec.Name, d)
+	return errors.Join(d.pins.close(), d.db.Close())
+}
 
 // lookup reads rows by key, all from one state of the database. It is fastest
 // when the keys rise.

@@ -29,6 +29,7 @@ const (
 	catalogTag = 'k'
 	logMetaKey = "m"
 
+	logFolder  = "log"
 	logFormat  = 1
 	headerSize = change.VersionSize + 8
 	keySize    = 1 + 8
@@ -43,6 +44,7 @@ type Log struct {
 	db   *pebble.DB
 	lock *pebble.Lock
 	id   uint64
+	pins pins
 
 	mu         sync.Mutex
 	base, head commitlog.Point
@@ -51,7 +53,10 @@ type Log struct {
 // OpenLog opens the log in the disk's folder "log", or makes it. It holds the
 // lock that keeps a second hub out of the folder.
 func OpenLog(disk *Disk) (*Log, error) {
-	dir := disk.fs.PathJoin(disk.dir, "log")
+	if err := disk.refuseUnfinished(); err != nil {
+		return nil, err
+	}
+	dir := disk.fs.PathJoin(disk.dir, logFolder)
 	if err := disk.makeDir(dir); err != nil {
 		return nil, err
 	}
@@ -59,17 +64,8 @@ func OpenLog(disk *Disk) (*Log, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is in use by another hub, or cannot be written (%w); stop that hub, or choose another folder with --data", disk.dir, err)
 	}
-	opts := disk.options()
-	opts.Lock, opts.MemTableSize, opts.MemTableStopWritesThreshold, opts.CacheSize = lock, 8<<20, 4, 24<<20
-	opts.L0StopWritesThreshold = 1000
-	// The budget counts plain bytes, and most entries are never read from the disk.
-	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
-	opts.Experimental.SpanPolicyFunc = func(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
-		if len(start) == 0 || start[0] < catalogTag {
-			end = []byte{catalogTag}
-		}
-		return pebble.SpanPolicy{}, end, nil
-	}
+	opts := disk.logOptions()
+	opts.Lock = lock
 	l := &Log{disk: disk, lock: lock}
 	if l.db, err = pebble.Open(dir, opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("the log in %s: %w", dir, err), lock.Close())
@@ -80,34 +76,76 @@ func OpenLog(disk *Disk) (*Log, error) {
 	return l, nil
 }
 
+func (d *Disk) logOptions() *pebble.Options {
+	opts := d.options()
+	opts.MemTableSize, opts.MemTableStopWritesThreshold, opts.CacheSize = 8<<20, 4, 24<<20
+	opts.L0StopWritesThreshold = 1000
+	// The budget counts plain bytes, and most entries are never read from the disk.
+	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	opts.Experimental.SpanPolicyFunc = func(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
+		if len(start) == 0 || start[0] < catalogTag {
+			end = []byte{catalogTag}
+		}
+		return pebble.SpanPolicy{}, end, nil
+	}
+	return opts
+}
+
 func (l *Log) load() error {
 	meta, err := get(l.db, []byte(logMetaKey))
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case meta == nil:
-		var id [8]byte
-		rand.Read(id[:])
-		l.id = binary.BigEndian.Uint64(id[:]) | 1
+	} else if meta == nil {
+		l.id = newLogID()
 		return l.storeBase(commitlog.Point{})
-	case len(meta) > 0 && meta[0] != logFormat:
-		return fmt.Errorf("it has format %d, which needs a newer Freshet", meta[0])
-	case len(meta) != 1+8+8+headerSize:
-		return change.ErrCorrupt
 	}
-	l.id, l.base = binary.BigEndian.Uint64(meta[1:]), decodePoint(meta[9:], meta[17:])
-	l.head = l.base
-	return walk(context.Background(), l.db, entryKey(l.base.Index+1), entryKey(math.MaxUint64), true, func(key, value []byte) (bool, error) {
-		if len(key) == keySize {
-			l.head = decodePoint(key[1:], value)
+	if l.id, l.base, err = decodeLogMeta(meta); err != nil {
+		return err
+	}
+	it, err := l.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	l.head = lastPoint(it, l.base)
+	return it.Close()
+}
+
+// lastPoint returns the head of a log. The iterator keeps any error.
+func lastPoint(it *pebble.Iterator, base commitlog.Point) commitlog.Point {
+	for more := it.SeekLT(entryKey(math.MaxUint64)); more; more = it.Prev() {
+		if len(it.Key()) != keySize {
+			continue
 		}
-		return len(key) > keySize, nil
-	})
+		if value, err := it.ValueAndErr(); err == nil {
+			return decodePoint(it.Key()[1:], value)
+		}
+		break
+	}
+	return base
+}
+
+func newLogID() uint64 {
+	var id [8]byte
+	rand.Read(id[:])
+	return binary.BigEndian.Uint64(id[:]) | 1
+}
+
+func encodeLogMeta(id uint64, base commitlog.Point) []byte {
+	return appendHeader(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{logFormat}, id), base.Index), base)
+}
+
+func decodeLogMeta(meta []byte) (id uint64, base commitlog.Point, err error) {
+	switch {
+	case len(meta) > 0 && meta[0] != logFormat:
+		return 0, base, fmt.Errorf("it has format %d, which needs a newer Freshet", meta[0])
+	case len(meta) != 1+8+8+headerSize:
+		return 0, base, change.ErrCorrupt
+	}
+	return binary.BigEndian.Uint64(meta[1:]), decodePoint(meta[9:], meta[17:]), nil
 }
 
 func (l *Log) storeBase(base commitlog.Point) error {
-	meta := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{logFormat}, l.id), base.Index)
-	return l.db.Set([]byte(logMetaKey), appendHeader(meta, base), pebble.Sync)
+	return l.db.Set([]byte(logMetaKey), encodeLogMeta(l.id, base), pebble.Sync)
 }
 
 func entryKey(index uint64) []byte {
@@ -239,4 +277,4 @@ func (l *Log) Scan(span commitlog.Span, yield func(commitlog.Record) bool) error
 }
 
 // Close implements commitlog.Log.
-func (l *Log) Close() error { return errors.Join(l.db.Close(), l.lock.Close()) }
+func (l *Log) Close() error { return errors.Join(l.pins.close(), l.db.Close(), l.lock.Close()) }

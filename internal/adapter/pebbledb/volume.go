@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -22,6 +23,11 @@ type Volume struct {
 	dir       string
 	cache     *pebble.Cache
 	scratches atomic.Int64
+
+	// drivers holds those that are open, by name.
+	drivers sync.Map
+	// cutting is held by each write to a storage, and alone while a Snapshot is taken.
+	cutting sync.RWMutex
 }
 
 // NewVolume returns the volume in a folder of the disk.
@@ -57,6 +63,19 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	if err := v.disk.makeDir(dir); err != nil {
 		return nil, err
 	}
+	db, err := pebble.Open(dir, v.options())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; if it is damaged, remove that folder and the hub refills it", dir, err)
+	}
+	d := &driver{volume: v, db: db, spec: spec}
+	if err := d.load(); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), db.Close())
+	}
+	v.drivers.Store(spec.Name, d)
+	return d, nil
+}
+
+func (v *Volume) options() *pebble.Options {
 	opts := v.disk.options()
 	// The log is the write-ahead log: after a crash the storage is where it last
 	// flushed, mark and rows together, and is replayed from there.
@@ -64,15 +83,7 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	opts.Cache, opts.MemTableSize, opts.MemTableStopWritesThreshold = v.cache, 16<<20, 3
 	opts.L0CompactionThreshold, opts.L0StopWritesThreshold, opts.LBaseMaxBytes = 8, 1000, 256<<20
 	opts.TargetFileSizes[0] = 8 << 20
-	db, err := pebble.Open(dir, opts)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; if it is damaged, remove that folder and the hub refills it", dir, err)
-	}
-	d := &driver{db: db, spec: spec}
-	if err := d.load(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), db.Close())
-	}
-	return d, nil
+	return opts
 }
 
 // scratchFolder cannot be a storage's name.
@@ -98,7 +109,7 @@ type scratch struct {
 	remove func() error
 }
 
-func (s scratch) Close() error { return errors.Join(s.db.Close(), s.remove()) }
+func (s scratch) Close() error { return errors.Join(s.discard(), s.remove()) }
 
 // Traits implements storage.Volume.
 func (*Volume) Traits() storage.Traits { return storage.Traits{InProcess: true} }
