@@ -7,12 +7,43 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
+func storagePath(name string) string { return "/v1/storages/" + name }
+
+// Storages lists the storages on whose keys the token has any right. One that is
+// moving comes twice, and is retiring from its old volume.
+func (c *Client) Storages(ctx context.Context) ([]wire.StorageStatus, error) {
+	answer, err := call[map[string][]wire.StorageStatus](ctx, c, request{method: http.MethodGet, path: "/v1/storages"})
+	return answer["storages"], err
+}
+
+// Storage returns the state of one storage.
+func (c *Client) Storage(ctx context.Context, name string) (wire.StorageStatus, error) {
+	return call[wire.StorageStatus](ctx, c, request{method: http.MethodGet, path: storagePath(name)})
+}
+
+// DefineStorage adds a storage, or changes one that was added. It returns once that
+// is durable; the storage is Pending until it is whole.
+func (c *Client) DefineStorage(ctx context.Context, name string, definition wire.Storage, options wire.StorageOptions) (wire.StorageStatus, error) {
+	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPut, path: storagePath(name), params: wire.EncodeParams(&options), body: &definition})
+}
+
+// PromoteStorage makes a storage the home of all its keys. It is Pending until then.
+func (c *Client) PromoteStorage(ctx context.Context, name string, options wire.StorageOptions) (wire.StorageStatus, error) {
+	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: storagePath(name) + "/promote", params: wire.EncodeParams(&options)})
+}
+
+// RemoveStorage removes a storage that was added. It is Retiring until others hold its keys.
+func (c *Client) RemoveStorage(ctx context.Context, name string, options wire.StorageOptions) error {
+	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: storagePath(name), params: wire.EncodeParams(&options)})
+	return err
+}
+
 // RebuildStorage discards what a storage holds, and starts to refill it.
 func (c *Client) RebuildStorage(ctx context.Context, name string) (wire.StorageStatus, error) {
-	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: "/v1/storages/" + name + "/rebuild", once: true})
+	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: storagePath(name) + "/rebuild", once: true})
 }
 
 // AdoptStorage makes a failed storage part of the hub with whatever it holds.
 func (c *Client) AdoptStorage(ctx context.Context, name string) (wire.StorageStatus, error) {
-	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: "/v1/storages/" + name + "/adopt", once: true})
+	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: storagePath(name) + "/adopt", once: true})
 }

@@ -3,19 +3,18 @@ package cli
 import (
 	"strings"
 
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
 
 func (s *session) listStorages(storages []wire.StorageStatus) error {
-	err := list(s, storages, "storage keys volume state lag indexes", func(st wire.StorageStatus) []string {
-		state, indexes := string(st.State), strings.Join(st.Indexes, " ")
-		if st.Retiring {
-			state += ", retiring"
-		}
+	err := list(s, storages, "storage keys volume role state lag indexes", func(st wire.StorageStatus) []string {
+		indexes := strings.Join(st.Indexes, " ")
 		if len(st.Building) > 0 {
 			indexes += " (building " + strings.Join(st.Building, " ") + ")"
 		}
-		return []string{st.Name, st.Keys.String(), st.Volume, state, count(int(st.LagCommits), "commit"), indexes}
+		return []string{st.Name, st.Keys.String(), st.Volume, storageRole(st), storageState(st), count(int(st.LagCommits), "commit"), indexes}
 	})
 	for _, st := range storages {
 		if st.Error != "" && s.terminal {
@@ -25,8 +24,42 @@ func (s *session) listStorages(storages []wire.StorageStatus) error {
 	return err
 }
 
+func storageRole(st wire.StorageStatus) string {
+	role := "replica"
+	if st.Home {
+		role = "home"
+	}
+	if st.Promoted {
+		role += ", promoted"
+	}
+	if st.Added {
+		role += ", added"
+	}
+	return role
+}
+
+func storageState(st wire.StorageStatus) string {
+	state := string(st.State)
+	switch {
+	case st.Dropping && st.Error == "":
+		return "dropping"
+	case st.Dropping:
+		return state + ", dropping"
+	case st.Retiring:
+		return state + ", retiring"
+	case st.State == wire.Filling:
+		return state + ", " + count(st.Copied, "row")
+	case st.Pending:
+		return state + ", pending"
+	}
+	return state
+}
+
 type storageCommands struct {
 	List    storageListCommand    `cmd:"" default:"1" help:"List the storages, with their state and lag."`
+	Add     storageAddCommand     `cmd:"" help:"Add a storage, or change one that was added. It fills while writes go on."`
+	Promote storagePromoteCommand `cmd:"" help:"Make a storage the home of all its keys."`
+	Remove  storageRemoveCommand  `cmd:"" help:"Remove a storage that was added, once others hold its keys."`
 	Rebuild storageRebuildCommand `cmd:"" help:"Discard what a storage holds, and refill it from the log or another storage."`
 	Adopt   storageAdoptCommand   `cmd:"" help:"Accept a failed storage with whatever it holds."`
 	alignCommands
@@ -35,11 +68,83 @@ type storageCommands struct {
 type storageListCommand struct{}
 
 func (storageListCommand) Run(s *session) error {
-	status, err := s.hub.Status(s.ctx)
+	storages, err := s.hub.Storages(s.ctx)
 	if err != nil {
 		return err
 	}
-	return s.listStorages(status.Storages)
+	return s.listStorages(storages)
+}
+
+type storageAddCommand struct {
+	Name        string       `arg:""`
+	Keys        keyexpr.Expr `required:"" placeholder:"EXPR" help:"The keys to keep, such as 'shop/orders/**'."`
+	Volume      string       `placeholder:"NAME" help:"A volume in the hub's file (default: its default_volume)."`
+	StripPrefix string       `placeholder:"PREFIX" help:"Leave this out of the keys in the database."`
+	Index       []string     `sep:"none" placeholder:"PATH,..." help:"An index, of one path or several. Repeat it for more."`
+	Promote     bool         `help:"Make it the home of its keys even if another storage declares them."`
+	Abandon     bool         `help:"Go on even if keys would be left behind."`
+	Drop        bool         `help:"If this moves it to another volume, empty the old one afterwards."`
+	waitFlags
+}
+
+func (c *storageAddCommand) Run(s *session) error {
+	definition := wire.Storage{Keys: c.Keys, Volume: c.Volume, StripPrefix: c.StripPrefix}
+	for _, text := range c.Index {
+		definition.Indexes = append(definition.Indexes, parseIndex(text))
+	}
+	status, err := s.hub.DefineStorage(s.ctx, c.Name, definition, wire.StorageOptions{Promote: c.Promote, Abandon: c.Abandon, Drop: c.Drop})
+	if err != nil {
+		return err
+	}
+	return c.conclude(s, status)
+}
+
+// parseIndex reads an index as the list of storages shows it.
+func parseIndex(text string) (index wire.Index) {
+	for path := range strings.SplitSeq(strings.NewReplacer(`\\`, `\\`, `\,`, ",", ",", "\x00").Replace(text), "\x00") {
+		index = append(index, query.ParsePath(path))
+	}
+	return index
+}
+
+type storagePromoteCommand struct {
+	Name    string `arg:""`
+	Abandon bool   `help:"Go on even if it is on memory or none."`
+	waitFlags
+}
+
+func (c *storagePromoteCommand) Run(s *session) error {
+	status, err := s.hub.PromoteStorage(s.ctx, c.Name, wire.StorageOptions{Abandon: c.Abandon})
+	if err != nil {
+		return err
+	}
+	return c.conclude(s, status)
+}
+
+type storageRemoveCommand struct {
+	Name    string `arg:""`
+	Drop    bool   `help:"Empty its database afterwards."`
+	Abandon bool   `help:"Hand nothing over: go on without the keys that only it holds."`
+	waitFlags
+}
+
+func (c *storageRemoveCommand) Run(s *session) error {
+	if err := s.hub.RemoveStorage(s.ctx, c.Name, wire.StorageOptions{Abandon: c.Abandon, Drop: c.Drop}); err != nil {
+		return err
+	}
+	if c.NoWait {
+		s.note("Storage %s is retiring; see: freshet storage list", c.Name)
+		return nil
+	}
+	if _, err := s.awaitStorage(c.Name); err != nil {
+		return err
+	}
+	if c.Drop {
+		s.note("Storage %s is removed, and its data is dropped.", c.Name)
+	} else {
+		s.note("Storage %s is removed. Its data is left in its database.", c.Name)
+	}
+	return nil
 }
 
 type storageRebuildCommand named

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/storage"
@@ -18,7 +17,7 @@ type failure struct{ text string }
 
 func (f *failure) Error() string { return f.text }
 
-func (s *Storage) unusable(why string) error {
+func (s *instance) unusable(why string) error {
 	return &failure{fmt.Sprintf("%s. To discard what it holds and refill it, run: freshet storage rebuild %s. "+
 		"To keep that as it is, run: freshet storage adopt %[2]s", why, s.Name)}
 }
@@ -34,7 +33,7 @@ func (w *worker) open(ctx context.Context) error {
 		}
 		w.closeDriver()
 	}
-	driver, err := w.set.Volumes[w.Volume].Open(ctx, storage.Spec{Name: w.Name, Indexes: w.indexes})
+	driver, err := w.set.Volumes[w.Volume].Open(ctx, storage.Spec{Name: w.Name, Indexes: w.Indexes})
 	if err != nil {
 		return err
 	}
@@ -45,11 +44,29 @@ func (w *worker) open(ctx context.Context) error {
 		driver = stripped{driver, w.StripPrefix}
 	}
 	marks, err := driver.Marks(ctx)
+	if err == nil {
+		err = w.refuseTwin(marks.Of(0))
+	}
 	if err != nil {
 		return errors.Join(err, driver.Close())
 	}
 	w.now.driver, w.now.text = driver, marks.Of(0)
 	return nil
+}
+
+// refuseTwin fails if the mark is that of a storage which runs under another name
+// for the same database. To fill this one would empty that one.
+func (w *worker) refuseTwin(text storage.Mark) error {
+	m, _ := parseMark(text) // one that cannot be read names no volume
+	if m.Volume == w.Volume || !w.ours(m) || w.set.now().at(site{Name: w.Name, Volume: m.Volume}.place()) == nil {
+		return nil
+	}
+	return &failure{fmt.Sprintf("volumes %q and %q are the same database, so the storage cannot move from one to the other; undo the change", m.Volume, w.Volume)}
+}
+
+// ours reports whether a mark is of this hub's log.
+func (w *worker) ours(m mark) bool {
+	return m.Position.Log == w.set.Feed.Position(commitlog.Point{}).Log
 }
 
 func (w *worker) voidReads() {
@@ -102,57 +119,53 @@ func (w *worker) inspect(ctx context.Context) (m mark, lost string, err error) {
 	switch {
 	case errors.Is(err, follow.ErrForeign):
 		return m, "", w.unusable("it belongs to another hub's log, or is ahead of this one; two hubs cannot share a storage")
-	case !d.settled && m.Generation != d.generation && d.abandoned:
+	case m.Volume != w.Volume || d.settled == nil && m.Generation != d.generation && d.abandoned:
 		return m, "", w.unusable("it holds keys from an earlier configuration")
 	case errors.Is(err, commitlog.ErrTrimmed):
 		return m, "its database went back to a position that the log no longer has", nil
 	case err != nil:
 		return m, "", err
 	}
+	w.now.at = at
 	m, trusted := w.fit(m)
 	if !trusted {
 		return m, "its database went back to an earlier configuration", nil
 	}
-	w.now.at = at
 	return m, "", nil
 }
 
 // fit returns a mark for the present duty, if the data under m holds the settled scope.
 func (w *worker) fit(m mark) (_ mark, trusted bool) {
 	d := w.serving
-	if m.Generation == d.generation && m.Wants == w.Scope.print() {
+	next := d.firstMark()
+	if m.Generation == next.Generation && m.Wants == next.Wants {
 		return m, true
 	}
-	// Either the layout was settled on this very mark, or the configuration changed under it.
-	justSettled := m.Generation == d.generation-1 && m.Phase == whole && m.Wants == d.had.print()
+	// Either its holding was settled on this very mark, or the configuration changed under it.
+	justSettled := d.settled != nil && m.precedes(d.settled)
 	if !justSettled && m.Generation != d.generation {
 		return m, false
 	}
-	next := mark{Generation: d.generation, Wants: w.Scope.print(), Phase: m.Phase, Extra: true, Stale: m.Position.Version}
+	if justSettled {
+		m.Extra = d.settled.Narrowed || m.Adopted
+	}
+	next.Phase, next.Extra = m.Phase, true
 	switch {
 	case m.Phase == refilling:
 		next.Donor, next.From = m.Donor, m.From
 	case m.Extra:
 		next.Phase = pruning
+	case justSettled && m.Wants == next.Wants:
+		next.Extra = false
 	default:
 		next = w.afterPruning(next)
 	}
 	return next, true
 }
 
-// afterPruning returns the next mark of a storage that holds exactly its settled scope.
-func (w *worker) afterPruning(m mark) mark {
-	m.Phase, m.Donor, m.From, m.Stale = whole, "", "", change.Version{}
-	m.Extra = w.serving.had.print() != w.Scope.print()
-	if donors := w.serving.donors; len(donors) > 0 {
-		m.Phase, m.Donor = copying, donors[0].place()
-	}
-	return m
-}
-
-// takeUpDuty moves an attached storage on to a new layout.
+// takeUpDuty moves an attached storage on to a new arrangement.
 func (w *worker) takeUpDuty(ctx context.Context) error {
-	w.serving = w.duty.Load()
+	w.serving, w.copyFloor = w.duty.Load(), w.set.Feed.End().Index
 	m, trusted := w.fit(w.now.mark)
 	if !trusted {
 		return errReattach
@@ -162,13 +175,13 @@ func (w *worker) takeUpDuty(ctx context.Context) error {
 
 // startOver empties the storage, once it knows what will fill it, and returns its first mark.
 func (w *worker) startOver(ctx context.Context, lost string) (mark, error) {
-	d := w.serving
-	m := mark{Generation: d.generation, Wants: w.Scope.print()}
 	w.set.choosing.Lock()
-	at, donor, err := w.source(ctx, lost)
+	d := w.duty.Load()
+	m := d.firstMark()
+	at, donor, err := w.source(ctx, d, lost)
 	again := w.now.epoch > 0
 	if err == nil {
-		w.now.at, w.now.durable, w.now.indexes = at, at, nil
+		w.serving, w.now.at, w.now.durable, w.now.indexes = d, at, at, nil
 		w.voidReads()
 	}
 	if w.set.choosing.Unlock(); err != nil {
@@ -179,7 +192,7 @@ func (w *worker) startOver(ctx context.Context, lost string) (mark, error) {
 	} else {
 		m = w.afterPruning(m)
 	}
-	if again || donor != nil || at.Index+1 < w.set.startedAt && w.durable() {
+	if again || donor != nil || at.Index+1 < w.born && w.durable() {
 		w.set.Logger.Info("filling a storage", "storage", w.Name, "because", lost)
 	}
 	if err := w.now.driver.Reset(ctx); err != nil {
@@ -192,25 +205,24 @@ func (w *worker) startOver(ctx context.Context, lost string) (mark, error) {
 // source returns the point from which an empty storage follows the log, and the
 // storage to copy its settled scope from if the log does not tell it all. It keeps
 // the log from being trimmed until the storage has a durable point again.
-func (w *worker) source(ctx context.Context, lost string) (at commitlog.Point, donor *Storage, err error) {
-	d := w.serving
+func (w *worker) source(ctx context.Context, d *duty, lost string) (at commitlog.Point, from *donor, err error) {
 	var base commitlog.Point
 	w.set.Feed.Steady(func(steady commitlog.Point) {
 		base = steady
 		w.holdsWholeOfLog.Store(true)
 	})
 	switch {
-	case !d.settled || !w.durable():
+	case d.settled == nil || !w.durable():
 		at, err = w.set.Feed.Point(ctx, max(base.Index, d.began))
 		return at, nil, err
-	case d.origin != nil && *d.origin >= base.Index:
-		at, err = w.set.Feed.Point(ctx, *d.origin)
+	case d.settled.Origin != nil && *d.settled.Origin >= base.Index:
+		at, err = w.set.Feed.Point(ctx, *d.settled.Origin)
 		return at, nil, err
 	}
-	if i := slices.IndexFunc(d.covers, func(s *Storage) bool { return s.view.Load().donates(0) }); i >= 0 {
+	if i := slices.IndexFunc(d.covers, func(s *donor) bool { return s.view.Load().holds(s.held, 0) }); i >= 0 {
 		return w.set.Feed.End(), d.covers[i], nil
 	}
-	if slices.ContainsFunc(d.covers, func(s *Storage) bool {
+	if slices.ContainsFunc(d.covers, func(s *donor) bool {
 		v := s.view.Load()
 		return v.state() != wire.Failed && !errors.Is(v.fault, errNoDonorYet)
 	}) {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/storage"
 )
 
@@ -16,7 +15,8 @@ import (
 // are of different moments, and some rows are ahead of the storage's own point.
 // That is harmless, since the newest version wins and tombstones are copied too,
 // as long as the storage answers no read until it has passed the log's end as of
-// the last page.
+// the last page. Versions are compared within one key only: the log may carry a
+// change that is older than the points before it.
 
 const (
 	pageRows  = 2000
@@ -42,25 +42,47 @@ func page(ctx context.Context, driver storage.Driver, from, to string, wanted fu
 	return rows, next, report.Marks, err
 }
 
+// afterPruning returns the next mark of a storage that holds no stale key.
+func (w *worker) afterPruning(m mark) mark {
+	d := w.serving
+	m.Extra = d.had.print() != d.wants.print()
+	if orphaned := d.of.layout.Orphaned; orphaned != nil && !d.had.covers(d.wants) {
+		m.Phase, m.Donor, m.From, m.Replayed, m.Until = replaying, "", "", orphaned.Index, w.now.at.Index
+		return m
+	}
+	return w.afterReplaying(m)
+}
+
+func (w *worker) afterReplaying(m mark) mark {
+	m.Phase, m.Donor, m.From, m.Replayed, m.Until = whole, "", "", 0, 0
+	if len(w.serving.donors) > 0 {
+		m.Phase = copying
+	}
+	return m
+}
+
 // lacks reports whether the present phase has to copy a key.
 func (w *worker) lacks(key string) bool {
-	switch {
+	switch d := w.serving; {
 	case w.now.mark.Phase == refilling:
-		return w.serving.had.contains(key)
-	case w.Volume == config.Memory && w.set.Home(key) != w.Storage:
-		return w.Scope.contains(key)
+		return d.had.contains(key)
+	case !w.durable():
+		return d.wants.contains(key) && !d.housed.contains(key)
+	default:
+		return d.wants.contains(key) && !d.had.contains(key)
 	}
-	return w.Scope.contains(key) && !w.serving.had.contains(key)
 }
 
 // copyStep copies one page. If the donor cannot give it now, it returns a channel
 // that is closed when it is worth asking again.
 func (w *worker) copyStep(ctx context.Context) (blocked <-chan struct{}, err error) {
-	m, donors, keys := w.now.mark, w.serving.donors, w.Scope.outer()
+	m, donors, keys := w.now.mark, w.serving.donors, w.serving.wants.outer()
 	if m.Phase == refilling {
 		donors, keys = w.serving.covers, w.serving.had.outer()
+	} else if m.Donors != w.serving.donorsPrint {
+		m.Donors, m.Donor = w.serving.donorsPrint, "" // those before its donor may not be the ones it copied
 	}
-	at := slices.IndexFunc(donors, func(s *Storage) bool { return s.place() == m.Donor })
+	at := slices.IndexFunc(donors, func(s *donor) bool { return s.place() == m.Donor })
 	switch {
 	case len(donors) == 0 && m.Phase == refilling:
 		return nil, w.reset(ctx) // its donor has left the configuration
@@ -71,28 +93,32 @@ func (w *worker) copyStep(ctx context.Context) (blocked <-chan struct{}, err err
 	}
 	donor := donors[at]
 	from, to := keys.Bounds()
-	ready := func(v *view) bool { return v.donates(w.copyFloor) }
+	ready := func(v *view) bool { return v.holds(donor.held, w.copyFloor) }
 	if v := donor.view.Load(); !ready(v) {
 		return v.replaced, nil
 	}
 	var rows []*change.Change
-	theirs := donor.duty.Load().had
-	_, err = donor.read(ctx, 0, ready, func(v *view) (marks storage.Marks, err error) {
-		rows, m.From, marks, err = page(ctx, v.driver, max(from, m.From), to, func(key string) bool { return theirs.contains(key) && w.lacks(key) })
+	var next string
+	_, err = donor.read(ctx, w.serving.of, 0, ready, func(v *view) (marks storage.Marks, err error) {
+		rows, next, marks, err = page(ctx, v.driver, max(from, m.From), to, func(key string) bool { return donor.gives.contains(key) && w.lacks(key) })
 		return marks, err
 	})
 	if err != nil {
 		return after(100 * time.Millisecond), nil // the fault is the donor's, and its status tells of it
 	}
-	m.Donor, m.Copied = donor.place(), m.Copied || len(rows) > 0
-	last := m.From == "" && (m.Phase == refilling || at == len(donors)-1)
-	if last {
-		m.From = w.now.mark.From // the phase ends in a step of its own, and may have to repeat this page
-	} else if m.From == "" {
-		m.Donor = donors[at+1].place()
+	m.Donor, m.Copied = donor.place(), m.Copied+len(rows)
+	// The phase ends in a step of its own, and may have to repeat its last page.
+	last := next == "" && (m.Phase == refilling || at == len(donors)-1)
+	if !last {
+		if m.From = next; next == "" {
+			m.Donor = donors[at+1].place()
+		}
 	}
-	if err := w.store(ctx, storage.Batch{Changes: rows}, m); err != nil || !last {
+	if err := w.store(ctx, storage.Batch{Changes: rows}, m); err != nil {
 		return nil, err
+	} else if !last {
+		w.publish()
+		return nil, nil
 	}
 	return nil, w.endCopy(ctx, m)
 }
@@ -108,7 +134,7 @@ func (w *worker) endCopy(ctx context.Context, m mark) error {
 	w.now.floor, w.copyFloor = head, head
 	switch {
 	case m.Phase != refilling:
-		m.Phase, m.Donor, m.From = whole, "", ""
+		m.Phase, m.Donor, m.From, m.Donors = whole, "", "", ""
 	case m.Extra:
 		m.Phase, m.Donor, m.From = pruning, "", ""
 	default:
@@ -117,8 +143,8 @@ func (w *worker) endCopy(ctx context.Context, m mark) error {
 	return w.checkpoint(ctx, m)
 }
 
-// pruneStep drops one page's keys that lie outside the settled scope, except
-// those that are wanted and were written since the storage began to follow them.
+// pruneStep drops one page's keys that lie outside the settled scope. Those that
+// it wants come back in the phases that follow.
 func (w *worker) pruneStep(ctx context.Context) error {
 	m := w.now.mark
 	rows, next, _, err := page(ctx, w.now.driver, m.From, "", func(key string) bool { return !w.serving.had.contains(key) })
@@ -127,9 +153,7 @@ func (w *worker) pruneStep(ctx context.Context) error {
 	}
 	var batch storage.Batch
 	for _, row := range rows {
-		if !w.Scope.contains(row.Key) || !row.Version.After(m.Stale) {
-			batch.Drop = append(batch.Drop, row.Key)
-		}
+		batch.Drop = append(batch.Drop, row.Key)
 	}
 	m.From = next
 	if err := w.store(ctx, batch, m); err != nil || next != "" {
@@ -137,4 +161,27 @@ func (w *worker) pruneStep(ctx context.Context) error {
 	}
 	w.copyFloor = w.set.Feed.End().Index
 	return w.checkpoint(ctx, w.afterPruning(m))
+}
+
+// replayStep applies one batch of the log behind the worker's point to its new keys.
+func (w *worker) replayStep(ctx context.Context) error {
+	m := w.now.mark
+	if m.Replayed = max(m.Replayed, w.set.Feed.Base().Index); m.Replayed >= m.Until {
+		return w.checkpoint(ctx, w.afterReplaying(m))
+	}
+	entries, err := w.set.Feed.Read(ctx, m.Replayed, batchBytes)
+	if err != nil {
+		return err
+	}
+	var rows []*change.Change
+	for _, e := range entries[:min(uint64(len(entries)), m.Until-m.Replayed)] {
+		for i := range e.Commit.Changes {
+			if c := &e.Commit.Changes[i]; w.lacks(c.Key) {
+				rows = append(rows, c)
+			}
+		}
+		m.Replayed = e.Index
+	}
+	m.Copied += len(rows)
+	return w.store(ctx, storage.Batch{Changes: storage.Newest(rows)}, m)
 }

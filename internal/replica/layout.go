@@ -1,103 +1,89 @@
 package replica
 
 import (
-	"fmt"
-	"hash/fnv"
 	"slices"
 
 	"github.com/freshet-hub/freshet/internal/catalog"
+	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
 )
 
-// scope is the keys that a storage keeps. The zero scope is none.
-type scope struct {
-	Keys keyexpr.Expr `json:"keys,omitzero"`
-	// Rest is the scope of the default storage: every key that is not in Except.
-	Rest   bool           `json:"rest,omitzero"`
-	Except []keyexpr.Expr `json:"except,omitempty"`
+// site is where a storage's data is, and in what form.
+type site struct {
+	Name        string        `json:"name"`
+	Volume      string        `json:"volume"`
+	StripPrefix string        `json:"strip_prefix,omitzero"`
+	Indexes     []query.Index `json:"indexes,omitempty"`
 }
 
-func (s scope) outer() keyexpr.Expr {
-	if s.Rest {
-		return everything
-	}
-	return s.Keys
-}
+// place names the data. A storage that moves has two places for a while.
+func (s site) place() string { return s.Volume + "/" + s.Name }
 
-var everything = keyexpr.Everything()
+func (s site) durable() bool { return s.Volume != config.Memory && s.Keeps() }
 
-func (s *scope) contains(key string) bool {
-	for i := range s.Except {
-		if s.Except[i].Matches(key) {
-			return false
-		}
-	}
-	return s.Rest || s.Keys.Matches(key)
-}
-
-// covers may say no when it is so, but never yes when it is not.
-func (s scope) covers(other scope) bool {
-	return s.outer().Includes(other.outer()) && !slices.ContainsFunc(s.Except, func(hole keyexpr.Expr) bool {
-		return hole.Intersects(other.outer()) && !other.excepts(hole)
-	})
-}
-
-// meets may say yes when it is not so, but never no when it is.
-func (s scope) meets(other scope) bool {
-	return s.outer().Intersects(other.outer()) && !s.excepts(other.outer()) && !other.excepts(s.outer())
-}
-
-func (s scope) excepts(keys keyexpr.Expr) bool {
-	return slices.ContainsFunc(s.Except, func(hole keyexpr.Expr) bool { return hole.Includes(keys) })
-}
-
-// print is equal for equal scopes.
-func (s scope) print() string {
-	hash := fnv.New64a()
-	fmt.Fprintf(hash, "%q %v %q", s.Keys, s.Rest, s.Except)
-	return fmt.Sprintf("%x", hash.Sum64())
-}
+// Keeps reports whether the storage keeps anything.
+func (s site) Keeps() bool { return s.Volume != config.None }
 
 // holding is a storage's line in a layout.
 type holding struct {
-	Name        string `json:"name"`
-	Volume      string `json:"volume"`
-	StripPrefix string `json:"strip_prefix,omitzero"`
-	Scope       scope  `json:"scope"`
+	site  `json:",inline"`
+	Scope scope `json:"scope"`
+	// Generation is new whenever Scope is. A storage whose mark has another, and not
+	// the Previous on which this one was settled, does not hold Scope.
+	Generation int `json:"generation,omitzero"`
+	Previous   int `json:"previous,omitzero"`
+	// Narrowed says that the previous scope had keys which this one lacks.
+	Narrowed bool `json:"narrowed,omitzero"`
 	// Origin is an index after which the log tells all that the storage holds. It
 	// is nil when some of that came from elsewhere.
 	Origin *uint64 `json:"origin,omitzero"`
 }
 
-// place names where the storage's data is.
-func (h *holding) place() string { return h.Volume + "/" + h.Name }
-
-func (h *holding) durable() bool { return h.Volume != config.Memory && h.Volume != config.None }
-
-// layout is the storages as they were when they last all held their keys.
+// layout is the storages as they were when they last all held their keys. It is
+// the layout, and not the configuration, that says where each key's home is.
 //
 // When the configuration differs from it, the hub is in transition: each storage
 // keeps following its settled scope, whether it still wants those keys or not, and
 // copies the keys that are new to it from the others. Only when all have done so
-// does the configuration become the next layout, in one record, after which
-// storages drop what they no longer want. So at every moment each key is whole in
-// its settled holders, whatever crashes and further edits come between.
+// does the configuration become the next layout, in one record, after which homes
+// change and storages drop what they no longer want. So at every moment each key is
+// whole in its settled holders, whatever crashes and further edits come between.
+//
+// Orphans are the exception: keys whose settled home keeps nothing, or was given up.
+// They go to their configured home at once, and the log stands in for a holder.
 type layout struct {
+	// Generation is the last that was given out.
 	Generation int       `json:"generation"`
 	Holdings   []holding `json:"holdings"`
+	// Declared has the configured storages that are not in Holdings yet, with no
+	// scope. Their Origin is the log's last index when they were first configured.
+	Declared []holding `json:"declared,omitempty"`
+	// Orphaned is the log's end when the transition first had orphans.
+	Orphaned *commitlog.Point `json:"orphaned,omitzero"`
+	// Abandoning lists the places whose keys this transition may leave behind.
+	Abandoning []string `json:"abandoning,omitempty"`
 	// Abandoned lists the places of storages that left with keys which no other had
 	// copied. Any other that comes back holds only stale copies, and starts over.
 	Abandoned []string `json:"abandoned,omitempty"`
-	// Declared holds, by place, the log's last index when each storage that is not
-	// yet in Holdings was first configured. It is home to the writes after that.
-	Declared map[string]uint64 `json:"declared,omitempty"`
+	// Dropping has the storages whose data is dropped once they are out of Holdings.
+	Dropping []holding `json:"dropping,omitempty"`
 }
 
 const (
 	layouts       = catalog.Table[layout](catalog.Layout)
 	settledLayout = "settled"
 )
+
+func firstLayout(wanted []holding) *layout {
+	l := &layout{Generation: 1, Holdings: slices.Clone(wanted)}
+	for i := range l.Holdings {
+		l.Holdings[i].Generation, l.Holdings[i].Origin = 1, new(uint64)
+	}
+	return l
+}
 
 func find(holdings []holding, place string) *holding {
 	for i := range holdings {
@@ -108,6 +94,104 @@ func find(holdings []holding, place string) *holding {
 	return nil
 }
 
-func sameHoldings(a, b []holding) bool {
-	return slices.EqualFunc(a, b, func(x, y holding) bool { return x.place() == y.place() && x.Scope.print() == y.Scope.print() })
+// regions returns, by place, the keys that each of some holdings is the first to have.
+func regions(holdings []holding) map[string]scope {
+	byPlace := make(map[string]scope, len(holdings))
+	var earlier []keyexpr.Expr
+	for _, h := range holdings {
+		if region := h.Scope.without(earlier...); !region.empty() {
+			byPlace[h.place()] = region
+		}
+		earlier = append(earlier, h.Scope.Keys)
+	}
+	return byPlace
+}
+
+// with returns a list that has an item, and leaves the one given as it is.
+func with(list []string, item string) []string {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(slices.Clip(list), item)
+}
+
+// except returns a copy of a list without the items that are unwanted.
+func except[T any](list []T, unwanted func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), unwanted)
+}
+
+// towards returns the layout in transition to the wanted storages.
+func (set *Set) towards(l layout, wanted []holding) (layout, error) {
+	l.Holdings = slices.Clone(l.Holdings)
+	l.Abandoning = except(l.Abandoning, func(place string) bool {
+		old, now := find(l.Holdings, place), find(wanted, place)
+		return old == nil || now != nil && now.Scope.covers(old.Scope)
+	})
+	for i := range l.Holdings {
+		old := &l.Holdings[i]
+		switch now := find(wanted, old.place()); {
+		case now != nil && now.StripPrefix != old.StripPrefix && old.durable():
+			return l, errStripPrefix(old.site)
+		case now != nil:
+			old.site = now.site
+		case old.durable() && set.Volumes[old.Volume] == nil && !slices.Contains(l.Abandoning, old.place()) && !l.coveredByOneThatStays(old, wanted):
+			return l, stranded(old, "storage %q is the only holder of %s, and its volume %q is no longer declared; "+
+				"declare it until the hub has copied them", old.Name, old.Scope.outer(), old.Volume)
+		}
+	}
+	l.Dropping = except(l.Dropping, func(h holding) bool { return find(wanted, h.place()) != nil })
+	end := set.Feed.End()
+	l.declare(wanted, end.Index)
+	if _, orphans := set.serving(l, wanted); len(orphans) == 0 {
+		l.Orphaned = nil
+	} else if l.Orphaned == nil {
+		l.Orphaned = &end
+	}
+	return l, nil
+}
+
+func errStripPrefix(s site) error {
+	return wire.Errorf(wire.Conflict, "storage %q holds its keys with strip_prefix %q, which cannot change in place; "+
+		"give the storage a new name too, and its keys are copied over", s.Name, s.StripPrefix)
+}
+
+// declare makes Declared the wanted storages that are not settled.
+func (l *layout) declare(wanted []holding, index uint64) {
+	before := l.Declared
+	l.Declared = nil
+	for _, h := range wanted {
+		switch known := find(before, h.place()); {
+		case find(l.Holdings, h.place()) != nil:
+		case known != nil && known.StripPrefix == h.StripPrefix:
+			l.Declared = append(l.Declared, *known)
+		default:
+			l.Generation++
+			l.Declared = append(l.Declared, holding{site: h.site, Generation: l.Generation, Origin: &index})
+		}
+	}
+}
+
+func (l *layout) coveredByOneThatStays(leaving *holding, wanted []holding) bool {
+	return slices.ContainsFunc(l.Holdings, func(other holding) bool {
+		return other.durable() && find(wanted, other.place()) != nil && other.Scope.covers(leaving.Scope)
+	})
+}
+
+// serving returns the settled holdings that go on serving, and the orphans.
+func (set *Set) serving(l layout, wanted []holding) (serving []holding, orphans []scope) {
+	before, after := regions(l.Holdings), regions(wanted)
+	serving = except(l.Holdings, func(h holding) bool {
+		stays := find(wanted, h.place()) != nil
+		if !h.Keeps() {
+			return !stays || before[h.place()].print() != after[h.place()].print()
+		}
+		return !stays && (set.Volumes[h.Volume] == nil || slices.Contains(l.Abandoning, h.place()))
+	})
+	for _, h := range l.Holdings {
+		region, housed := before[h.place()]
+		if housed && find(serving, h.place()) == nil && !slices.ContainsFunc(serving, func(other holding) bool { return other.Scope.covers(region) }) {
+			orphans = append(orphans, region)
+		}
+	}
+	return serving, orphans
 }

@@ -20,6 +20,8 @@ const (
 	refilling phase = "refilling"
 	// pruning: it drops the keys outside its settled scope, which it has not kept current.
 	pruning phase = "pruning"
+	// replaying: it takes from the log those of its new keys that no storage can give.
+	replaying phase = "replaying"
 	// copying: it copies the keys that are new to it.
 	copying phase = "copying"
 	whole   phase = "whole"
@@ -29,7 +31,9 @@ const (
 type mark struct {
 	Format   int             `json:"format"`
 	Position change.Position `json:"position"`
-	// Generation is that of the settled layout, and Wants the print of the
+	// Volume is the name under which the hub reached the database.
+	Volume string `json:"volume"`
+	// Generation is that of the storage's holding, and Wants the print of the
 	// configured scope, under which the phases run.
 	Generation int    `json:"generation"`
 	Wants      string `json:"wants"`
@@ -37,12 +41,16 @@ type mark struct {
 	// Donor and From are the place and the key at which the phase goes on.
 	Donor string `json:"donor,omitzero"`
 	From  string `json:"from,omitzero"`
+	// Donors is the print of the donors that it copies from, in their order.
+	Donors string `json:"donors,omitzero"`
+	// Replayed and Until bound the indexes that are left to replay.
+	Replayed uint64 `json:"replayed,omitzero"`
+	Until    uint64 `json:"until,omitzero"`
 	// Extra says that it may hold keys outside one of its two scopes.
 	Extra bool `json:"extra,omitzero"`
-	// Stale is the version up to which such rows were not kept current.
-	Stale change.Version `json:"stale,omitzero"`
-	// Copied and Adopted say that it has rows that did not come from the log.
-	Copied  bool `json:"copied,omitzero"`
+	// Copied counts the rows of its fill. Those, and any if it was Adopted, did not
+	// come from following the log.
+	Copied  int  `json:"copied,omitzero"`
 	Adopted bool `json:"adopted,omitzero"`
 }
 
@@ -57,4 +65,9 @@ func parseMark(text storage.Mark) (m mark, err error) {
 		return m, errors.New("its mark is damaged, or was written by a newer Freshet")
 	}
 	return m, nil
+}
+
+// precedes reports whether m is the very mark on which a holding was settled.
+func (m *mark) precedes(h *holding) bool {
+	return m.Generation == h.Previous && m.Phase == whole && m.Wants == h.Scope.print()
 }

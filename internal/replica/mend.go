@@ -20,36 +20,51 @@ const mendKeys = 32
 // The home is read while writes go on. The worker then replays over those rows what
 // it has applied since, which gives what it should hold at its own point.
 func (s *Storage) Mend(ctx context.Context, keys []string) (mended int, err error) {
-	byHome := map[*Storage][]string{}
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
-		if home := s.set.Home(key); home != s && home.Keeps() && s.Scope.contains(key) {
-			byHome[home] = append(byHome[home], key)
-		}
-	}
-	for home, keys := range byHome {
-		for part := range slices.Chunk(keys, mendKeys) {
-			n, err := s.mendFrom(ctx, home, part)
-			if mended += n; err != nil {
-				return mended, err
-			}
+	for part := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(keys))), mendKeys) {
+		err := s.set.steadily(func(a *arrangement) error {
+			n, err := s.mend(ctx, a, part)
+			mended += n
+			return err
+		})
+		if err != nil {
+			return mended, err
 		}
 	}
 	return mended, nil
 }
 
-func (s *Storage) mendFrom(ctx context.Context, home *Storage, keys []string) (int, error) {
-	rows, since, err := home.get(ctx, keys, s.set.Feed.End().Index)
+func (s *Storage) mend(ctx context.Context, a *arrangement, keys []string) (mended int, err error) {
+	if s = a.at(s.place()); s == nil || s.leaving {
+		return 0, wire.Errorf(wire.NotFound, "the storage was removed while it was being mended")
+	}
+	byHome := map[*Storage][]string{}
+	for _, key := range keys {
+		if home := a.home(key); home.instance != s.instance && home.Keeps() && s.Keeps() && s.Scope.contains(key) {
+			byHome[home] = append(byHome[home], key)
+		}
+	}
+	for home, keys := range byHome {
+		n, err := s.mendFrom(ctx, a, home, keys)
+		if mended += n; err != nil {
+			return mended, err
+		}
+	}
+	return mended, nil
+}
+
+func (s *Storage) mendFrom(ctx context.Context, a *arrangement, home *Storage, keys []string) (int, error) {
+	rows, since, err := home.get(ctx, a, keys, s.set.Feed.End().Index)
 	if err != nil {
 		return 0, err
 	}
 	end := s.set.Feed.End().Index // no row is ahead of this
-	if err := s.Await(ctx, end); err != nil {
+	if _, err := s.soon(ctx, a, s.set.Patience, func(v *view) bool { return v.fulfils(a, end) }); err != nil {
 		return 0, err
 	}
 	var mended int
 	err = s.command(ctx, func(ctx context.Context, w *worker) (err error) {
-		if !w.now.answers(end) {
-			return wire.Errorf(wire.Unavailable, "%s is %s; try again once it is live", s, w.now.state())
+		if s.set.now() != a || !w.now.fulfils(a, end) {
+			return errRearranged
 		}
 		if err = w.replay(ctx, keys, rows, since); err == nil {
 			mended, err = w.overwrite(ctx, keys, rows)

@@ -17,13 +17,18 @@ type command struct {
 	done chan error
 }
 
-func (s *Storage) command(ctx context.Context, run func(context.Context, *worker) error) error {
+func (s *instance) command(ctx context.Context, run func(context.Context, *worker) error) error {
 	if !s.Keeps() {
 		return wire.Errorf(wire.Conflict, "%s is on volume none and keeps nothing", s)
+	}
+	if s.doomed {
+		return wire.Errorf(wire.Conflict, "%s was removed, and its data is being dropped", s)
 	}
 	c := command{run, make(chan error, 1)}
 	select {
 	case s.commands <- c:
+	case <-s.stopped:
+		return errRearranged
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
@@ -45,10 +50,9 @@ func (s *Storage) Rebuild(ctx context.Context) error {
 		if err := w.open(ctx); err != nil {
 			return err
 		}
-		if !w.durable() && slices.Contains(w.set.HomesIn(w.Keys()), w.Storage) {
+		if !w.durable() && w.set.now().houses(w.instance) {
 			return wire.Errorf(wire.Conflict, "%s is the home of its keys and is in memory, so nothing could refill it; it was left as it is", s)
 		}
-		w.serving = w.duty.Load()
 		m, err := w.startOver(ctx, "it is being rebuilt")
 		if _, failed := errors.AsType[*failure](err); failed || errors.Is(err, errNoDonorYet) {
 			w.holdsWholeOfLog.Store(false)
@@ -88,15 +92,15 @@ func (s *Storage) Adopt(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := w.set.forgetOrigins(ctx, w.Scope); err != nil {
+		if err := w.set.forgetOrigins(ctx, w.serving.wants); err != nil {
 			return err
 		}
 		w.set.Feed.Steady(func(base commitlog.Point) {
 			w.now.at = base
 			w.holdsWholeOfLog.Store(true)
 		})
-		m := w.afterPruning(mark{Generation: w.serving.generation, Wants: w.Scope.print(), Adopted: true})
-		m.Extra, w.now.fault = true, nil
+		m := w.afterPruning(w.serving.firstMark())
+		m.Extra, m.Adopted, w.now.fault = true, true, nil
 		return w.checkpoint(ctx, m)
 	})
 }
@@ -130,17 +134,13 @@ func (w *worker) takeStock(ctx context.Context) (empty bool, err error) {
 func (set *Set) forgetOrigins(ctx context.Context, keys scope) error {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	next := set.settled
+	a := set.now()
+	next := a.layout
 	next.Holdings = slices.Clone(next.Holdings)
 	for i := range next.Holdings {
 		if next.Holdings[i].Scope.meets(keys) {
 			next.Holdings[i].Origin = nil
 		}
 	}
-	if err := set.Sequencer.Write(ctx, nil, layouts.Put(settledLayout, next)); err != nil {
-		return err
-	}
-	set.settled = next
-	set.assign(slices.DeleteFunc(slices.Clone(set.all()), func(s *Storage) bool { return !s.leaving }))
-	return nil
+	return set.enact(ctx, next, a.roster)
 }

@@ -3,11 +3,11 @@
 package replica
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,27 +18,23 @@ import (
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/keyexpr"
-	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
 // Config declares one storage.
 type Config struct {
-	Name   string
-	Keys   keyexpr.Expr
-	Volume string
-	// StripPrefix, if set, is left out of the keys in the database.
-	StripPrefix string
-	Indexes     []query.Index
+	Name         string `json:"name"`
+	wire.Storage `json:",inline"`
 }
 
 // Options are what a Set is made of.
 type Options struct {
-	// Storages are in order of precedence, and end with the default, whose Keys are ignored.
+	// Storages are the file's, in order of precedence, and end with the default, whose Keys are ignored.
 	Storages []Config
-	// Volumes has every volume but "none".
-	Volumes map[string]storage.Volume
+	// Volumes has every volume that can hold a storage but "none". SinkVolumes names the others.
+	Volumes     map[string]storage.Volume
+	SinkVolumes []string
 	// Abandon names storages whose keys may be left behind by this configuration.
 	Abandon []string
 	// Tombstones is how long a tombstone is kept.
@@ -56,98 +52,114 @@ type Options struct {
 // Set is the storages of a hub.
 type Set struct {
 	Options
-	// wanted is the configured storages, in order. It never changes.
-	wanted []*Storage
-	// running adds those that are retiring, and leaves out those on volume "none".
-	running atomic.Pointer[[]*Storage]
+	current atomic.Pointer[arrangement]
 
-	// startedAt is the log's last index when the hub started.
-	startedAt uint64
+	background context.Context
+	stop       context.CancelFunc
+	workers    sync.WaitGroup
 
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	// mu is held from reading the arrangement to replacing it, and before choosing.
+	mu sync.Mutex
+	// stopped holds, by place, the channel of that name of the instance that was last started there.
+	stopped map[string]chan struct{}
 
 	// choosing is held from a storage's choice of a donor until it no longer looks
-	// like one itself, so that two cannot empty themselves for each other.
+	// like one itself, so that two cannot empty themselves for each other, nor one
+	// while a layout is settled on it.
 	choosing sync.Mutex
-
-	mu      sync.Mutex
-	settled layout
 }
 
 // Open starts the storages. It does not wait for their databases, unless it has
 // to learn whether a changed configuration would leave keys behind.
 func Open(ctx context.Context, options Options) (*Set, error) {
-	set := &Set{Options: options, startedAt: options.Feed.End().Index}
-	var declared []keyexpr.Expr
-	for i, c := range options.Storages {
-		h := holding{Name: c.Name, Volume: c.Volume, StripPrefix: c.StripPrefix, Scope: scope{Keys: c.Keys}}
-		if i == len(options.Storages)-1 {
-			h.Scope = scope{Rest: true, Except: declared}
-		}
-		set.wanted, declared = append(set.wanted, newStorage(set, h, c.Indexes)), append(declared, c.Keys)
-	}
-	if err := set.loadLayout(ctx); err != nil {
+	set := &Set{Options: options, stopped: map[string]chan struct{}{}}
+	set.background, set.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err := set.start(ctx); err != nil {
+		set.Close()
 		return nil, err
 	}
-	retiring, err := set.retiring()
-	if err != nil {
-		return nil, err
-	}
-	set.assign(retiring)
-
-	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	set.stop = stop
-	for _, s := range set.all() {
-		ctx, retire := context.WithCancel(background)
-		s.retire = retire
-		set.workers.Go(func() { (&worker{Storage: s}).run(ctx) })
-	}
-	if !sameHoldings(set.settled.Holdings, set.holdings()) {
-		if err := set.refuseStranding(ctx); err != nil {
-			set.Close()
-			return nil, err
-		}
-		set.workers.Go(func() { set.settle(background) })
-	}
+	set.workers.Go(func() { set.keepSettling(set.background) })
 	return set, nil
 }
 
-func (set *Set) holdings() (holdings []holding) {
-	for _, s := range set.wanted {
-		holdings = append(holdings, s.holding)
+func (set *Set) start(ctx context.Context) error {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for _, c := range set.Storages {
+		if err := set.checkVolume(c.Volume); err != nil {
+			return fmt.Errorf("storage %q: %w", c.Name, err)
+		}
 	}
-	return holdings
-}
-
-func (set *Set) loadLayout(ctx context.Context) error {
-	stored, err := layouts.Get(set.Catalog, settledLayout, set.Clock.Now())
+	stored, err := rosters.Get(set.Catalog, rosterName, time.Time{})
 	if err != nil {
 		return err
 	}
-	if stored == nil {
-		set.settled = layout{Generation: 1, Holdings: set.holdings()}
-		for i := range set.settled.Holdings {
-			set.settled.Holdings[i].Origin = new(uint64)
-		}
-		return set.Sequencer.Write(ctx, nil, layouts.Put(settledLayout, set.settled))
+	stored = cmp.Or(stored, new(roster))
+	r := set.besideFile(*stored)
+	wanted := set.wanted(r)
+	l, err := set.loadLayout(ctx, wanted)
+	if err != nil {
+		return err
 	}
-	set.settled = *stored
-	set.settled.Declared = map[string]uint64{}
-	for _, s := range set.wanted {
-		if index, ok := stored.Declared[s.place()]; ok {
-			set.settled.Declared[s.place()] = index
-		} else if s.durable() && find(stored.Holdings, s.place()) == nil {
-			set.settled.Declared[s.place()] = set.startedAt
-		}
+	set.publish(set.arrange(l, r))
+	if _, err := set.stranding(ctx, l, wanted, time.Minute); err != nil {
+		return atStart(err)
 	}
-	if maps.Equal(set.settled.Declared, stored.Declared) {
+	// A start that is refused has forgotten nothing.
+	if len(r.Added) == len(stored.Added) && len(r.Promoted) == len(stored.Promoted) {
 		return nil
 	}
-	return set.Sequencer.Write(ctx, nil, layouts.Put(settledLayout, set.settled))
+	return set.Sequencer.Write(ctx, nil, rosters.Put(rosterName, r))
 }
 
-func (set *Set) all() []*Storage { return *set.running.Load() }
+func (set *Set) loadLayout(ctx context.Context, wanted []holding) (layout, error) {
+	stored, err := layouts.Read(set.Catalog, settledLayout)
+	if err != nil {
+		return layout{}, err
+	}
+	last, err := layouts.Decode(stored, time.Time{})
+	if err != nil {
+		return layout{}, err
+	} else if last == nil {
+		last = firstLayout(wanted)
+	}
+	for _, h := range last.Holdings {
+		if slices.Contains(set.Abandon, h.Name) {
+			last.Abandoning = with(last.Abandoning, h.place())
+		}
+	}
+	l, err := set.towards(*last, wanted)
+	if err != nil {
+		return l, atStart(err)
+	}
+	if record := layouts.Put(settledLayout, l); !bytes.Equal(record.Value, stored.Value) {
+		err = set.Sequencer.Write(ctx, nil, record)
+	}
+	return l, err
+}
+
+// enact logs a layout and a roster, and puts them to work. The caller holds mu.
+func (set *Set) enact(ctx context.Context, l layout, r roster) error {
+	// What is in the log has to be at work too, so the answer is waited for.
+	err := set.Sequencer.Write(context.WithoutCancel(ctx), nil, layouts.Put(settledLayout, l), rosters.Put(rosterName, r))
+	if err == nil {
+		set.publish(set.arrange(l, r))
+	}
+	return err
+}
+
+func (set *Set) now() *arrangement { return set.current.Load() }
+
+// steadily runs a read or a wait again until one arrangement has lasted all through
+// it. So what an old home has told was told before the new one took over.
+func (set *Set) steadily(run func(*arrangement) error) error {
+	for {
+		a := set.now()
+		if err := run(a); set.now() == a {
+			return err
+		}
+	}
+}
 
 // Close stops the storages and closes their drivers. No read may be running.
 func (set *Set) Close() {
@@ -156,20 +168,13 @@ func (set *Set) Close() {
 }
 
 // Home returns the storage that answers for a key.
-func (set *Set) Home(key string) *Storage {
-	last := len(set.wanted) - 1
-	for _, s := range set.wanted[:last] {
-		if s.Scope.Keys.Matches(key) {
-			return s
-		}
-	}
-	return set.wanted[last]
-}
+func (set *Set) Home(key string) *Storage { return set.now().home(key) }
 
 // HomesOf returns the homes of some changes, each once.
 func (set *Set) HomesOf(changes []change.Change) (homes []*Storage) {
-	for i := 0; i < len(changes) && len(homes) < len(set.wanted); i++ {
-		if home := set.Home(changes[i].Key); !slices.Contains(homes, home) {
+	a := set.now()
+	for i := 0; i < len(changes) && len(homes) < len(a.homes); i++ {
+		if home := a.home(changes[i].Key); !slices.Contains(homes, home) {
 			homes = append(homes, home)
 		}
 	}
@@ -177,59 +182,33 @@ func (set *Set) HomesOf(changes []change.Change) (homes []*Storage) {
 }
 
 // HomesIn returns the storages that may be home to some of keys.
-func (set *Set) HomesIn(keys keyexpr.Expr) (homes []*Storage) {
-	for i, s := range set.wanted {
-		shadowed := slices.ContainsFunc(set.wanted[:i], func(earlier *Storage) bool { return earlier.Keys().Includes(s.Keys()) })
-		if s.Keys().Intersects(keys) && !shadowed {
-			homes = append(homes, s)
-		}
-		if s.Keys().Includes(keys) {
-			break
-		}
-	}
-	return homes
-}
+func (set *Set) HomesIn(keys keyexpr.Expr) []*Storage { return set.now().homesIn(keys) }
 
 // CheckValue refuses a put that a volume following its key cannot hold.
 func (set *Set) CheckValue(c *change.Change) error {
 	if len(c.Value) > change.MaxValueBytes || len(c.Before) > change.MaxValueBytes {
 		return wire.Errorf(wire.TooLarge, "the value of %s has %d bytes; the limit is 4 MiB", c.Key, max(len(c.Value), len(c.Before))).About(c.Key)
 	}
-	for _, s := range set.all() {
-		if limit := s.traits.ValueBytes; limit > 0 && len(c.Value) > limit && (s.Scope.contains(c.Key) || s.duty.Load().had.contains(c.Key)) {
+	for _, s := range set.now().listed {
+		if limit := s.traits.ValueBytes; limit > 0 && len(c.Value) > limit && !s.doomed && s.duty.Load().follows(c.Key) {
 			return wire.Errorf(wire.TooLarge, "the value of %s has %d bytes; the limit of volume %q is %d", c.Key, len(c.Value), s.Volume, limit).About(c.Key)
 		}
 	}
 	return nil
 }
 
-// Named returns a storage by name.
+// Named returns a storage by name. Of one that moves, it returns the new place.
 func (set *Set) Named(name string) (*Storage, bool) {
-	all := set.List()
-	at := slices.IndexFunc(all, func(s *Storage) bool { return s.Name == name })
-	if at < 0 {
-		return nil, false
-	}
-	return all[at], true
+	s := set.now().named(name)
+	return s, s != nil
 }
 
 // List returns the configured storages in order, then those that are retiring.
-func (set *Set) List() []*Storage {
-	return append(slices.Clone(set.wanted), slices.DeleteFunc(slices.Clone(set.all()), func(s *Storage) bool { return !s.leaving })...)
-}
+func (set *Set) List() []*Storage { return slices.Clone(set.now().listed) }
 
-// Holders returns the storages that hold the log back.
-func (set *Set) Holders() []follow.Holder {
-	holders := make([]follow.Holder, 0, len(set.all()))
-	for _, s := range set.all() {
-		holders = append(holders, s)
-	}
-	return holders
-}
+// Holders returns what holds the log back for the storages.
+func (set *Set) Holders() []follow.Holder { return slices.Clip(set.now().holders) }
 
-var errStranded = errors.New("this configuration would leave keys behind")
-
-func stranded(h *holding, format string, args ...any) error {
-	return fmt.Errorf("%w: %s. Undo the change or, to go on without those keys, start once with --abandon %s",
-		errStranded, fmt.Sprintf(format, args...), h.Name)
+func errNoStorage(name string) error {
+	return wire.Errorf(wire.NotFound, "there is no storage %.80q; see: freshet storage list", name)
 }

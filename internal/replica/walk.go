@@ -2,11 +2,11 @@ package replica
 
 import (
 	"context"
+	"errors"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/storage"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // Walk passes the rows of keys with from <= key < to to yield, in key order, until
@@ -19,31 +19,36 @@ func (set *Set) Walk(ctx context.Context, storage string, keys keyexpr.Expr, fro
 	if from = max(from, first); to == "" || end != "" && end < to {
 		to = end
 	}
-	targets := set.HomesIn(keys)
-	if storage != "" {
-		s, ok := set.Named(storage)
-		if !ok || s.leaving {
-			return wire.Errorf(wire.NotFound, "there is no storage %.80q; see: freshet storage list", storage)
+	for to == "" || from < to {
+		a := set.now()
+		targets, err := a.targets(storage, keys, after)
+		if err != nil {
+			return err
 		}
-		targets = []*Storage{s}
-	}
-	var cursors []*cursor
-	for _, s := range targets {
-		if s.Keeps() && (to == "" || from < to) {
-			cursors = append(cursors, &cursor{of: s, from: from, to: to, after: after, wanted: func(key string) bool {
-				return keys.Matches(key) && s.Scope.contains(key) && (storage != "" || set.Home(key) == s)
-			}})
+		cursors := make([]*cursor, len(targets))
+		for i, t := range targets {
+			cursors[i] = &cursor{target: t, under: a, keys: keys, from: from, to: to}
+		}
+		var last string
+		err = merge(ctx, cursors, func(row *change.Change) bool {
+			last = row.Key
+			return yield(row)
+		})
+		if !errors.Is(err, errRearranged) {
+			return err
+		} else if last != "" {
+			from = keyexpr.Successor(last)
 		}
 	}
-	return merge(ctx, cursors, yield)
+	return nil
 }
 
 // cursor is a place in one storage's rows.
 type cursor struct {
-	of       *Storage
+	target
+	under    *arrangement
+	keys     keyexpr.Expr
 	from, to string
-	after    uint64
-	wanted   func(key string) bool
 	rows     []*change.Change
 	ended    bool
 }
@@ -51,8 +56,8 @@ type cursor struct {
 // load reads pages until it has a row, or there is none left.
 func (c *cursor) load(ctx context.Context) error {
 	for len(c.rows) == 0 && !c.ended {
-		_, err := c.of.read(ctx, c.of.set.Patience, func(v *view) bool { return v.answers(c.after) }, func(v *view) (marks storage.Marks, err error) {
-			c.rows, c.from, marks, err = page(ctx, v.driver, c.from, c.to, c.wanted)
+		_, err := c.read(ctx, c.under, c.set.Patience, c.ready, func(v *view) (marks storage.Marks, err error) {
+			c.rows, c.from, marks, err = page(ctx, v.driver, c.from, c.to, both(c.keys.Matches, c.answers))
 			return marks, err
 		})
 		if err != nil {

@@ -32,7 +32,7 @@ var errReattach = errors.New("the storage must be attached again")
 // worker is the one goroutine that writes to a storage. Between batches of the
 // log it does one bounded step of any other work, so none of that holds up a write.
 type worker struct {
-	*Storage
+	*instance
 	// now is the next view.
 	now view
 	// serving is the duty that the mark was last made to fit.
@@ -58,9 +58,10 @@ func (w *worker) run(ctx context.Context) {
 	if point, _ := durables.Get(w.set.Catalog, w.place(), time.Time{}); point != nil {
 		w.recorded = *point // without it, more of the log is kept
 	}
-	retry := backoff.NewExponentialBackOff()
-	retry.InitialInterval, retry.MaxInterval = 20*time.Millisecond, 2*time.Second
-	for {
+	if d := w.duty.Load(); d.settled == nil {
+		w.holdFrom(ctx, d.began)
+	}
+	for retry := newBackOff(); ; {
 		err := w.attach(ctx)
 		if attachedAt := w.now.at; err == nil {
 			if err = w.follow(ctx); w.now.at != attachedAt {
@@ -82,6 +83,21 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
+func newBackOff() backoff.BackOff {
+	retry := backoff.NewExponentialBackOff()
+	retry.InitialInterval, retry.MaxInterval = 20*time.Millisecond, 2*time.Second
+	return retry
+}
+
+// holdFrom lets the log go that a new storage has no use for, even while it is down.
+func (w *worker) holdFrom(ctx context.Context, began uint64) {
+	w.now.durable, _ = w.set.Feed.Point(ctx, began) // without it, more of the log is kept
+	if w.recorded.Index > began {
+		w.now.durable = w.recorded
+	}
+	w.publish()
+}
+
 func (w *worker) detach(err error) {
 	if errors.Is(err, errReattach) || errors.Is(err, storage.ErrMoved) {
 		err = nil
@@ -89,7 +105,7 @@ func (w *worker) detach(err error) {
 	if err != nil && (w.now.fault == nil || w.now.fault.Error() != err.Error()) {
 		w.set.Logger.Warn("a storage does not answer", "storage", w.Name, "error", err)
 	}
-	if w.now.attached, w.now.fault = false, err; w.serving == nil && w.duty.Load().settled {
+	if w.now.attached, w.now.fault = false, err; w.serving == nil && w.duty.Load().settled != nil {
 		w.now.durable = w.recorded
 	}
 	w.publish()
@@ -178,7 +194,7 @@ func (w *worker) apply(ctx context.Context, entries []*follow.Entry) error {
 	batch := w.batch[:0]
 	for _, e := range entries {
 		for i := range e.Commit.Changes {
-			if c := &e.Commit.Changes[i]; w.Scope.contains(c.Key) || w.serving.had.contains(c.Key) {
+			if c := &e.Commit.Changes[i]; w.serving.follows(c.Key) {
 				batch = append(batch, c)
 			}
 		}
@@ -200,7 +216,7 @@ func (w *worker) apply(ctx context.Context, entries []*follow.Entry) error {
 
 // store applies a batch that leaves the mark m at the worker's point.
 func (w *worker) store(ctx context.Context, batch storage.Batch, m mark) error {
-	m.Position = w.set.Feed.Position(w.now.at)
+	m.Position, m.Volume = w.set.Feed.Position(w.now.at), w.Volume
 	batch.From, batch.To = w.now.text, m.text()
 	if batch.From != batch.To || len(batch.Changes)+len(batch.Drop) > 0 {
 		if err := w.now.driver.Apply(ctx, batch); err != nil {
@@ -226,8 +242,8 @@ func (w *worker) checkpoint(ctx context.Context, m mark) error {
 	if err := w.record(ctx); err != nil {
 		return err
 	}
-	w.now.durable = w.now.at
-	w.now.lacking = m.Phase != whole && (m.Phase == copying || len(w.serving.donors) > 0 || !w.serving.had.covers(w.Scope))
+	w.now.durable, w.now.duty = w.now.at, w.serving
+	w.now.lacking = m.Phase != whole && (m.Phase == copying || len(w.serving.donors) > 0 || !w.serving.had.covers(w.serving.wants))
 	w.publish()
 	return nil
 }
@@ -272,10 +288,12 @@ func (w *worker) upkeep(ctx context.Context) (busy bool, blocked <-chan struct{}
 		return true, nil, w.checkpoint(ctx, w.now.mark)
 	case w.now.mark.Phase == pruning:
 		return true, nil, w.pruneStep(ctx)
+	case w.now.mark.Phase == replaying:
+		return true, nil, w.replayStep(ctx)
 	case w.now.mark.Phase != whole:
 		blocked, err = w.copyStep(ctx)
 		return blocked == nil, blocked, err
-	case len(w.now.indexes) < len(w.indexes):
+	case len(w.now.indexes) < len(w.Indexes):
 		return w.buildStep(ctx)
 	case time.Now().After(w.purgeAt):
 		done, err := w.now.driver.Purge(ctx, w.set.Clock.Now().Add(-w.set.Tombstones))

@@ -1,14 +1,48 @@
 package rest
 
+import (
+	"cmp"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
 var storageRoutes = []Route{
 	{Method: "GET", Path: "/v1/storages", serve: (*call).storages},
 	{Method: "GET", Path: "/v1/storages/{name}", serve: (*call).storage},
+	{Method: "PUT", Path: "/v1/storages/{name}", serve: (*call).defineStorage},
+	{Method: "DELETE", Path: "/v1/storages/{name}", serve: (*call).removeStorage},
+	{Method: "POST", Path: "/v1/storages/{name}/promote", serve: (*call).promoteStorage},
 	{Method: "POST", Path: "/v1/storages/{name}/rebuild", serve: (*call).rebuild},
 	{Method: "POST", Path: "/v1/storages/{name}/adopt", serve: (*call).adopt},
 }
 
 func (c *call) storages() error {
 	return c.reply(map[string]any{"storages": c.hub.Status(c.caller).Storages}, nil)
+}
+
+func (c *call) defineStorage() error {
+	var definition wire.Storage
+	var options wire.StorageOptions
+	if err := cmp.Or(c.params(&options), c.decode(&definition)); err != nil {
+		return err
+	}
+	return c.reply(c.hub.DefineStorage(c.Ctx, c.caller, c.name, definition, options))
+}
+
+func (c *call) promoteStorage() error {
+	var options wire.StorageOptions
+	if err := c.params(&options); err != nil {
+		return err
+	}
+	return c.reply(c.hub.PromoteStorage(c.Ctx, c.caller, c.name, options))
+}
+
+func (c *call) removeStorage() error {
+	var options wire.StorageOptions
+	if err := c.params(&options); err != nil {
+		return err
+	}
+	return c.done(c.hub.RemoveStorage(c.Ctx, c.caller, c.name, options))
 }
 
 func (c *call) storage() error { return c.reply(c.hub.Storage(c.caller, c.name)) }

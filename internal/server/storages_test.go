@@ -105,7 +105,8 @@ func TestAFillIsWholeDespiteWritesDeletesAndACrashMidway(t *testing.T) {
 	h.Reconfigure(impatient + "volumes: {db: 'test:db'}\nstorages: [{name: new, keys: 'a/**', volume: db}]")
 	<-held
 	testkit.Equal(t, h.Await("new", wire.Filling).State, wire.Filling)
-	testkit.Equal(t, h.Value("a/x/1"), "[unavailable]")
+	testkit.Equal(t, h.Dump("**", ""), c.model) // the old home serves
+	testkit.Equal(t, h.Await("new", wire.Filling).Copied > 0, true)
 	c.write(t, 1000, 5000)
 	copied := db.Applied.Load()
 
@@ -188,6 +189,7 @@ func TestAConfigurationThatWouldLeaveKeysBehindIsRefused(t *testing.T) {
 			testkit.Equal(t, strings.Contains(h.Await(test.abandon, wire.Failed).Error, "earlier configuration"), true)
 			_, err := h.AdoptStorage(t.Context(), test.abandon)
 			testkit.Must(t, err)
+			h.AwaitLog(settled, 2)
 			testkit.Equal(t, len(h.Dump("**", "")), 2)
 		})
 	}
@@ -276,6 +278,9 @@ func TestTwoRebuildsAtOnceCannotEmptyBothCopies(t *testing.T) {
 var storageAccess = map[string]access{
 	"GET /v1/storages":                 {"", "", 200, anyToken},
 	"GET /v1/storages/{name}":          {"/v1/storages/a", "", 200, involved},
+	"PUT /v1/storages/{name}":          {"/v1/storages/more", `{"keys": "a/more/**", "indexes": ["n", ["m", "n"]]}`, 200, admins},
+	"DELETE /v1/storages/{name}":       {"/v1/storages/a", "", 409, admins},
+	"POST /v1/storages/{name}/promote": {"/v1/storages/a/promote", "", 200, admins},
 	"POST /v1/storages/{name}/rebuild": {"/v1/storages/a/rebuild", "", 200, admins},
 	"POST /v1/storages/{name}/adopt":   {"/v1/storages/a/adopt", "", 409, admins},
 }

@@ -16,6 +16,37 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/storage"}
         default: {$ref: "#/components/responses/problem"}
+    put:
+      operationId: defineStorage
+      summary: Add a storage, or change one that was added
+      description: The change is durable when the answer comes. The storage is pending until it is whole, and until then the old home serves.
+      parameters:
+        - {name: promote, in: query, description: Make it the home of all its keys., schema: {type: boolean}}
+        - {name: abandon, in: query, description: Confirm a change that leaves keys behind., schema: {type: boolean}}
+        - {name: drop, in: query, description: Empty the database that the storage leaves., schema: {type: boolean}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/StorageDefinition"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/storage"}
+        default: {$ref: "#/components/responses/problem"}
+    delete:
+      operationId: removeStorage
+      summary: Remove a storage that was added
+      parameters:
+        - {name: abandon, in: query, description: Go on without the keys that only it holds., schema: {type: boolean}}
+        - {name: drop, in: query, description: Empty the database that the storage leaves., schema: {type: boolean}}
+      responses:
+        "204": {description: It is retiring until other storages hold its keys.}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/storages/{name}/promote:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: promoteStorage
+      summary: Make a storage the home of all its keys
+      parameters:
+        - {name: abandon, in: query, description: Confirm a home that is not on a disk., schema: {type: boolean}}
+      responses:
+        "200": {$ref: "#/components/responses/storage"}
+        default: {$ref: "#/components/responses/problem"}
   /v1/storages/{name}/rebuild:
     parameters: [{$ref: "#/components/parameters/name"}]
     post:
@@ -34,6 +65,15 @@ paths:
         default: {$ref: "#/components/responses/problem"}
 components:
   schemas:
+    StorageDefinition:
+      type: object
+      additionalProperties: false
+      required: [keys]
+      properties:
+        keys: {type: string}
+        volume: {type: string, description: One that the hub's file declares. The default is its default_volume.}
+        strip_prefix: {type: string}
+        indexes: {type: array, description: Each is a path or a list of paths., items: {oneOf: [{type: string}, {$ref: "#/components/schemas/Texts"}]}}
     Storage:
       type: object
       additionalProperties: false
@@ -43,7 +83,14 @@ components:
         keys: {type: string}
         volume: {type: string}
         state: {type: string, enum: [starting, filling, catching_up, live, down, failed]}
+        strip_prefix: {type: string}
+        home: {type: boolean, description: It answers for some keys now.}
+        added: {type: boolean, description: It is not in the file.}
+        promoted: {type: boolean}
+        pending: {type: boolean, description: A change that concerns it has yet to take effect.}
+        copied: {type: integer, description: The rows that its present fill has copied.}
         retiring: {type: boolean}
+        dropping: {type: boolean}
         indexes: {$ref: "#/components/schemas/Texts"}
         building: {$ref: "#/components/schemas/Texts"}
         lag_commits: {type: integer}

@@ -1,0 +1,57 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Definition returns the storage as the API has it.
+func (s *Storage) Definition() wire.Storage {
+	definition := wire.Storage{Keys: s.Keys.Value, Volume: s.Volume, StripPrefix: s.StripPrefix}
+	for _, index := range s.Indexes {
+		definition.Indexes = append(definition.Indexes, wire.Index(index))
+	}
+	return definition
+}
+
+// CheckStorage tidies a storage's definition, and checks all of it but the volume.
+// With an error it returns the setting that is at fault.
+func CheckStorage(name string, s *wire.Storage) (setting string, err error) {
+	s.StripPrefix = strings.TrimSuffix(s.StripPrefix, "/")
+	switch {
+	case !namePattern.MatchString(name):
+		return "name", errors.New("a storage needs a name of " + nameRule)
+	case name == DefaultStorage:
+		return "name", errors.New(`the storage "default" always exists; default_volume says where`)
+	case s.Keys.String() == "":
+		return "keys", fmt.Errorf(`storage %q needs keys, such as "shop/orders/**"`, name)
+	case s.StripPrefix != "" && (!strings.HasPrefix(s.Keys.Prefix()+"/", s.StripPrefix+"/") || keyexpr.ValidateKey(s.StripPrefix) != nil):
+		return "strip_prefix", fmt.Errorf("strip_prefix %.600q must be whole chunks at the start of %s", s.StripPrefix, s.Keys)
+	}
+	return "indexes", checkIndexes(s.Indexes)
+}
+
+const maxIndexText = 1024
+
+func checkIndexes(indexes []wire.Index) error {
+	if len(indexes) > maxIndexes {
+		return fmt.Errorf("a storage may have %d indexes", maxIndexes)
+	}
+	for i, paths := range indexes {
+		switch index := query.Index(paths); {
+		case len(index) == 0 || len(index) > maxIndexPaths:
+			return fmt.Errorf("an index has 1 to %d paths", maxIndexPaths)
+		case len(index.String()) > maxIndexText || slices.ContainsFunc(index, func(path query.Path) bool { return path.String() == "" }):
+			return fmt.Errorf("the paths of an index may not be empty, and have at most %d bytes together", maxIndexText)
+		case slices.ContainsFunc(indexes[:i], func(other wire.Index) bool { return index.Equal(query.Index(other)) }):
+			return fmt.Errorf("index %s is declared twice", index)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package replica
+
+import (
+	"context"
+	"errors"
+
+	"github.com/freshet-hub/freshet/internal/follow"
+)
+
+// drop empties a storage that was removed, however long its database is down, and
+// then takes it off the layout.
+func (w *worker) drop(ctx context.Context) {
+	for retry := newBackOff(); ctx.Err() == nil; {
+		err := w.empty(ctx)
+		if w.closeDriver(); err == nil {
+			w.set.dropped(ctx, w.instance)
+			return
+		}
+		if ctx.Err() == nil {
+			w.detach(err)
+		}
+		_ = follow.Pause(ctx, retry.NextBackOff()) // the loop sees ctx end
+	}
+}
+
+// empty leaves alone what is not the storage's own.
+func (w *worker) empty(ctx context.Context) error {
+	err := w.open(ctx)
+	if _, twin := errors.AsType[*failure](err); err != nil && !twin {
+		return err
+	}
+	if m, _ := parseMark(w.now.text); err != nil || w.now.text != "" && (!w.ours(m) || m.Volume != w.Volume) {
+		w.set.Logger.Warn("the data of a removed storage was not dropped, since another hub or volume wrote it", "storage", w.Name, "volume", w.Volume)
+		return nil
+	}
+	if err := w.now.driver.Reset(ctx); err != nil {
+		return err
+	}
+	return w.now.driver.Sync(ctx)
+}
+
+func (set *Set) dropped(ctx context.Context, s *instance) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if a := set.now(); a.duties[s] != nil && ctx.Err() == nil {
+		l := a.layout
+		l.Dropping = except(l.Dropping, func(h holding) bool { return h.place() == s.place() })
+		l.Abandoned = except(l.Abandoned, func(place string) bool { return place == s.place() })
+		_ = set.enact(ctx, l, a.roster) // the hub is stopping, and drops again when it starts
+	}
+}
