@@ -10,14 +10,20 @@ import (
 	"os"
 
 	"github.com/freshet-hub/freshet/internal/cli"
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/storage"
 )
 
 // Adapters are what a binary can connect to, by the scheme of its URL. The volumes
 // embedded, memory and none need no entry.
+// Sources and Sinks take only those of this module.
 type Adapters struct {
 	Volumes map[string]storage.Connect
+	Sources map[string]source.Connect
+	Sinks   map[string]sink.Connect
 }
 
 // Main runs the command line, and exits.
-func Main(adapters Adapters) { os.Exit(cli.Main(adapters.Volumes)) }
+func Main(adapters Adapters) { os.Exit(cli.Main(server.Adapters(adapters))) }

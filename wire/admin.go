@@ -14,6 +14,8 @@ type Status struct {
 	Log      LogStatus       `json:"log"`
 	Storages []StorageStatus `json:"storages"`
 	Streams  []StreamStatus  `json:"streams"`
+	Sources  []SourceStatus  `json:"sources"`
+	Sinks    []SinkStatus    `json:"sinks"`
 }
 
 // LogStatus is the state of the log.

@@ -12,6 +12,8 @@ const (
 	// Their AttributeTransaction is then the same.
 	AttributePart        = "part"
 	AttributeTransaction = "transaction"
+	// AttributeRewrite is "true" on a commit that only brings records to their stream's new schema.
+	AttributeRewrite = "rewrite"
 	// AttributeTable is followed by a table's name. Its value is an expression of that table's keys.
 	AttributeTable = "table:"
 )

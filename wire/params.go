@@ -64,6 +64,16 @@ func DecodeParams(rawQuery string, pointer any) error {
 	return nil
 }
 
+// SetParam sets the field of a struct that has a name, as DecodeParams would.
+func SetParam(pointer any, name string, texts []string) (known bool, err error) {
+	for other, field := range params(pointer) {
+		if other == name {
+			return true, setParam(field, texts)
+		}
+	}
+	return false, nil
+}
+
 func setParam(field reflect.Value, texts []string) (err error) {
 	if !utf8.ValidString(strings.Join(texts, " ")) {
 		return errors.New("it is not UTF-8")
@@ -72,8 +82,8 @@ func setParam(field reflect.Value, texts []string) (err error) {
 		*list = texts
 		return nil
 	}
-	if len(texts) > 1 {
-		return errors.New("it is given twice")
+	if len(texts) != 1 {
+		return errors.New("it takes one value")
 	}
 	switch target := field.Addr().Interface().(type) {
 	case encoding.TextUnmarshaler:

@@ -9,7 +9,8 @@ import (
 
 // Sink defines a sink. Each kind refuses the settings that mean nothing to it.
 type Sink struct {
-	Keys keyexpr.Expr `json:"keys"`
+	// Keys may be left out beside Stream.
+	Keys keyexpr.Expr `json:"keys,omitzero"`
 	// Volume names the connection. Only the configuration file may give a URL in its place.
 	Volume string `json:"volume,omitzero"`
 	// Stream is the one whose schema the values have. Empty means the one that has Keys, if any.

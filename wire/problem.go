@@ -125,6 +125,12 @@ func (p *Problem) About(key string) *Problem {
 
 func (p *Problem) Error() string { return p.Detail }
 
+// Is reports whether target is a problem that says the same.
+func (p *Problem) Is(target error) bool {
+	other, ok := target.(*Problem)
+	return ok && other.Code == p.Code && other.Detail == p.Detail
+}
+
 // CodeOf returns the code of the problem in err's chain, or "" if there is none.
 func CodeOf(err error) Code {
 	if p, ok := errors.AsType[*Problem](err); ok {

@@ -105,6 +105,8 @@ type UploadOptions struct {
 	// File names the input in errors and rejected records.
 	File string `json:"file,omitzero"`
 	Mode string `json:"mode,omitzero"`
+	// To lists, with commas between them, the only sinks that take the records.
+	To string `json:"to,omitzero"`
 	// Force lets ModeReplace delete most of the stream's keys.
 	Force bool `json:"force,omitzero"`
 	// DryRun checks the records and writes nothing.

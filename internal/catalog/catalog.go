@@ -31,7 +31,21 @@ const (
 	Shapes    = "shapes"
 	Streams   = "streams"
 	Tokens    = "tokens"
+
+	Sinks        = "sinks"
+	SinkPlaces   = "sink-places"
+	SinkRejected = "sink-rejected"
+	Lanes        = "lanes"
+	Messages     = "messages"
+	Objects      = "objects"
+	Reports      = "reports"
+	Links        = "links"
+	Wildcards    = "wildcards"
+	Erasures     = "erasures"
 )
+
+// Lapsing lists the tables that have records which are put until a time.
+var Lapsing = []Table[any]{CommitIDs, Cursors, Messages, Reports, Erasures}
 
 // Table is the records of one type. Its value is the table's name.
 type Table[T any] string

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -23,13 +24,51 @@ func (statusCommand) Run(s *session) error {
 	if status.Log.Refusing != "" {
 		s.say("It refuses writes: %s.\n", status.Log.Refusing)
 	}
-	if err := s.listStorages(status.Storages); err != nil || len(status.Streams) == 0 {
-		return err
+	return cmp.Or(s.listStorages(status.Storages), s.section(len(status.Streams)), s.listStreams(status.Streams),
+		s.section(len(status.Sources)), s.listSources(status.Sources), s.section(len(status.Sinks)), s.listSinks(status.Sinks))
+}
+
+// section leaves a line free before a table that has rows.
+func (s *session) section(rows int) error {
+	if rows == 0 {
+		return nil
 	}
-	s.say("")
-	return list(s, status.Streams, "stream keys rejected", func(stream wire.StreamStatus) []string {
-		return []string{stream.Name, stream.Keys.String(), map[bool]string{true: "some", false: "none"}[stream.HasRejected]}
+	return s.out.WriteByte('\n')
+}
+
+func someOrNone(some bool) string { return map[bool]string{true: "some", false: "none"}[some] }
+
+func (s *session) listStreams(streams []wire.StreamStatus) error {
+	return list(s, streams, "stream keys rejected", func(stream wire.StreamStatus) []string {
+		return []string{stream.Name, stream.Keys.String(), someOrNone(stream.HasRejected)}
 	})
+}
+
+func (s *session) listSources(sources []wire.SourceStatus) error {
+	err := list(s, sources, "source kind streams state waiting accepted rejected", func(source wire.SourceStatus) []string {
+		lag := "?"
+		if source.Lag != nil {
+			lag = grouped(int(*source.Lag))
+		}
+		return []string{source.Name, source.Kind, strings.Join(source.Streams, " "), string(source.State), lag, grouped(int(source.Accepted)), grouped(int(source.Rejected))}
+	})
+	for _, source := range sources {
+		s.trouble(source.Name, source.State, source.Trouble)
+		for _, report := range source.Reports {
+			s.say("%s: %s", source.Name, printable(report))
+		}
+	}
+	return err
+}
+
+func (s *session) trouble(name string, state wire.State, trouble wire.Trouble) {
+	switch {
+	case trouble.Error == "" || !s.terminal:
+	case state == wire.Down || state == wire.Failed:
+		s.say("%s: %s", name, trouble.Error)
+	default:
+		s.say("%s: its last error was %v ago: %s", name, time.Since(trouble.ErrorAt).Round(time.Second), trouble.Error)
+	}
 }
 
 type tokenCommands struct {

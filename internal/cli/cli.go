@@ -19,7 +19,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/freshet-hub/freshet/client"
-	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/internal/server"
 )
 
 type commands struct {
@@ -43,9 +43,10 @@ type commands struct {
 	Rejected rejectedCommand `cmd:"" help:"List, retry or drop the records that a stream could not read."`
 	Stream   streamCommands  `cmd:"" help:"Manage streams."`
 	Storage  storageCommands `cmd:"" help:"Inspect and repair storages."`
+	Sink     sinkCommands    `cmd:"" help:"Manage sinks."`
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`
 	backupCommands
-	Status statusCommand `cmd:"" help:"Show the state of the log, the storages and the streams."`
+	Status statusCommand `cmd:"" help:"Show the state of the log, the storages, the streams, the sources and the sinks."`
 }
 
 type named struct {
@@ -54,11 +55,11 @@ type named struct {
 
 // session is what every command runs with.
 type session struct {
-	ctx     context.Context
-	hub     *client.Client
-	options client.Options
-	address string
-	volumes map[string]storage.Connect
+	ctx      context.Context
+	hub      *client.Client
+	options  client.Options
+	address  string
+	adapters server.Adapters
 
 	in  io.Reader
 	out *bufio.Writer
@@ -72,7 +73,7 @@ var errReported = errors.New("reported")
 
 // Main runs the command that the process was given, and returns its exit status:
 // 1 for a failure or a rejected record, and 2 for a command that is misspelled.
-func Main(volumes map[string]storage.Connect) int {
+func Main(adapters server.Adapters) int {
 	var root commands
 	parser := kong.Must(&root, kong.Name("freshet"), kong.Vars{"hub": client.DefaultURL},
 		kong.Description("Freshet is a real-time data hub: load typed data, keep it, query it and watch it."),
@@ -90,7 +91,7 @@ func Main(volumes map[string]storage.Connect) int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	s := &session{
-		ctx: ctx, volumes: volumes, in: os.Stdin, out: bufio.NewWriterSize(os.Stdout, 64<<10), err: os.Stderr,
+		ctx: ctx, adapters: adapters, in: os.Stdin, out: bufio.NewWriterSize(os.Stdout, 64<<10), err: os.Stderr,
 		terminal: term.IsTerminal(int(os.Stdout.Fd())), live: term.IsTerminal(int(os.Stderr.Fd())),
 	}
 	if err = s.connect(&root); err == nil {

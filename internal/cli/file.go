@@ -16,7 +16,6 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/freshet-hub/freshet/internal/format"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // readingFlags is wire.Reading, as flags.
@@ -38,18 +37,6 @@ type fileFlags struct {
 	Format  string       `help:"csv, tsv, json, jsonl, protobuf or protobuf-delimited, if the file's name does not tell." placeholder:"FORMAT"`
 	Reading readingFlags `embed:"" group:"Reading options"`
 }
-
-var (
-	formatNames = map[string]string{
-		"csv": wire.CSV, "tsv": wire.TSV, "json": wire.JSON, "jsonl": wire.JSONLines,
-		"protobuf": wire.Protobuf, "protobuf-delimited": wire.DelimitedProtobuf,
-	}
-	extensions = map[string]string{
-		".csv": "csv", ".txt": "csv", ".psv": "csv", ".tsv": "tsv", ".tab": "tsv", ".json": "json", ".geojson": "json",
-		".jsonl": "jsonl", ".ndjson": "jsonl", ".pb": "protobuf", ".binpb": "protobuf",
-	}
-	encodings = map[string]string{".gz": "gzip", ".zst": "zstd"}
-)
 
 // file is an input that can be read more than once.
 type file struct {
@@ -84,13 +71,8 @@ func (s *session) openFiles(paths []string, formatName string) (files []*file, c
 }
 
 func (s *session) openFile(path, formatName string) (f *file, err error) {
-	f = &file{name: path, stem: filepath.Base(path)}
-	extension := strings.ToLower(filepath.Ext(f.stem))
-	if f.encoding = encodings[extension]; f.encoding != "" {
-		f.stem = f.stem[:len(f.stem)-len(extension)]
-		extension = strings.ToLower(filepath.Ext(f.stem))
-	}
-	f.stem = strings.TrimSuffix(f.stem, filepath.Ext(f.stem))
+	name := format.ParseName(filepath.Base(path))
+	f = &file{name: path, stem: name.Stem, encoding: name.Encoding}
 	if path == "-" {
 		f.name, f.stem = "stdin", "stdin"
 		err = f.spool(s.in)
@@ -100,13 +82,13 @@ func (s *session) openFile(path, formatName string) (f *file, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.contentType = formatNames[cmp.Or(formatName, extensions[extension])]; f.contentType != "" {
+	if f.contentType = format.Named(cmp.Or(formatName, name.Format)); f.contentType != "" {
 		return f, nil
 	}
-	if f.close(); formatName == "" && (strings.HasPrefix(extension, ".xls") || extension == ".ods" || extension == ".numbers") {
+	if f.close(); formatName == "" && name.Spreadsheet {
 		return nil, fmt.Errorf("%s is a spreadsheet; save the sheet as CSV, and load that", path)
 	}
-	return nil, fmt.Errorf("%s: say what it holds with --format csv, tsv, json, jsonl, protobuf or protobuf-delimited", f.name)
+	return nil, fmt.Errorf("%s: say what it holds with --format %s", f.name, format.Names)
 }
 
 func (f *file) open(path string) error {

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/infer"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/wire"
@@ -23,11 +23,12 @@ type loadCommand struct {
 	Args []string `arg:"" name:"[stream] file" help:"The files, after the stream's name if that is not to be the first file's. - is standard input."`
 
 	definitionFlags
-	Append    bool `help:"Add to the records of a stream that has no key." xor:"mode"`
-	Replace   bool `help:"Make the stream's keys equal to the file." xor:"mode"`
-	Force     bool `help:"Let --replace delete most of the keys."`
-	DryRun    bool `help:"Check the files and write nothing."`
-	KeepGoing bool `help:"Read on even if the first hundred records all fail alike."`
+	Append    bool     `help:"Add to the records of a stream that has no key." xor:"mode"`
+	Replace   bool     `help:"Make the stream's keys equal to the file." xor:"mode"`
+	Force     bool     `help:"Let --replace delete most of the keys."`
+	DryRun    bool     `help:"Check the files and write nothing."`
+	KeepGoing bool     `help:"Read on even if the first hundred records all fail alike."`
+	To        []string `help:"The only sinks that take the records." placeholder:"SINK"`
 	fileFlags
 }
 
@@ -48,7 +49,7 @@ func (c *loadCommand) Run(s *session) (err error) {
 	l := &load{loadCommand: c, session: s, reading: wire.Reading(c.Reading)}
 	paths := c.Args
 	if info, err := os.Stat(paths[0]); len(paths) > 1 && paths[0] != "-" && (err != nil || info.IsDir()) && !strings.ContainsAny(paths[0], `/\`) &&
-		extensions[strings.ToLower(filepath.Ext(paths[0]))] == "" {
+		format.ParseName(paths[0]).Format == "" {
 		l.name, paths = paths[0], paths[1:]
 	}
 	if c.Replace && len(paths) > 1 {
@@ -71,6 +72,7 @@ func (l *load) upload() error {
 	for i, f := range l.files {
 		start := time.Now()
 		options := wire.UploadOptions{Reading: l.reading, File: f.label(), CountKeys: true, StopIfAmbiguous: true, Force: l.Force, KeepGoing: l.KeepGoing}
+		options.To = strings.Join(l.To, ",")
 		switch {
 		case l.Replace:
 			options.Mode = wire.ModeReplace

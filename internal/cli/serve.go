@@ -44,7 +44,7 @@ func (c *hubFlags) serve(s *session, settings *config.Config, adopt bool) (err e
 	server.Tune()
 	logger := s.logger(c.Verbose)
 	node, err := server.Start(s.ctx, settings, server.Options{
-		Volumes: s.volumes, AdminToken: os.Getenv("FRESHET_ADMIN_TOKEN"), Abandon: c.Abandon, Adopt: adopt, Logger: logger,
+		Adapters: s.adapters, AdminToken: os.Getenv("FRESHET_ADMIN_TOKEN"), Abandon: c.Abandon, Adopt: adopt, Logger: logger,
 	})
 	if err != nil {
 		return err

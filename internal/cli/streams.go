@@ -135,10 +135,5 @@ func (c *rejectedCommand) retry(s *session) error {
 		return err
 	}
 	s.recordErrors("", result.Errors, result.Rejected)
-	err = s.result(result, "%s accepted, %s cleared because their keys have newer values, %s still rejected",
-		grouped(result.Accepted), grouped(result.Superseded), grouped(result.Rejected))
-	if result.Rejected > 0 {
-		return cmp.Or(err, errReported)
-	}
-	return err
+	return s.retried(result)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -70,6 +71,8 @@ func (c *checker) check() error {
 		c.require(s.Name != "" && s.Schema != "", at, "a stream needs a name and a schema")
 		c.require(slices.IndexFunc(c.Streams, func(other Stream) bool { return other.Name == s.Name }) == i, at+".name", "two streams are named %q", s.Name)
 	}
+	checkPipes(c, "source", c.Sources, func(s *wire.Source) string { return s.Volume })
+	checkPipes(c, "sink", c.Sinks, func(s *wire.Sink) string { return s.Volume })
 	for i, app := range c.Dapr {
 		at := fmt.Sprintf("dapr[%d]", i)
 		c.require(app.AppID != "" && len(app.Stores) > 0 && app.HTTP+app.GRPC != "", at, "a Dapr app needs an app_id, stores, and an http or a grpc address")

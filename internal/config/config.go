@@ -31,11 +31,13 @@ type Config struct {
 	Data   string `json:"data"`
 	TLS    TLS    `json:"tls"`
 	// Volumes holds URLs, which may have passwords in them.
-	Volumes       map[string]string `json:"volumes"`
-	DefaultVolume string            `json:"default_volume"`
-	Storages      []Storage         `json:"storages"`
-	Streams       []Stream          `json:"streams"`
-	Dapr          []DaprApp         `json:"dapr"`
+	Volumes       map[string]string   `json:"volumes"`
+	DefaultVolume string              `json:"default_volume"`
+	Storages      []Storage           `json:"storages"`
+	Streams       []Stream            `json:"streams"`
+	Sources       []Pipe[wire.Source] `json:"sources"`
+	Sinks         []Pipe[wire.Sink]   `json:"sinks"`
+	Dapr          []DaprApp           `json:"dapr"`
 
 	LogBudget    Text[wire.Size] `json:"log_budget"`
 	LogKeep      Duration        `json:"log_keep"`
@@ -46,8 +48,9 @@ type Config struct {
 	// ClientTimeout is how long the hub waits for a client to send or take the next bytes.
 	ClientTimeout Duration `json:"client_timeout"`
 
-	// Dir is the folder that relative paths start from.
-	Dir string `json:"-"`
+	// File is where the settings are from, and Dir the folder that relative paths start from.
+	File string `json:"-"`
+	Dir  string `json:"-"`
 }
 
 // TLS names PEM files. With neither, the hub speaks plain HTTP.
@@ -150,7 +153,7 @@ func (c *Config) Path(path string) string {
 // Load reads and checks a file.
 func Load(path string) (*Config, error) {
 	c := Default()
-	c.Dir = filepath.Dir(path)
+	c.File, c.Dir = path, filepath.Dir(path)
 	if err := ReadYAML(path, c.parse); err != nil {
 		return nil, err
 	}

@@ -41,6 +41,7 @@ type Feed struct {
 	head     commitlog.Point
 	tail     []*Entry // the newest entries, ending at head
 	bytes    int      // of tail
+	late     uint64   // see Late
 	grown    chan struct{}
 	sleepers sleepers
 }
@@ -48,7 +49,7 @@ type Feed struct {
 // NewFeed returns the feed of a log. Whoever appends to the log must Publish.
 func NewFeed(log commitlog.Log) *Feed {
 	_, head := log.Bounds()
-	return &Feed{log: log, head: head, grown: make(chan struct{}), sleepers: sleepers{}}
+	return &Feed{log: log, head: head, late: head.Index, grown: make(chan struct{}), sleepers: sleepers{}}
 }
 
 // Publish announces entries that the log has made durable.
@@ -57,6 +58,11 @@ func (f *Feed) Publish(entries []*Entry) {
 	defer f.mu.Unlock()
 	for _, e := range entries {
 		f.sleepers.wake(e.Commit, f.head)
+		for i := range e.Commit.Changes {
+			if c := &e.Commit.Changes[i]; c.Op == change.Put && !c.Version.After(f.head.Version) {
+				f.late = e.Index
+			}
+		}
 		f.head, f.tail, f.bytes = e.Point, append(f.tail, e), f.bytes+e.Bytes
 	}
 	for f.bytes > tailBytes && len(f.tail) > 1 {
@@ -72,6 +78,14 @@ func (f *Feed) Head() (commitlog.Point, <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.head, f.grown
+}
+
+// Late returns an index after which no put is older than the point before it, as
+// one may be that was retried, rewritten or linked.
+func (f *Feed) Late() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.late
 }
 
 // End returns the end of the log.

@@ -58,7 +58,7 @@ func (k *Keeper) Refusal() error {
 	}
 	if h, held := k.laggard(); held >= k.Budget {
 		return wire.Errorf(wire.LogFull, "the log's budget of %d MiB is filled by commits that %s has not stored; "+
-			"bring that back or raise log_budget, see: freshet status", k.Budget>>20, h)
+			"bring that back, raise log_budget, or free the log with freshet sink remove or freshet storage remove; see: freshet status", k.Budget>>20, h)
 	}
 	return nil
 }

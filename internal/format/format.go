@@ -119,6 +119,9 @@ func decoder(charset string) (transform.Transformer, error) {
 	return encoding.NewDecoder(), nil
 }
 
+// BufferBytes is the size of a bufio.Reader that Open uses as it is.
+const BufferBytes = 32 << 10
+
 // Open starts to read an input of a format that Parse returned. The plan tells a
 // table's header and separator; without one they are inferred. An input that is
 // wrong as a whole gives wire.Unreadable, here or from Next.
@@ -133,7 +136,7 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 	}
 	charset, _ := decoder(reading.Charset)
 	r.decoded = charset != transform.Nop
-	r.window.input = transform.NewReader(bufio.NewReaderSize(input, 32<<10), unicode.BOMOverride(charset))
+	r.window.input = transform.NewReader(bufio.NewReaderSize(input, BufferBytes), unicode.BOMOverride(charset))
 	if !r.IsTable() {
 		r.next = newJSONReader(&r.window, reading.Records).next
 		return r, nil

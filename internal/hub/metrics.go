@@ -60,6 +60,12 @@ func (m *Metrics) Appended(commits, changes int, took time.Duration) {
 	m.appends.Observe(took.Seconds())
 }
 
+// Read counts the records of a stream.
+func (m *Metrics) Read(stream string, accepted, rejected int) {
+	m.records.WithLabelValues(stream, "accepted").Add(float64(accepted))
+	m.records.WithLabelValues(stream, "rejected").Add(float64(rejected))
+}
+
 // Answered counts a request of any door. Code is empty for a success.
 func (m *Metrics) Answered(route string, status int, code wire.Code, took time.Duration) {
 	m.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
@@ -96,13 +102,28 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	for _, s := range status.Streams {
 		gauge("freshet_stream_has_rejected", "Whether a stream keeps rejected records.", flag[s.HasRejected], prometheus.Labels{"stream": s.Name})
 	}
+	for _, s := range status.Sinks {
+		labels := prometheus.Labels{"sink": s.Name}
+		gauge("freshet_sink_up", "Whether a sink is delivering.", flag[s.State == wire.Live || s.State == wire.Filling], labels)
+		gauge("freshet_sink_lag_commits", "Commits that a sink is behind the log.", float64(s.LagCommits), labels)
+		gauge("freshet_sink_lag_bytes", "Bytes that a sink is behind the log.", float64(s.LagBytes), labels)
+		gauge("freshet_sink_has_rejected", "Whether a sink keeps rejected changes.", flag[s.HasRejected], labels)
+	}
+	for _, s := range status.Sources {
+		labels := prometheus.Labels{"source": s.Name}
+		gauge("freshet_source_up", "Whether a source is reading.", flag[s.State == wire.Live], labels)
+		gauge("freshet_source_reports", "Objects that a source did not load in full, up to 100.", float64(len(s.Reports)), labels)
+		if s.Lag != nil {
+			gauge("freshet_source_lag", "Objects, messages or commits that wait for a source.", float64(*s.Lag), labels)
+		}
+	}
 	for _, b := range []*admit.Budget{g.Memory.Writes, g.Memory.Uploads, g.Memory.Reads, g.Memory.Watches} {
 		gauge("freshet_memory_leased_bytes", "Memory held by requests.", float64(b.Used()), prometheus.Labels{"kind": b.Name()})
 	}
 }
 
-// Gatherer returns the metrics without the storages and streams that the caller's
-// status does not show.
+// Gatherer returns the metrics without those of the parts that the caller's status
+// does not show.
 func (h *Hub) Gatherer(c *auth.Caller) prometheus.Gatherer {
 	return prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 		status, shown := h.Status(c), map[[2]string]bool{}
@@ -112,9 +133,15 @@ func (h *Hub) Gatherer(c *auth.Caller) prometheus.Gatherer {
 		for _, s := range status.Streams {
 			shown[[2]string{"stream", s.Name}] = true
 		}
+		for _, s := range status.Sinks {
+			shown[[2]string{"sink", s.Name}] = true
+		}
+		for _, s := range status.Sources {
+			shown[[2]string{"source", s.Name}] = true
+		}
 		hidden := func(label *dto.LabelPair) bool {
 			name := label.GetName()
-			return (name == "storage" || name == "stream") && !shown[[2]string{name, label.GetValue()}]
+			return slices.Contains([]string{"storage", "stream", "sink", "source"}, name) && !shown[[2]string{name, label.GetValue()}]
 		}
 		families, err := h.Metrics.registry.Gather()
 		return slices.DeleteFunc(families, func(family *dto.MetricFamily) bool {

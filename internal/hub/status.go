@@ -1,6 +1,8 @@
 package hub
 
 import (
+	"slices"
+
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -20,7 +22,8 @@ func (h *Hub) Ready() bool {
 	return false
 }
 
-// Status tells of the storages and streams on whose keys the caller has any right.
+// Status tells of the storages and streams on whose keys the caller has any right, and
+// of the sources and sinks all of whose keys it may read.
 func (h *Hub) Status(c *auth.Caller) wire.Status {
 	keeper := h.writer.Keeper
 	base, head := keeper.Feed.Base(), keeper.Feed.End()
@@ -36,6 +39,17 @@ func (h *Hub) Status(c *auth.Caller) wire.Status {
 	for _, s := range h.streams.List() {
 		if c.MaySome(auth.Any, s.Keys) {
 			status.Streams = append(status.Streams, wire.StreamStatus{Name: s.Name, Keys: s.Keys, HasRejected: h.streams.HasRejected(s)})
+		}
+	}
+	for _, s := range h.Sources {
+		// Its reports and errors quote its input, so a right on some of its keys will not do.
+		if keys := s.Inlet().Keys; h.Root(c) == nil || len(keys) > 0 && !slices.ContainsFunc(keys, func(e keyexpr.Expr) bool { return !c.MayAll(auth.Read, e) }) {
+			status.Sources = append(status.Sources, s.Status())
+		}
+	}
+	for _, s := range h.Sinks.List() {
+		if c.MayAll(auth.Read, s.Keys()) {
+			status.Sinks = append(status.Sinks, s.Status())
 		}
 	}
 	return status

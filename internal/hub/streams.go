@@ -108,15 +108,15 @@ func (h *Hub) Upload(ctx context.Context, c *auth.Caller, name string, input str
 	if err := cmp.Or(err, checkLabel("Idempotency-Key", cursor), checkLabel("file name", input.Options.File)); err != nil {
 		return wire.Upload{}, err
 	}
+	if input.Options.To, err = h.Sinks.Destinations(input.Options.To); err != nil {
+		return wire.Upload{}, err
+	}
 	if err := lease.Grow(ctx, uploadMemory(size, input)); err != nil {
 		return wire.Upload{}, err
 	}
 	ctx, unbind := c.Bind(ctx)
 	defer unbind()
-	counted := func(accepted, rejected int) {
-		h.Metrics.records.WithLabelValues(name, "accepted").Add(float64(accepted))
-		h.Metrics.records.WithLabelValues(name, "rejected").Add(float64(rejected))
-	}
+	counted := func(accepted, rejected int) { h.Metrics.Read(name, accepted, rejected) }
 	return h.streams.Upload(ctx, stream.Uploader{Caller: c, Cursor: cursor, Counted: counted, Stalled: lease.Stalling}, s, input)
 }
 
@@ -126,7 +126,7 @@ func (h *Hub) ForgetUpload(ctx context.Context, c *auth.Caller, name, cursor str
 	if err := cmp.Or(err, checkLabel("Idempotency-Key", cursor)); err != nil {
 		return err
 	}
-	return h.streams.Forget(ctx, c, s, cursor)
+	return h.writer.Sequencer.Write(ctx, nil, s.Forget(stream.Uploader{Caller: c, Cursor: cursor}))
 }
 
 // Rejected lists rejected records. They have no keys, so it takes the read right

@@ -21,6 +21,8 @@ import (
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
@@ -32,7 +34,8 @@ import (
 type Hub struct {
 	*client.Client
 	*server.Node
-	// Settings is the configuration file. Its volumes "test:NAME" are Databases.
+	// Settings is the configuration file. Its volumes "test:NAME" are Databases, and
+	// its URLs "target:NAME" are Targets.
 	// Changes take effect at the next start, like those of the other fields.
 	Settings   string
 	AdminToken string
@@ -40,12 +43,16 @@ type Hub struct {
 	// Dir is where the configuration file is.
 	Dir string
 	FS  *vfs.MemFS
-	// Volumes adds adapters.
+	// Volumes, Sources and Sinks add adapters.
 	Volumes map[string]storage.Connect
+	Sources map[string]source.Connect
+	Sinks   map[string]sink.Connect
 
 	t         *testing.T
 	skew      atomic.Int64
 	databases map[string]*Database
+	targets   sync.Map
+	crashing  atomic.Bool
 	log       syncBuffer
 }
 
@@ -91,8 +98,13 @@ func (h *Hub) TryStart() error {
 		return h.Database(strings.TrimPrefix(a.URL, "test:")), nil
 	}}
 	maps.Copy(volumes, h.Volumes)
+	sinks := map[string]sink.Connect{"target": func(spec sink.Spec) (sink.Target, error) {
+		return h.Target(strings.TrimPrefix(spec.URL, "target:")), nil
+	}}
+	maps.Copy(sinks, h.Sinks)
 	h.Node, err = server.Start(context.Background(), settings, server.Options{
-		Volumes: volumes, AdminToken: h.AdminToken, Abandon: h.Abandon, FS: h.FS,
+		Adapters:   server.Adapters{Volumes: volumes, Sources: h.Sources, Sinks: sinks},
+		AdminToken: h.AdminToken, Abandon: h.Abandon, FS: h.FS,
 		Logger: slog.New(slog.NewJSONHandler(&h.log, nil)),
 		Now:    func() time.Time { return time.Now().Add(time.Duration(h.skew.Load())) },
 	})
@@ -127,12 +139,14 @@ func (h *Hub) Stop() {
 // Crash restarts the hub on what its disk had synced at this moment.
 func (h *Hub) Crash() {
 	h.t.Helper()
-	// Whatever the old hub still does must not reach the databases either.
+	// Whatever the old hub still does must not reach the databases or the targets either.
 	for _, db := range h.databases {
 		db.SetDown(true)
 	}
+	h.crashing.Store(true)
 	synced := h.FS.CrashClone(vfs.CrashCloneCfg{})
 	h.Stop()
+	h.crashing.Store(false)
 	for _, db := range h.databases {
 		db.SetDown(false)
 	}
@@ -216,6 +230,30 @@ func (h *Hub) Await(name string, state wire.State) (found wire.StorageStatus) {
 		return slices.ContainsFunc(h.State().Storages, func(s wire.StorageStatus) bool {
 			found = s
 			return s.Name == name && s.State == state && !s.Retiring
+		})
+	})
+	return found
+}
+
+// AwaitSink waits until a sink is in a state, with no lag if that is wire.Live.
+func (h *Hub) AwaitSink(name string, state wire.State) (found wire.SinkStatus) {
+	h.t.Helper()
+	testkit.Eventually(h.t, "sink "+name+" is "+string(state), func() bool {
+		var err error
+		found, err = h.Sink(h.t.Context(), name)
+		testkit.Must(h.t, err)
+		return found.State == state && (state != wire.Live || found.LagCommits == 0)
+	})
+	return found
+}
+
+// AwaitSource waits until a source is in a state, and returns its status.
+func (h *Hub) AwaitSource(name string, state wire.State) (found wire.SourceStatus) {
+	h.t.Helper()
+	testkit.Eventually(h.t, "source "+name+" is "+string(state), func() bool {
+		return slices.ContainsFunc(h.State().Sources, func(s wire.SourceStatus) bool {
+			found = s
+			return s.Name == name && s.State == state
 		})
 	})
 	return found

@@ -2,8 +2,6 @@ package rest
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -87,7 +85,7 @@ func (c *call) oneKey() error {
 func (c *call) writeKey(ch change.Change) error {
 	var conditions []writer.Condition
 	if tags := c.R.Header["If-Match"]; tags != nil {
-		condition, err := conditionOf(c.key, strings.Trim(strings.Join(tags, ","), `"`))
+		condition, err := writer.ParseCondition(c.key, strings.Trim(strings.Join(tags, ","), `"`))
 		if err != nil || !condition.Exists {
 			return wire.Errorf(wire.ConditionFailed, "If-Match is not one ETag of this hub, or *, so it cannot match %s", c.key).About(c.key)
 		}
@@ -100,15 +98,6 @@ func (c *call) writeKey(ch change.Change) error {
 		conditions = append(conditions, writer.Condition{Key: c.key})
 	}
 	return c.receipt(change.Commit{ID: c.R.Header.Get(wire.IdempotencyHeader), Changes: []change.Change{ch}}, conditions)
-}
-
-// conditionOf reads an if_version.
-func conditionOf(key, version string) (writer.Condition, error) {
-	if version == "" || version == "*" {
-		return writer.Condition{Key: key, Exists: version != ""}, nil
-	}
-	_, err := change.ParseVersion(version)
-	return writer.AtVersion(key, version), err
 }
 
 func (c *call) receipt(commit change.Commit, conditions []writer.Condition) error {
@@ -129,61 +118,38 @@ func (c *call) receipt(commit change.Commit, conditions []writer.Condition) erro
 // maxCommitBody leaves room for base64, and for the members around each change.
 const maxCommitBody = 2 * change.MaxCommitBytes
 
-func (c *call) commit() error {
+func (c *call) decodeCommits(into any) error {
 	body, err := c.Body(c.hub.Memory.Writes, maxCommitBody, "the body of a commit, whose keys and values may have 32 MiB,", 4)
+	if err == nil {
+		err = hub.CheckCounts(body)
+	}
 	if err != nil {
 		return err
 	}
-	if err := hub.CheckCounts(body); err != nil {
+	return hub.Invalid(rawjson.Decode(body, into))
+}
+
+func (c *call) commit() error {
+	var request wire.Commit
+	if err := c.decodeCommits(&request); err != nil {
 		return err
 	}
-	var request wire.Commit
-	if err := rawjson.Decode(body, &request); err != nil {
-		return hub.Invalid(err)
-	}
-	commit := change.Commit{
-		ID: cmp.Or(request.ID, c.R.Header.Get(wire.IdempotencyHeader)), Source: request.Source,
-		Attributes: request.Attributes, Changes: make([]change.Change, len(request.Changes)),
-	}
-	var conditions []writer.Condition
-	now := c.hub.Now()
-	for i := range request.Changes {
-		w := &request.Changes[i]
-		commit.Changes[i], err = changeOf(w, now)
-		if err == nil && w.IfVersion != nil {
-			var condition writer.Condition
-			condition, err = conditionOf(w.Key, *w.IfVersion)
-			conditions = append(conditions, condition)
-		}
-		if err != nil {
-			return wire.Errorf(wire.Invalid, "change %d (%.100q): %v", i, w.Key, err)
-		}
+	request.ID = cmp.Or(request.ID, c.R.Header.Get(wire.IdempotencyHeader))
+	commit, conditions, err := c.hub.ReadCommit(&request)
+	if err != nil {
+		return err
 	}
 	return c.receipt(commit, conditions)
 }
 
-func changeOf(w *wire.Write, now time.Time) (change.Change, error) {
-	ch := change.Change{Op: change.Delete, Key: w.Key, Value: w.Value, Before: w.Before, ContentType: w.ContentType, Expires: w.TTL.ExpiresAfter(now)}
-	if string(w.Before) == "null" {
-		ch.Before = nil // as writers of JSON say that they have none
+func (c *call) commits() error {
+	var request wire.Commits
+	if err := c.decodeCommits(&request); err != nil {
+		return err
 	}
-	if w.ValueBase64 != nil {
-		ch.Value = w.ValueBase64
+	logged, err := c.hub.CommitAll(c.Ctx, c.caller, request.Commits)
+	if err != nil {
+		return err
 	}
-	if w.BeforeBase64 != nil {
-		ch.Before = w.BeforeBase64
-	}
-	switch {
-	case w.Op != "put" && w.Op != "delete":
-		return ch, fmt.Errorf(`"op" is %.20q; it must be "put" or "delete"`, w.Op)
-	case w.Op == "put" && (w.Value == nil) == (w.ValueBase64 == nil):
-		return ch, errors.New(`a put takes one of "value" and "value_base64"`)
-	case w.Op == "put":
-		ch.Op = change.Put
-	case ch.Value != nil && string(ch.Value) != "null" || w.TTL != 0 || w.ContentType != "":
-		return ch, errors.New("a delete takes no value, content type or ttl")
-	default:
-		ch.Value = nil
-	}
-	return ch, nil
+	return c.ReplyAs(http.StatusAccepted, wire.JSON, logged)
 }

@@ -35,6 +35,7 @@ func Routes() []Route {
 		{Method: "PUT", Path: "/v1/keys/{key}", serve: (*call).put, params: true},
 		{Method: "DELETE", Path: "/v1/keys/{key}", serve: (*call).delete, params: true},
 		{Method: "POST", Path: "/v1/commit", serve: (*call).commit},
+		{Method: "POST", Path: "/v1/commits", serve: (*call).commits},
 		{Method: "POST", Path: "/v1/query", serve: (*call).query},
 		{Method: "GET", Path: "/v1/watch/{key}", serve: (*call).watch, params: true},
 
@@ -59,7 +60,7 @@ func Routes() []Route {
 		{Method: "GET", Path: "/healthz", serve: (*call).live, Public: true, params: true},
 		{Method: "GET", Path: "/readyz", serve: (*call).ready, Public: true, params: true},
 		{Method: "GET", Path: "/v1/openapi.json", serve: (*call).openAPI, Public: true},
-	}, storageRoutes, backupRoutes)
+	}, storageRoutes, sinkRoutes, backupRoutes)
 }
 
 // match fills in the call's name and key if a path is the route's. http.ServeMux

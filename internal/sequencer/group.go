@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
@@ -80,7 +81,12 @@ func (g *group) Get(key string) ([]byte, error) {
 	return g.log.Get(key)
 }
 
-func commitName(r *Request) string { return r.Caller + "/" + r.Commit.ID }
+func commitName(r *Request) string {
+	if strings.HasPrefix(r.Commit.ID, wire.SharedID) {
+		return "/" + r.Commit.ID
+	}
+	return r.Caller + "/" + r.Commit.ID
+}
 
 // Recall returns the answer that a request's commit id got before, or nil.
 func (s *Sequencer) Recall(r *Request) *Result {

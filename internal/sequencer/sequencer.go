@@ -107,15 +107,30 @@ func New(log commitlog.Log, feed *follow.Feed, clock *change.Clock) *Sequencer {
 
 // Submit queues a request without waiting.
 func (s *Sequencer) Submit(r *Request) *Ticket {
-	t := &Ticket{request: r, done: make(chan struct{})}
+	defer signal(s.wake)
 	s.mu.Lock()
-	if t.err = s.refusal; t.err == nil {
+	defer s.mu.Unlock()
+	return s.enqueue(r)
+}
+
+// SubmitAll queues requests together, so that they can share a sync.
+func (s *Sequencer) SubmitAll(requests ...*Request) (tickets []*Ticket) {
+	defer signal(s.wake)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range requests {
+		tickets = append(tickets, s.enqueue(r))
+	}
+	return tickets
+}
+
+func (s *Sequencer) enqueue(r *Request) *Ticket {
+	t := &Ticket{request: r, done: make(chan struct{}), err: s.refusal}
+	if t.err == nil {
 		s.queue = append(s.queue, t)
 	} else {
 		close(t.done)
 	}
-	s.mu.Unlock()
-	signal(s.wake)
 	return t
 }
 

@@ -68,6 +68,7 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"PUT /v1/keys/{key}":    {"/v1/keys/a/k", "1", 200, writers},
 		"DELETE /v1/keys/{key}": {"/v1/keys/a/k", "", 200, writers},
 		"POST /v1/commit":       {"", `{"changes": [{"op": "delete", "key": "a/s/1"}, {"op": "delete", "key": "a/k"}]}`, 200, writers},
+		"POST /v1/commits":      {"", `{"commits": []}`, 202, anyToken},
 		"POST /v1/query":        {"", `{"keys": "a/**", "explain": true}`, 200, readers + " part"},
 		"GET /v1/watch/{key}":   {"/v1/watch/a/**", "", 200, readers + " part"},
 
@@ -82,6 +83,14 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"POST /v1/streams/{name}/rejected/retry":  {"/v1/streams/s/rejected/retry", "", 200, admins},
 		"POST /v1/infer":                          {"", `{"id": 2}`, 200, anyToken},
 
+		"GET /v1/sinks":                        {"", "", 200, anyToken},
+		"GET /v1/sinks/{name}":                 {"/v1/sinks/out", "", 200, readers},
+		"PUT /v1/sinks/{name}":                 {"/v1/sinks/spare", `{"keys": "a/**", "volume": "out"}`, 200, "root"},
+		"DELETE /v1/sinks/{name}":              {"/v1/sinks/out", "", 409, "root"},
+		"GET /v1/sinks/{name}/rejected":        {"/v1/sinks/out/rejected", "", 200, readers},
+		"DELETE /v1/sinks/{name}/rejected":     {"/v1/sinks/out/rejected", "", 200, admins},
+		"POST /v1/sinks/{name}/rejected/retry": {"/v1/sinks/out/rejected/retry", "", 200, admins},
+
 		"GET /v1/tokens":           {"", "", 200, admins + " stranger"},
 		"POST /v1/tokens":          {"", `{"name": "made", "read": ["a/**"]}`, 200, admins},
 		"DELETE /v1/tokens/{name}": {"/v1/tokens/spare", "", 204, admins},
@@ -95,7 +104,7 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 	}
 	maps.Copy(table, storageAccess)
 	maps.Copy(table, backupAccess)
-	h := guarded(t, "storages: [{name: a, keys: 'a/**'}]")
+	h := guarded(t, "storages: [{name: a, keys: 'a/**'}]\nvolumes: {out: 'target:out'}\nsinks: [{name: out, keys: 'a/**', volume: out}]")
 	a := newAPI(t, h)
 	secrets := map[string]string{"none": "", "wrong": "freshet_WRONG", "root": rootSecret}
 	for name, grants := range map[string]string{

@@ -143,6 +143,7 @@ func TestTheOpenAPISchemasHaveExactlyTheMembersOfTheirGoTypes(t *testing.T) {
 		new(wire.Result): schemas["Result"].Value, new(wire.Row): schemas["Row"].Value, new(wire.Scan): item("Result", "explain"),
 		new(wire.Event): schemas["Event"].Value, new(wire.Change): item("Event", "changes"),
 		new(wire.StreamInfo): schemas["Stream"].Value, new(wire.Upload): schemas["Upload"].Value, new(wire.Rejected): schemas["Rejected"].Value,
+		new(wire.SinkStatus): schemas["Sink"].Value, new(wire.SourceStatus): schemas["Source"].Value, new(wire.RejectedChange): schemas["RejectedChange"].Value,
 		new(wire.Status): schemas["Status"].Value, new(wire.StorageStatus): schemas["Storage"].Value, new(wire.Token): schemas["Token"].Value,
 	} {
 		var want []string

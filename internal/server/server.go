@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -33,8 +31,7 @@ import (
 
 // Options are what a node is made of besides its configuration.
 type Options struct {
-	// Volumes holds the adapters by URL scheme.
-	Volumes map[string]storage.Connect
+	Adapters
 	// AdminToken, if set, is the secret of an admin of every key.
 	AdminToken string
 	// Abandon is replica.Options.Abandon.
@@ -55,7 +52,8 @@ type Node struct {
 	Dapr []DaprAddresses
 	Hub  *hub.Hub
 
-	config *config.Config
+	config    *config.Config
+	connector connector
 	Options
 	failed chan error
 	disk   *pebbledb.Disk
@@ -66,7 +64,7 @@ type Node struct {
 
 // Start returns once the hub answers. It does not wait for outside databases.
 func Start(ctx context.Context, c *config.Config, options Options) (*Node, error) {
-	n := &Node{config: c, Options: options, failed: make(chan error, 1)}
+	n := &Node{config: c, connector: connector{options.Adapters, c, options.Logger}, Options: options, failed: make(chan error, 1)}
 	if n.FS == nil {
 		n.FS = vfs.Default
 	}
@@ -121,7 +119,7 @@ func (n *Node) fail(err error) {
 }
 
 func (n *Node) start(ctx context.Context) (err error) {
-	declared, err := n.declaredStreams(ctx)
+	declared, err := declaredStreams(ctx, n.config)
 	if err != nil {
 		return err
 	}
@@ -154,9 +152,6 @@ func (n *Node) start(ctx context.Context) (err error) {
 		return err
 	}
 	w.Keeper.Holders = w.Storages.Holders
-	n.spawn(w.Keeper.Run)
-	n.spawn(w.Expire)
-	n.spawn(w.Sweep)
 	streams, err := stream.Open(ctx, w, embedded.OpenScratch, declared)
 	if err != nil {
 		return err
@@ -164,6 +159,14 @@ func (n *Node) start(ctx context.Context) (err error) {
 	n.onStop(streams.Close)
 	n.Hub = hub.New(w, streams, tokens, metrics, time.Duration(n.config.QueryTimeout.Value))
 	n.Hub.Backups = n.backups(w, log, embedded)
+	if err := n.openPipes(ctx, w, streams, fmt.Sprintf("%016x", log.ID())); err != nil {
+		return err
+	}
+	streams.Resume(ctx)
+	n.spawn(w.Keeper.Run)
+	n.spawn(w.Expire)
+	n.spawn(w.Sweep)
+	n.startPipes()
 	if err = n.serveDapr(ctx, w, volumes); err == nil && listener != nil {
 		n.URL, err = n.serveHTTP(listener, n.config.TLS.Cert != "", rest.NewHandler(n.Hub, n.Logger, time.Duration(n.config.ClientTimeout.Value)))
 	}
@@ -171,10 +174,10 @@ func (n *Node) start(ctx context.Context) (err error) {
 	return err
 }
 
-func (n *Node) declaredStreams(ctx context.Context) (map[string]wire.Stream, error) {
+func declaredStreams(ctx context.Context, c *config.Config) (map[string]wire.Stream, error) {
 	declared := map[string]wire.Stream{}
-	for _, s := range n.config.Streams {
-		source, imports, err := schema.ReadFiles(n.config.Path(s.Schema))
+	for _, s := range c.Streams {
+		source, imports, err := schema.ReadFiles(c.Path(s.Schema))
 		if err != nil {
 			return nil, fmt.Errorf("stream %s: %w", s.Name, err)
 		}
@@ -194,17 +197,12 @@ func (n *Node) connect(embedded storage.Volume) (map[string]storage.Volume, erro
 		}
 		return err
 	})
-	for name, url := range n.config.Volumes {
-		scheme, _, _ := strings.Cut(url, ":")
-		connect := n.Volumes[scheme]
-		if connect == nil {
-			return nil, fmt.Errorf("volume %q has a URL of no known kind; it may start with %s", name, strings.Join(slices.Sorted(maps.Keys(n.Volumes)), ", "))
+	for name := range n.config.Volumes {
+		if volume, err := n.connector.volume(name); err != nil {
+			return nil, err
+		} else if volume != nil {
+			volumes[name] = volume
 		}
-		volume, err := connect(storage.Address{URL: url, Dir: n.config.Dir, Logger: n.Logger.With("volume", name)})
-		if err != nil {
-			return nil, fmt.Errorf("volume %q: %w", name, err)
-		}
-		volumes[name] = volume
 	}
 	return volumes, nil
 }

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -54,4 +55,12 @@ type Place struct {
 	Key      string `json:"key,omitzero"`
 	// Retry says that Changes counts those of a page of rejected changes.
 	Retry bool `json:"-"`
+}
+
+// After reports whether p is further on than other.
+func (p Place) After(other Place) bool {
+	if p.Snapshot != other.Snapshot {
+		return other.Snapshot
+	}
+	return cmp.Or(cmp.Compare(p.Point.Index, other.Point.Index), cmp.Compare(p.Changes, other.Changes), cmp.Compare(p.Key, other.Key)) > 0
 }

@@ -39,7 +39,8 @@ type Target interface {
 	Traits(stream *Stream) (Traits, error)
 	// Check tries the connection and the credentials, and changes nothing.
 	Check(ctx context.Context) error
-	// Open returns a writer, and creates or widens what that needs. The hub opens
+	// Open reaches the target, creates or widens what a writer needs, and returns one.
+	// The hub opens
 	// a new one whenever the stream's schema changes. The context lasts until the
 	// writer is closed.
 	Open(ctx context.Context, session Session) (Writer, error)
@@ -47,7 +48,9 @@ type Target interface {
 
 // Traits are what the hub needs to know of a target.
 type Traits struct {
-	// Endpoints name where it writes, as source.Source.Endpoints does.
+	// Endpoints name where it writes, as source.Source.Endpoints does, down to the
+	// table, the topic or the prefix. A sink that keeps none of its endpoints has
+	// moved, and is sent the keys that exist again.
 	Endpoints []string
 	// Rows says that it keeps rows. It then gets no expiry, unless the sink asks.
 	Rows bool
@@ -59,7 +62,8 @@ type Traits struct {
 }
 
 // Stream is the schema of a sink's values. A value need not fit it, since any
-// writer may put any bytes at a stream's key: such a change is one to reject.
+// writer may put any bytes at a stream's key: such a change is one to reject. A value
+// may also have been typed by an earlier, narrower form of the schema, and then fits.
 type Stream struct {
 	Name    string
 	Plan    *schema.Plan
@@ -82,7 +86,8 @@ type Writer interface {
 	// It may keep them, but must not change them. A key's versions rise from one
 	// change to the next. Nil means that each change is safe at the target or was
 	// rejected. An outage, a refused credential, a missing table or topic and a spent
-	// quota are errors, never rejections. No error may hold a secret.
+	// quota are errors, never rejections, and are returned within about half a minute
+	// so that the status shows them. No error may hold a secret.
 	Write(ctx context.Context, commits []Commit) error
 	// Close gives up whatever is not delivered.
 	Close() error
@@ -113,9 +118,8 @@ type Ledger interface {
 	// safe for concurrent use.
 	Reject(c *change.Change, reason string)
 	// Once runs a step that delivers, all or nothing, what is left up to a place. It
-	// first logs the note, of at most 4 KiB, that Resolver.Landed would need. The writer
-	// must return its error. A step that sees that nothing was delivered, and can do
-	// better, may Reject and try again before it returns, if the note stays true; or
-	// it returns ErrNotLanded, which Once passes on, and after which the writer may go on.
+	// first logs the note, of at most 4 KiB, that Resolver.Landed would need. A step
+	// rejects nothing itself. The writer must return Once's error, except for
+	// ErrNotLanded, after which it may reject what was at fault and call Once again.
 	Once(ctx context.Context, through Place, note string, step func() error) error
 }

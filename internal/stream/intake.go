@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/writer"
@@ -54,8 +55,9 @@ type batch struct {
 	rejections []rejection
 	// after holds, for each rejection, how many changes came before it.
 	after []int
-	// progress is as it will be once the batch is logged.
+	// progress is as it will be once the batch is logged, and records go with it.
 	progress progress
+	records  []commitlog.Record
 }
 
 // intake reads one input into batches.
@@ -70,6 +72,8 @@ type intake struct {
 	eager   bool
 	// skip is what earlier tries consumed.
 	skip progress
+	// refusal, if set, is why every record is rejected.
+	refusal *schema.Error
 
 	format, header string
 	reader         *format.Reader
@@ -100,34 +104,53 @@ func (in *intake) run(ctx context.Context) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	defer in.discard()
+	cut, err := in.read(ctx, in)
+	if err != nil {
+		return err
+	}
+	in.flush()
+	return cmp.Or(in.failure, cut)
+}
+
+// read takes the records of an input, and leaves the last of them in the batch.
+// Cut is why it could not be read to its end.
+func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 	kind, stated, err := format.Parse(in.ContentType)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	in.format, in.Options.Reading = kind, in.Options.Over(stated)
-	plain, err := format.Decompress(in, in.Encoding)
-	if err != nil {
-		return err
+	if in.Encoding != "" {
+		plain, err := format.Decompress(body, in.Encoding)
+		if err != nil {
+			return nil, err
+		}
+		defer plain.Close()
+		body = plain
 	}
-	defer plain.Close()
-	if err := in.open(plain); err != nil {
-		return err
+	if err := in.open(body); err != nil {
+		return nil, err
 	}
 	for in.failure == nil {
 		record, err := in.reader.Next()
-		if err != nil {
-			return in.finish(err)
+		switch {
+		case errors.Is(err, io.EOF) && in.batch.progress.consumed() < in.skip.consumed():
+			return nil, ErrOtherInput
+		case errors.Is(err, io.EOF):
+			return nil, nil
+		case err != nil:
+			return err, nil
 		}
 		if err := in.take(record); err != nil {
-			return err
+			return nil, err
 		}
 		if in.size >= writer.BulkBytes || len(in.keyEnds)+len(in.batch.after) >= writer.BulkChanges {
 			if in.flush(); ctx.Err() != nil {
-				return context.Cause(ctx)
+				return nil, context.Cause(ctx)
 			}
 		}
 	}
-	return in.failure
+	return nil, in.failure
 }
 
 func (in *intake) open(plain io.Reader) (err error) {
@@ -135,7 +158,11 @@ func (in *intake) open(plain io.Reader) (err error) {
 	if in.converter, err = schema.NewConverter(in.stream.Plan, reading); err != nil {
 		return wire.AsProblem(err, wire.Invalid)
 	}
-	if in.reader, err = format.Open(plain, in.format, reading, in.stream.Plan); err != nil {
+	plan := in.stream.Plan
+	if in.refusal != nil {
+		plan = nil
+	}
+	if in.reader, err = format.Open(plain, in.format, reading, plan); err != nil {
 		return err
 	}
 	missing := in.reader.Missing()
@@ -155,17 +182,8 @@ func (in *intake) open(plain io.Reader) (err error) {
 	return nil
 }
 
-var errOtherInput = wire.Errorf(wire.Conflict, "this Idempotency-Key was used for other records; give each upload a key of its own")
-
-func (in *intake) finish(err error) error {
-	if errors.Is(err, io.EOF) {
-		if err = nil; in.batch.progress.consumed() < in.skip.consumed() {
-			return errOtherInput
-		}
-	}
-	in.flush()
-	return cmp.Or(in.failure, err)
-}
+// ErrOtherInput is returned for an input that does not start with the records that its cursor counts.
+var ErrOtherInput = wire.Errorf(wire.Conflict, "this Idempotency-Key was used for other records; give each upload a key of its own")
 
 // take types one record into the batch, or rejects it.
 func (in *intake) take(record *format.Record) error {
@@ -177,8 +195,10 @@ func (in *intake) take(record *format.Record) error {
 	if in.stream.Template.Keyless {
 		id = in.clock.Reserve(1)
 	}
-	values, fault := in.reader.Type(in.values, in.converter, record)
-	keys := in.keys
+	values, keys, fault := in.values, in.keys, in.refusal
+	if fault == nil {
+		values, fault = in.reader.Type(values, in.converter, record)
+	}
 	if fault == nil {
 		keys, fault = in.stream.Template.AppendKey(keys, values[valueStart:], id)
 	}
@@ -219,7 +239,7 @@ func (in *intake) skipped() error {
 		return nil
 	}
 	if p.Sum != in.skip.Sum {
-		return errOtherInput
+		return ErrOtherInput
 	}
 	*p = in.skip
 	return nil
@@ -246,13 +266,17 @@ func (in *intake) reject(record *format.Record, fault *schema.Error) error {
 		return wire.Errorf(wire.Unreadable, "line %d: %v. The first %d records all fail so, and the rest was not read; to read on, set keep_going (--keep-going)",
 			first.Line, &schema.Error{Field: first.Field, Reason: first.Reason}, hopeless)
 	}
-	r := newRejection(in, record, where)
+	in.keep(newRejection(in, record, where))
+	return nil
+}
+
+func (in *intake) keep(r rejection) {
+	p := &in.batch.progress
 	in.batch.rejections, in.batch.after = append(in.batch.rejections, r), append(in.batch.after, len(in.keyEnds))
 	// The first records count for little, so that a hopeless input is refused before any is logged.
 	if in.size++; p.Accepted > 0 || p.Rejected > hopeless || len(r.Raw)+len(r.Header) > 8<<10 {
 		in.size += len(r.Raw) + len(r.Header) + 200
 	}
-	return nil
 }
 
 func (in *intake) flushLate() {

@@ -31,6 +31,9 @@ type rejection struct {
 	Header  string       `json:"header,omitzero"`
 	Raw     []byte       `json:"raw"`
 	Cut     bool         `json:"cut,omitzero"`
+	// Final says that no retry can help: it is not a record of this stream.
+	Final bool   `json:"final,omitzero"`
+	To    string `json:"to,omitzero"`
 	// Version is where it stands among the changes. A retry writes it with that
 	// version, so a key with a newer one keeps its value.
 	Version change.Version `json:"version"`
@@ -43,18 +46,21 @@ type rejection struct {
 
 func newRejection(in *intake, record *format.Record, where wire.RecordError) rejection {
 	reading := in.Options.Reading
-	reading.Separator, reading.NoHeader = in.reader.Reading.Separator, in.reader.Reading.NoHeader
+	if in.reader != nil {
+		reading.Separator, reading.NoHeader = in.reader.Reading.Separator, in.reader.Reading.NoHeader
+	}
 	return rejection{
 		Where: where, File: in.Options.File, Format: in.format, Reading: reading, id: in.clock.Reserve(1),
-		Header: in.header, Raw: bytes.Clone(record.Raw), Cut: record.Cut,
+		Header: in.header, Raw: bytes.Clone(record.Raw), Cut: record.Cut, To: in.Options.To,
 	}
 }
 
-// page reads a bounded part of a span, and returns the span that is left, if any.
+// page reads a bounded part of a span, and returns the span that is left, if any. In
+// reverse, as for a retry, all of a page has the same destinations.
 func (ss *Streams) page(s *Stream, span commitlog.Span) (page []*rejection, rest *commitlog.Span, err error) {
 	size := 0
 	err = rejections.Scan(ss.writer.Catalog, span, func(name string, r *rejection) bool {
-		if len(page) == 1000 || size > 1<<20 {
+		if len(page) == 1000 || size > 1<<20 || span.Reverse && len(page) > 0 && r.To != page[0].To {
 			if rest = &span; span.Reverse {
 				rest.To = rejections.Key(name) + "\x00"
 			} else {
@@ -144,7 +150,7 @@ func (ss *Streams) Retry(ctx context.Context, s *Stream, reading wire.Reading) (
 	}
 	bulk := ss.writer.NewBulk()
 	err = ss.eachPage(ctx, s, ss.writer.Clock.Reserve(1), func(page []*rejection) error {
-		request := &sequencer.Request{Commit: change.Commit{Source: s.source()}, Expect: []commitlog.Record{s.shape}}
+		request := &sequencer.Request{Commit: s.commit(page[0].To, nil), Expect: []commitlog.Record{s.shape}}
 		taken, passed := map[string]bool{}, 0
 		for _, r := range page {
 			name := s.Name + "/" + r.id.String()
@@ -182,7 +188,7 @@ func (ss *Streams) Retry(ctx context.Context, s *Stream, reading wire.Reading) (
 // reread types a rejected record again.
 func (ss *Streams) reread(s *Stream, r *rejection, reading wire.Reading) (change.Change, *schema.Error) {
 	c := change.Change{Op: change.Put, JSON: true, ContentType: change.JSONType, Expires: s.TTL.ExpiresAfter(ss.writer.Clock.Now())}
-	if r.Cut {
+	if r.Cut || r.Final {
 		return c, &schema.Error{Field: r.Where.Field, Reason: r.Where.Reason}
 	}
 	var fault *schema.Error

@@ -41,7 +41,8 @@ func (ss *Streams) rewrite(ctx context.Context, s *Stream) error {
 	converter.Widening = true
 	bulk := ss.writer.NewBulk()
 	err = ss.writer.Storages.Each(ctx, ss.everything(s), replica.Reader{}, func(rows []change.Change) error {
-		request, read := &sequencer.Request{Commit: change.Commit{Source: s.source()}}, map[string]change.Version{}
+		request, read := &sequencer.Request{Commit: s.commit("", nil)}, map[string]change.Version{}
+		request.Commit.Attributes = map[string]string{wire.AttributeRewrite: "true"}
 		for _, row := range rows {
 			// A value that does not type was not written by this stream.
 			if typed, fault := converter.FromJSON(nil, row.Document()); fault == nil && !bytes.Equal(typed, row.Value) {
@@ -66,5 +67,3 @@ func (ss *Streams) rewrite(ctx context.Context, s *Stream) error {
 	done.Rewriting = false
 	return ss.publish(ctx, &done)
 }
-
-func (s *Stream) source() string { return "stream/" + s.Name }

@@ -55,3 +55,12 @@ func Compile(ctx context.Context, name string, definition wire.Stream) (*Stream,
 	s.Message, s.Key, s.Keys = s.Plan.Name, s.Template.Text, s.Template.Keys
 	return s, nil
 }
+
+// commit returns one of the stream's, for the sinks that to lists, or with none for all.
+func (s *Stream) commit(to string, changes []change.Change) change.Commit {
+	commit := change.Commit{Source: "stream/" + s.Name, Changes: changes}
+	if to != "" {
+		commit.Attributes = map[string]string{wire.AttributeTo: to}
+	}
+	return commit
+}

@@ -78,13 +78,17 @@ func Open(ctx context.Context, w *writer.Writer, scratch func(context.Context) (
 		ss.stop()
 		return nil, err
 	}
+	return ss, nil
+}
+
+// Resume starts the rewrites that the last run or the configuration has left to do.
+func (ss *Streams) Resume(ctx context.Context) {
 	for _, s := range ss.List() {
 		if s.Rewriting {
 			release, _ := ss.claim(ctx, s.Name) // nobody else has it yet
 			ss.startRewrite(s, release)
 		}
 	}
-	return ss, nil
 }
 
 // Close stops the rewrites, which go on at the next start.

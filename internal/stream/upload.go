@@ -28,6 +28,8 @@ type Uploader struct {
 	Caller *auth.Caller
 	// Cursor, if set, names the upload, so that a repeat goes on where it stopped.
 	Cursor string
+	// Lasting keeps the cursor until it is forgotten, whatever becomes of the stream.
+	Lasting bool
 	// Counted is told of the records of each commit.
 	Counted func(accepted, rejected int)
 	// Stalled is writer.Bulk.Stalled.
@@ -98,19 +100,21 @@ func (u *upload) admitter(s *Stream) func(key, value []byte) error {
 
 // cursorName ties a cursor to the stream's birth, so that it lives as long as the
 // records that it counts.
-func (s *Stream) cursorName(caller *auth.Caller, key string) string {
-	return fmt.Sprint(s.Name, "/", s.born, "/", caller.Name, "/", key)
+func (s *Stream) cursorName(by Uploader) string {
+	born := s.born
+	if by.Lasting {
+		born = change.Version{}
+	}
+	return fmt.Sprint(s.Name, "/", born, "/", by.Caller.Name, "/", by.Cursor)
 }
 
-// Forget removes an upload's cursor, so that its key starts afresh.
-func (ss *Streams) Forget(ctx context.Context, caller *auth.Caller, s *Stream, key string) error {
-	return ss.writer.Sequencer.Write(ctx, nil, cursors.Delete(s.cursorName(caller, key)))
-}
+// Forget returns the record that removes an upload's cursor, so that its name starts afresh.
+func (s *Stream) Forget(by Uploader) commitlog.Record { return cursors.Delete(s.cursorName(by)) }
 
 func (u *upload) append() error {
 	u.deliver, u.eager = u.submit, true
 	if u.Cursor != "" {
-		u.cursorName = u.stream.cursorName(u.Caller, u.Cursor)
+		u.cursorName = u.stream.cursorName(u.Uploader)
 		// Commits of an earlier try may still be on their way. This one is behind them.
 		if err := u.writer.Sequencer.Drain(u.ctx); err != nil {
 			return err
@@ -146,14 +150,18 @@ func (u *upload) submit(b *batch) error {
 	if u.Options.DryRun {
 		return nil
 	}
-	request := &sequencer.Request{Commit: change.Commit{Source: u.stream.source(), Changes: b.changes}, Expect: []commitlog.Record{u.stream.shape}}
+	request := &sequencer.Request{Commit: u.stream.commit(u.Options.To, b.changes), Expect: []commitlog.Record{u.stream.shape}, Records: b.records}
 	if u.cursorName != "" {
 		request.Expect = append(request.Expect, u.cursor)
-		u.cursor = cursors.PutUntil(u.cursorName, b.progress, u.clock.Now().Add(cursorLife))
-		request.Records = []commitlog.Record{u.cursor}
+		if u.Lasting {
+			u.cursor = cursors.Put(u.cursorName, b.progress)
+		} else {
+			u.cursor = cursors.PutUntil(u.cursorName, b.progress, u.clock.Now().Add(cursorLife))
+		}
+		request.Records = append(request.Records, u.cursor)
 	}
-	if len(b.rejections) > 0 {
-		request.Stamped = func(first change.Version) []commitlog.Record { return u.keep(b, first) }
+	if s := u.stream; len(b.rejections) > 0 {
+		request.Stamped = func(first change.Version) []commitlog.Record { return u.keep(s, b, first) }
 	}
 	if err := cmp.Or(u.Caller.Revoked(), context.Cause(u.ctx)); err != nil {
 		return err
@@ -171,12 +179,12 @@ func (u *upload) submit(b *batch) error {
 const rewritesApart = 1 << 12
 
 // keep returns the records of a batch's rejections, given the version of its first change.
-func (u *upload) keep(b *batch, first change.Version) (records []commitlog.Record) {
+func (u *upload) keep(s *Stream, b *batch, first change.Version) (records []commitlog.Record) {
 	for i, r := range b.rejections {
-		if r.Version = first.Plus(b.after[i] - 1).Behind((i + 1) * rewritesApart); !u.Caller.MayAll(auth.Write, u.stream.Keys) {
+		if r.Version = first.Plus(b.after[i] - 1).Behind((i + 1) * rewritesApart); !u.Caller.MayAll(auth.Write, s.Keys) {
 			r.Uploader = &u.Caller.Rights
 		}
-		records = append(records, rejections.Put(u.stream.Name+"/"+r.id.String(), r))
+		records = append(records, rejections.Put(s.Name+"/"+r.id.String(), r))
 	}
 	return records
 }

@@ -3,9 +3,9 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
@@ -136,24 +136,19 @@ func (w *Watch) Run(ctx context.Context, sink Sink) error {
 	}
 }
 
-// sendSnapshot leaves the watcher with exactly the keys as they are at w.at.
-//
-// The pages are read while writes go on, so each may be of a later moment. A row
-// that is newer than the starting point is left out, since the log brings it. Then
-// comes the log up to its end as of the last page, which makes the picture whole
-// without a key's versions ever going back.
-func (w *Watch) sendSnapshot(ctx context.Context) error {
-	start, page := w.at.Version, &change.Commit{Source: wire.SnapshotSource}
-	reader := replica.Reader{Sees: w.Sees, Grow: w.Lease.Grower(ctx)}
-	err := w.Storages.Each(ctx, query.Query{Keys: w.Keys, Filter: w.Filter}, reader, func(rows []change.Change) error {
-		defer w.Lease.Release()
-		page.Changes = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Version.After(start) })
-		defer func() { page.Changes = nil }()
-		if err := w.Allowed(); err != nil {
-			return err
+// sendSnapshot leaves the watcher with exactly the keys as they are at w.at: it sends
+// the pages, and then the log up to its end as of the last one.
+func (w *Watch) sendSnapshot(ctx context.Context) (err error) {
+	snapshot := Snapshot{Feed: w.Feed, Storages: w.Storages, At: w.at}
+	q := query.Query{Keys: w.Keys, Filter: w.Filter}
+	for more := true; more && err == nil; more = q.Token != "" {
+		page := change.Commit{Source: wire.SnapshotSource}
+		page.Changes, q.Token, err = snapshot.Page(ctx, q, replica.Reader{Sees: w.Sees, Grow: w.Lease.Grower(ctx)})
+		if err = cmp.Or(err, w.Allowed()); err == nil {
+			err = w.send(&page, change.Position{})
 		}
-		return w.send(page, change.Position{})
-	})
+		w.Lease.Release()
+	}
 	for end := w.Feed.End(); err == nil && w.at.Index < end.Index; w.Lease.Release() {
 		err = w.advance(ctx)
 	}

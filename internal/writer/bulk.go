@@ -140,6 +140,9 @@ func (b *Bulk) collect(ctx context.Context, keep int) error {
 	return nil
 }
 
+// Collect waits until all that was submitted is in the log.
+func (b *Bulk) Collect(ctx context.Context) error { return b.collect(ctx, 0) }
+
 // Wait waits until all that was submitted can be read, and returns the position
 // of the last commit, if there was one.
 func (b *Bulk) Wait(ctx context.Context) (change.Position, error) {

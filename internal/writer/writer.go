@@ -52,6 +52,15 @@ func AtVersion(key, text string) Condition {
 	return Condition{Key: key, Exists: true, Version: version}
 }
 
+// ParseCondition reads an if_version.
+func ParseCondition(key, version string) (Condition, error) {
+	if version == "" || version == "*" {
+		return Condition{Key: key, Exists: version != ""}, nil
+	}
+	_, err := change.ParseVersion(version)
+	return AtVersion(key, version), err
+}
+
 func (c Condition) check(row change.Change, now time.Time) error {
 	var found string
 	switch live := row.Live(now); {
@@ -90,6 +99,23 @@ func (w *Writer) Commit(ctx context.Context, caller string, commit change.Commit
 	}
 	receipt.Readable = await(ctx, homes, result.Point.Index) == nil
 	return receipt, nil
+}
+
+// CommitAll logs checked commits in order, without waiting for their homes.
+func (w *Writer) CommitAll(ctx context.Context, caller string, commits []change.Commit) error {
+	if err := w.Keeper.Admit(ctx); err != nil {
+		return err
+	}
+	requests := make([]*sequencer.Request, len(commits))
+	for i, commit := range commits {
+		requests[i] = &sequencer.Request{Commit: commit, Caller: caller}
+	}
+	for _, ticket := range w.Sequencer.SubmitAll(requests...) {
+		if _, err := ticket.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w *Writer) log(ctx context.Context, request *sequencer.Request, conditions []Condition) (sequencer.Result, error) {

@@ -63,6 +63,22 @@ paths:
         "200": {$ref: "#/components/responses/readable"}
         "202": {$ref: "#/components/responses/logged"}
         default: {$ref: "#/components/responses/problem"}
+  /v1/commits:
+    post:
+      operationId: commitAll
+      summary: Log commits in order, with one sync
+      description: They take no conditions, and together have the limits of one commit.
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, additionalProperties: false, required: [commits], properties: {commits: {type: array, items: {$ref: "#/components/schemas/Commit"}}}}
+      responses:
+        "202":
+          description: The first so many are durable. If that is not all, the next can never be logged as it is.
+          content:
+            application/json:
+              schema: {type: object, additionalProperties: false, required: [count], properties: {count: {type: integer}, refused: {$ref: "#/components/schemas/Problem"}}}
+        default: {$ref: "#/components/responses/problem"}
   /v1/query:
     post:
       operationId: query
@@ -224,7 +240,7 @@ components:
         attributes: {type: object, additionalProperties: {type: string}}
         changes:
           type: array
-          minItems: 1
+          description: Empty only with the attribute request_end.
           maxItems: 100000
           items:
             type: object
@@ -306,7 +322,7 @@ components:
     Status:
       type: object
       additionalProperties: false
-      required: [ready, log, storages, streams]
+      required: [ready, log, storages, streams, sources, sinks]
       properties:
         ready: {type: boolean}
         log:
@@ -314,6 +330,8 @@ components:
           additionalProperties: false
           properties: {start: {type: string}, head: {type: string}, bytes: {type: integer}, budget_bytes: {type: integer}, refusing: {type: string}}
         storages: {type: array, items: {$ref: "#/components/schemas/Storage"}}
+        sources: {type: array, items: {$ref: "#/components/schemas/Source"}}
+        sinks: {type: array, items: {$ref: "#/components/schemas/Sink"}}
         streams: {type: array, items: {type: object, additionalProperties: false, properties: {name: {type: string}, keys: {type: string}, has_rejected: {type: boolean}}}}
     Token:
       type: object

@@ -40,6 +40,7 @@ paths:
         - {$ref: "#/components/parameters/reading"}
         - {name: file, in: query, description: Names the input in errors and rejected records., schema: {type: string}}
         - {name: mode, in: query, schema: {type: string, enum: [append, replace, first], default: append}}
+        - {name: to, in: query, description: "The only sinks that take the records, with commas between them.", schema: {type: string}}
         - {name: force, in: query, description: Let a replacement delete most keys., schema: {type: boolean}}
         - {name: dry_run, in: query, schema: {type: boolean}}
         - {name: count_keys, in: query, description: Report shared_keys., schema: {type: boolean}}

@@ -1,0 +1,140 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/freshet-hub/freshet/internal/catalog"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// An account outlives its sink's line in the configuration file, so that a sink
+// which comes back goes on where it was.
+const accounts = catalog.Table[stored](catalog.SinkPlaces)
+
+type stored struct {
+	// Place is that up to which all is delivered or rejected.
+	Place sink.Place `json:"place"`
+	Note  string     `json:"note,omitzero"`
+	// Attempt is a step that may or may not have taken effect.
+	Attempt *attempt `json:"attempt,omitzero"`
+	// Filled is the log's last index when the snapshot ended.
+	Filled uint64 `json:"filled,omitzero"`
+	// Keys and Endpoints are what the place is of.
+	Keys      string   `json:"keys,omitzero"`
+	Endpoints []string `json:"endpoints,omitempty"`
+}
+
+type attempt struct {
+	Through sink.Place `json:"through"`
+	Note    string     `json:"note"`
+	// Clears names the rejected changes that it delivers.
+	Clears []string `json:"clears,omitempty"`
+}
+
+type account struct {
+	stored
+	// records are to be written with it, and dirty says that it is worth writing.
+	records []commitlog.Record
+	dirty   bool
+}
+
+// load reads the account or opens one, and writes it with some records.
+func (s *Sink) load(ctx context.Context, records ...commitlog.Record) error {
+	feed := s.Writer.Keeper.Feed
+	found, err := accounts.Get(s.Writer.Catalog, s.name, s.Writer.Clock.Now())
+	if err != nil {
+		return err
+	}
+	feed.Steady(func(base commitlog.Point) {
+		if found != nil && found.Place.Point.Index < base.Index {
+			s.health.Logger.Warn("the log was trimmed while this sink was not configured, so it starts as a new one")
+			found = nil
+		}
+		if found == nil {
+			found = &stored{Place: sink.Place{Point: feed.End(), Snapshot: s.definition.From != "now"}}
+		}
+		s.durable.Store(new(found.Place.Point))
+	})
+	s.handed.Store(new(found.Place.Point))
+	s.account.stored = *found
+	return s.Writer.Sequencer.Write(ctx, nil, append(records, accounts.Put(s.name, *found))...)
+}
+
+// save writes the account, if that is worth it. A save grows the log and so moves
+// the place, which is why that alone never makes an account dirty.
+func (s *Sink) save() error {
+	a := &s.account
+	if !a.dirty {
+		return nil
+	}
+	if err := s.Writer.Sequencer.Write(context.Background(), nil, append(a.records, accounts.Put(s.name, a.stored))...); err != nil {
+		return err
+	}
+	a.records, a.dirty = nil, false
+	s.durable.Store(new(a.Place.Point))
+	return nil
+}
+
+// reconcile brings the account in line with a definition that may have changed, and
+// finds out what became of its attempt.
+func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
+	a, keys := &s.account, s.Keys().String()
+	moved := !slices.ContainsFunc(traits.Endpoints, func(endpoint string) bool { return slices.Contains(a.Endpoints, endpoint) })
+	switch {
+	case a.Keys == "" || !moved && a.Keys == keys:
+	case !moved && traits.History:
+		return wire.Errorf(wire.Conflict, "it followed %s, and starting over with %s would append its rows again; "+
+			"undo that, or follow the further keys with a sink of another name", a.Keys, keys)
+	default:
+		// From its old point, so that the deletes since then still arrive.
+		a.stored = stored{Place: sink.Place{Point: a.Place.Point, Snapshot: s.definition.From != "now"}}
+	}
+	if a.Keys != keys || !slices.Equal(a.Endpoints, traits.Endpoints) {
+		a.Keys, a.Endpoints, a.dirty = keys, traits.Endpoints, true
+	}
+	if resolver, ok := s.target.(sink.Resolver); ok && a.Attempt != nil {
+		landed, err := resolver.Landed(ctx, a.Attempt.Note)
+		if err != nil {
+			return fmt.Errorf("finding out whether the last write arrived: %w", err)
+		} else if landed {
+			a.land()
+		}
+		a.Attempt, a.dirty = nil, true
+	}
+	return s.save()
+}
+
+func (a *account) land() {
+	a.Place, a.Note = a.Attempt.Through, a.Attempt.Note
+	for _, name := range a.Attempt.Clears {
+		a.records = append(a.records, rejections.Delete(name))
+	}
+}
+
+// Once implements sink.Ledger.
+func (r *run) Once(_ context.Context, through sink.Place, note string, step func() error) error {
+	a := &r.account
+	a.Attempt, a.dirty = &attempt{Through: through, Note: note}, true
+	if r.bookRejections(); through.Retry {
+		a.Attempt.Through, a.Attempt.Clears = a.Place, r.retrying.passed(through.Changes)
+	}
+	if err := r.save(); err != nil {
+		return err
+	}
+	err := step()
+	if err == nil {
+		a.land()
+	} else if !errors.Is(err, sink.ErrNotLanded) {
+		return err
+	}
+	a.Attempt, a.dirty = nil, true
+	if failure := r.save(); failure != nil {
+		return failure
+	}
+	return err
+}

@@ -1,0 +1,184 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/internal/stream"
+	"github.com/freshet-hub/freshet/internal/watch"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const (
+	batchBytes = 1 << 20
+	// saveEvery bounds what a sink that delivers at least once sends again after a crash.
+	saveEvery = 500 * time.Millisecond
+	// rereadBytes bounds how much of the log is searched again after one.
+	rereadBytes = 16 << 20
+)
+
+// run is the life of one writer.
+type run struct {
+	*Sink
+	from   *stream.Stream
+	traits sink.Traits
+	writer sink.Writer
+	// next is how far the writer was given the log, and due is when it wants a Flush.
+	next     sink.Place
+	due      time.Time
+	saved    time.Time
+	snapshot watch.Snapshot
+
+	mu sync.Mutex
+	// refused holds the rejections of the call under way.
+	refused  []commitlog.Record
+	retrying *retryPage
+}
+
+// work delivers until something fails, the schema changes or the sink is stopped.
+func (s *Sink) work(ctx context.Context) (err error) {
+	r := &run{Sink: s}
+	if r.from, r.traits, err = s.prepare(); err != nil {
+		return wire.Errorf(wire.Conflict, "%v", err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// Nothing is under way until there is a writer, so a stop need not wait.
+	opened := context.AfterFunc(s.stopping, cancel)
+	if err := s.reconcile(ctx, r.traits); err != nil {
+		opened()
+		return err
+	}
+	r.writer, err = s.target.Open(ctx, sink.Session{Stream: Shape(r.from), Note: s.account.Note, Ledger: r})
+	if opened(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.writer.Close()) }()
+	r.next = s.account.Place
+	r.snapshot = watch.Snapshot{Feed: s.Writer.Keeper.Feed, Storages: s.Writer.Storages, At: r.next.Point}
+	for s.stopping.Err() == nil {
+		commits, next, err := r.read(ctx)
+		if err != nil {
+			return err
+		}
+		// Only now, since what was just read may be of a schema that is newer still.
+		if now, _ := s.stream(); (now == nil) != (r.from == nil) || now != nil && now.Plan != r.from.Plan {
+			break
+		}
+		if err = r.write(ctx, commits, next); err == nil {
+			err = r.tend(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.flush(ctx, true)
+}
+
+func (r *run) write(ctx context.Context, commits []sink.Commit, next sink.Place) error {
+	if len(commits) > 0 {
+		if err := r.writer.Write(ctx, commits); err != nil {
+			return err
+		}
+		r.account.dirty = true
+	}
+	for i := range commits {
+		r.delivered.Add(int64(len(commits[i].Changes)))
+	}
+	if r.next.Snapshot && !next.Snapshot {
+		r.account.Filled, r.account.dirty = r.Writer.Keeper.Feed.End().Index, true
+	}
+	r.next = next
+	r.handed.Store(&next.Point)
+	r.settle()
+	// Reading past other keys proves nothing of a target that was down.
+	if next.Snapshot {
+		r.health.Well(wire.Filling)
+	} else if len(commits) > 0 {
+		r.health.Well(wire.Live)
+	}
+	return nil
+}
+
+// settle moves the account to what the writer has delivered.
+func (r *run) settle() {
+	r.bookRejections()
+	place := r.next
+	if gatherer, ok := r.writer.(sink.Gatherer); ok {
+		var since sink.Place
+		if since, r.due = gatherer.Held(); !r.due.IsZero() {
+			place = since
+		}
+	}
+	if !place.Retry && place.After(r.account.Place) {
+		r.account.Place = place
+	}
+}
+
+func (r *run) flush(ctx context.Context, all bool) error {
+	if r.due.IsZero() {
+		return nil
+	}
+	if err := r.writer.(sink.Gatherer).Flush(ctx, all); err != nil {
+		return err
+	}
+	r.account.dirty = true
+	r.settle()
+	return nil
+}
+
+// ready never makes a select wait.
+var ready = func() <-chan struct{} {
+	closed := make(chan struct{})
+	close(closed)
+	return closed
+}()
+
+// tend does what is due between two batches, and waits until there is another.
+func (r *run) tend(ctx context.Context) error {
+	keeper, a := r.Writer.Keeper, &r.account
+	crowding := r.next.Point.Offset-a.Place.Point.Offset > keeper.Budget/8
+	if crowding || !r.due.After(time.Now()) {
+		if err := r.flush(ctx, crowding); err != nil {
+			return err
+		}
+	}
+	a.dirty = a.dirty || a.Place.Point.Offset-r.Durable().Offset > rereadBytes
+	if a.dirty && (len(a.records) > 0 || time.Since(r.saved) >= saveEvery) {
+		if err := r.save(); err != nil {
+			return err
+		}
+		r.saved = time.Now()
+	}
+	head, grown := keeper.Feed.Head()
+	if r.next.Snapshot || r.next.Point.Index < head.Index {
+		grown = ready
+	} else {
+		r.health.Well(wire.Live)
+	}
+	wait := time.Duration(math.MaxInt64)
+	if a.dirty {
+		wait = saveEvery - time.Since(r.saved)
+	}
+	if !r.due.IsZero() {
+		wait = min(wait, time.Until(r.due))
+	}
+	select {
+	case <-grown:
+	case <-time.After(wait):
+	case <-r.stopping.Done():
+	case <-r.nudged:
+		a.dirty = a.dirty || a.Place.Point != r.Durable()
+		return r.save()
+	case request := <-r.retries:
+		err := r.retry(ctx, request)
+		request.answer <- err
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package follow
+
+import (
+	"cmp"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Health is the state of a source or a sink that is tried for ever. It is safe for
+// concurrent use.
+type Health struct {
+	Logger *slog.Logger
+
+	mu      sync.Mutex
+	state   wire.State
+	trouble wire.Trouble
+	pauses  *backoff.ExponentialBackOff // nil while all is well
+}
+
+// Well notes that it works.
+func (h *Health) Well(state wire.State) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.pauses != nil {
+		h.Logger.Info("working again")
+	}
+	h.state, h.pauses = state, nil
+}
+
+// Fail notes an error, and returns how long to wait before the next try. An error
+// with the code wire.Conflict is one that takes an operator.
+func (h *Health) Fail(err error) time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	state := wire.Down
+	if wire.CodeOf(err) == wire.Conflict {
+		state = wire.Failed
+	}
+	if state != h.state {
+		h.Logger.Warn("stopped by an error, and trying again", "state", state, "error", err)
+	}
+	if h.pauses == nil {
+		h.pauses = &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
+	}
+	h.state, h.trouble = state, wire.Trouble{Error: err.Error(), ErrorAt: time.Now().UTC()}
+	return h.pauses.NextBackOff()
+}
+
+// Status returns the state and the last error.
+func (h *Health) Status() (wire.State, wire.Trouble) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return cmp.Or(h.state, wire.Starting), h.trouble
+}

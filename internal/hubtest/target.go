@@ -1,0 +1,132 @@
+package hubtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/sink"
+)
+
+// Target is a sink's target in memory. It takes a commit at a time, exactly once.
+type Target struct {
+	name string
+	hub  *Hub
+
+	mu      sync.Mutex
+	traits  sink.Traits
+	down    bool
+	lose    int
+	refuse  func(*change.Change) bool
+	changes []change.Change
+	steps   int
+}
+
+// Target returns the one that the URL "target:NAME" stands for.
+func (h *Hub) Target(name string) *Target {
+	target, _ := h.targets.LoadOrStore(name, &Target{name: name, hub: h})
+	return target.(*Target)
+}
+
+func (t *Target) locked(fn func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fn()
+}
+
+// SetTraits takes effect when a sink next opens the target.
+func (t *Target) SetTraits(traits sink.Traits) { t.locked(func() { t.traits = traits }) }
+
+// SetDown begins or ends an outage.
+func (t *Target) SetDown(down bool) { t.locked(func() { t.down = down }) }
+
+// LoseAnswers makes the next n writes take effect and fail.
+func (t *Target) LoseAnswers(n int) { t.locked(func() { t.lose = n }) }
+
+// Refuse sets which changes it refuses for good; nil for none.
+func (t *Target) Refuse(which func(*change.Change) bool) { t.locked(func() { t.refuse = which }) }
+
+// Changes returns what has arrived, each like "put KEY VALUE".
+func (t *Target) Changes() (lines []string) {
+	t.locked(func() {
+		for _, c := range t.changes {
+			lines = append(lines, strings.TrimSpace(fmt.Sprint(c.Op, " ", c.Key, " ", string(c.Value))))
+		}
+	})
+	return lines
+}
+
+// Traits implements sink.Target.
+func (t *Target) Traits(*sink.Stream) (traits sink.Traits, _ error) {
+	t.locked(func() { traits = t.traits })
+	traits.Endpoints = []string{"target:" + t.name + "/"}
+	return traits, nil
+}
+
+// Check implements sink.Target.
+func (t *Target) Check(context.Context) (err error) {
+	t.locked(func() {
+		if t.down || t.hub.crashing.Load() {
+			err = errors.New("the target is down")
+		}
+	})
+	return err
+}
+
+// Landed implements sink.Resolver.
+func (t *Target) Landed(ctx context.Context, note string) (landed bool, _ error) {
+	t.locked(func() { landed = note == fmt.Sprint(t.steps) })
+	return landed, t.Check(ctx)
+}
+
+// Open implements sink.Target.
+func (t *Target) Open(ctx context.Context, session sink.Session) (sink.Writer, error) {
+	return targetWriter{t, session.Ledger}, t.Check(ctx)
+}
+
+type targetWriter struct {
+	*Target
+	sink.Ledger
+}
+
+func (targetWriter) Close() error { return nil }
+
+// Write takes a commit in parts, so that the hub has to resume inside one.
+func (w targetWriter) Write(ctx context.Context, commits []sink.Commit) error {
+	for _, commit := range commits {
+		done := 0
+		for part := range slices.Chunk(commit.Changes, 100) {
+			done += len(part)
+			var note string
+			w.locked(func() { part, note = slices.DeleteFunc(slices.Clone(part), w.rejects), fmt.Sprint(w.steps+1) })
+			if err := w.Once(ctx, commit.Through(done-1), note, func() error { return w.take(ctx, part) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w targetWriter) rejects(c change.Change) bool {
+	refused := w.refuse != nil && w.refuse(&c)
+	if refused {
+		w.Reject(&c, "the target will not have it")
+	}
+	return refused
+}
+
+func (t *Target) take(ctx context.Context, changes []change.Change) error {
+	if err := t.Check(ctx); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.changes, t.steps, t.lose = append(t.changes, changes...), t.steps+1, t.lose-1; t.lose >= 0 {
+		return errors.New("the answer was lost")
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+// Package ingest is the sources at work. It keeps each one running, reads what it
+// fetches, and remembers that together with the data, so nothing is taken twice.
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/follow"
+	"github.com/freshet-hub/freshet/internal/format"
+	"github.com/freshet-hub/freshet/internal/schema"
+	"github.com/freshet-hub/freshet/internal/source"
+	"github.com/freshet-hub/freshet/internal/stream"
+	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Hub is what a source needs of the hub around it.
+type Hub struct {
+	Writer  *writer.Writer
+	Streams *stream.Streams
+	// ID is sink.Spec.Hub.
+	ID string
+	// CommitAll is hub.Hub.CommitAll, and Destinations deliver.Sinks.Destinations.
+	CommitAll    func(context.Context, *auth.Caller, []wire.Commit) (wire.Logged, error)
+	Destinations func(...string) (string, error)
+	// Follows reports whether a sink follows some of keys.
+	Follows func(sink string, keys keyexpr.Expr) bool
+	// Vet refuses sources and sinks that feed each other.
+	Vet func() error
+	// Counted is told of the records that a stream has read.
+	Counted func(stream string, accepted, rejected int)
+}
+
+// Source is one source, and the source.Intake that it is given.
+type Source struct {
+	*Hub
+	name, kind string
+	definition wire.Source
+	source     source.Source
+	caller     *auth.Caller
+
+	health                  follow.Health
+	lag, accepted, rejected atomic.Int64
+	// relayed is the index of the log after its last commits.
+	relayed uint64
+}
+
+// Check says what is wrong with the settings that the hub reads itself.
+func Check(definition wire.Source) error {
+	if definition.Format != "" && format.Named(definition.Format) == "" {
+		return fmt.Errorf("format is %.40q; it must be %s", definition.Format, format.Names)
+	}
+	return schema.OneOf("mode", definition.Mode, wire.ModeAppend, snapshotMode)
+}
+
+// New returns a source that has yet to run. Kind is the scheme of its URL.
+func New(hub *Hub, name, kind string, definition wire.Source, from source.Source) *Source {
+	rights := auth.Root()
+	if definition.Keys.String() != "" {
+		rights = wire.Rights{Write: []keyexpr.Expr{definition.Keys}}
+	}
+	s := &Source{Hub: hub, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
+	s.health.Logger = hub.Writer.Logger.With("source", name)
+	s.lag.Store(-1)
+	return s
+}
+
+// Run keeps the source going until ctx ends.
+func (s *Source) Run(ctx context.Context) {
+	for {
+		err := s.try(ctx)
+		if ctx.Err() != nil || follow.Pause(ctx, s.health.Fail(cmp.Or(err, errEnded))) != nil {
+			return
+		}
+	}
+}
+
+var errEnded = errors.New("the other side ended the connection")
+
+func (s *Source) try(ctx context.Context) error {
+	for _, name := range Streams(s.definition) {
+		if _, err := s.Streams.Get(name); err != nil {
+			return wire.Errorf(wire.Conflict, "%v", err)
+		}
+	}
+	if err := s.source.Check(ctx); err != nil {
+		return err
+	}
+	if err := s.Vet(); err != nil {
+		return wire.Errorf(wire.Conflict, "%v", err)
+	}
+	// An earlier try may have left commits on their way, with their cursors.
+	if err := s.Writer.Sequencer.Drain(ctx); err != nil {
+		return err
+	}
+	return s.source.Run(ctx, s)
+}
+
+// Streams returns the names of those that a source may feed, its usual one first.
+func Streams(definition wire.Source) []string {
+	others := slices.DeleteFunc(slices.Clone(definition.Streams), func(name string) bool { return name == definition.Stream })
+	if definition.Stream == "" {
+		return others
+	}
+	return slices.Insert(others, 0, definition.Stream)
+}
+
+// Inlet is where a source gets its keys from.
+type Inlet struct {
+	Name      string
+	Keys      []keyexpr.Expr
+	Endpoints []string
+}
+
+// Inlet returns what the source reads, and what it may write.
+func (s *Source) Inlet() Inlet {
+	inlet, names := Inlet{Name: s.name, Endpoints: s.source.Endpoints()}, Streams(s.definition)
+	for _, name := range names {
+		if fed, err := s.Streams.Get(name); err == nil {
+			inlet.Keys = append(inlet.Keys, fed.Keys)
+		}
+	}
+	if len(names) == 0 {
+		inlet.Keys = slices.Concat(s.caller.Rights.Write, s.caller.Rights.Admin)
+	}
+	return inlet
+}
+
+// Status returns the source's state.
+func (s *Source) Status() wire.SourceStatus {
+	status := wire.SourceStatus{
+		Name: s.name, Kind: s.kind, Streams: Streams(s.definition), Accepted: s.accepted.Load(), Rejected: s.rejected.Load(), Reports: s.reports(),
+	}
+	if lag := s.lag.Load(); lag >= 0 {
+		status.Lag = &lag
+	}
+	status.State, status.Trouble = s.health.Status()
+	return status
+}
+
+// Well implements source.Intake.
+func (s *Source) Well(lag int64) {
+	s.lag.Store(lag)
+	s.health.Well(wire.Live)
+}
+
+// Trouble implements source.Intake.
+func (s *Source) Trouble(err error) { s.health.Fail(err) }
+
+func (s *Source) count(fed *stream.Stream, accepted, rejected int) {
+	s.accepted.Add(int64(accepted))
+	s.rejected.Add(int64(rejected))
+	s.Counted(fed.Name, accepted, rejected)
+}
+
+// Commits implements source.Intake. It stays one call ahead of the homes.
+func (s *Source) Commits(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {
+	for _, commit := range commits {
+		for _, c := range commit.Changes {
+			if err := s.Writer.Storages.Home(c.Key).Room(ctx, s.relayed); err != nil {
+				return wire.Logged{}, err
+			}
+		}
+	}
+	if err := s.Writer.Keeper.AdmitBulk(ctx); err != nil {
+		return wire.Logged{}, err
+	}
+	logged, err := s.CommitAll(ctx, s.caller, commits)
+	s.relayed = s.Writer.Keeper.Feed.End().Index
+	for _, commit := range commits[:logged.Count] {
+		s.accepted.Add(int64(len(commit.Changes)))
+	}
+	if logged.Refused != nil {
+		s.rejected.Add(int64(len(commits[logged.Count].Changes)))
+	}
+	return logged, err
+}

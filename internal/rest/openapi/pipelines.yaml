@@ -1,0 +1,120 @@
+paths:
+  /v1/sinks:
+    get:
+      operationId: listSinks
+      summary: List the sinks
+      responses:
+        "200":
+          description: Those all of whose keys the token may read.
+          content: {application/json: {schema: {type: object, required: [sinks], properties: {sinks: {type: array, items: {$ref: "#/components/schemas/Sink"}}}}}}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/sinks/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getSink
+      summary: Read a sink's definition and state
+      responses:
+        "200": {$ref: "#/components/responses/sink"}
+        default: {$ref: "#/components/responses/problem"}
+    put:
+      operationId: defineSink
+      summary: Add a sink on a declared volume, or change one
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Sink"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/sink"}
+        default: {$ref: "#/components/responses/problem"}
+    delete:
+      operationId: removeSink
+      summary: Stop a sink, and forget its place and its rejected changes
+      responses:
+        "204": {description: It is gone. What it delivered stays.}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/sinks/{name}/rejected:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: listSinkRejected
+      summary: List the changes that a sink's target refused
+      parameters: [{name: token, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: A page, oldest first.
+          content:
+            application/json:
+              schema: {type: object, required: [rejected], properties: {rejected: {type: array, items: {$ref: "#/components/schemas/RejectedChange"}}, token: {type: string}}}
+        default: {$ref: "#/components/responses/problem"}
+    delete:
+      operationId: dropSinkRejected
+      summary: Clear them
+      responses:
+        "200": {$ref: "#/components/responses/retry"}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/sinks/{name}/rejected/retry:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: retrySinkRejected
+      summary: Send them again, and clear those that pass
+      responses:
+        "200": {$ref: "#/components/responses/retry"}
+        default: {$ref: "#/components/responses/problem"}
+components:
+  responses:
+    sink: {description: The sink., content: {application/json: {schema: {$ref: "#/components/schemas/Sink"}}}}
+  schemas:
+    Sink:
+      type: object
+      additionalProperties: false
+      properties:
+        keys: {type: string}
+        volume: {type: string}
+        stream: {type: string}
+        from: {type: string, enum: [snapshot, now]}
+        expiry: {type: string, enum: [keep, delete]}
+        table: {type: string}
+        mode: {type: string, enum: [latest, history]}
+        format: {type: string, enum: [json, protobuf, parquet, jsonl]}
+        topic: {type: string}
+        per: {type: string, enum: [change, commit, transaction, request]}
+        shape: {type: string, enum: [changes, tables]}
+        request_timeout: {$ref: "#/components/schemas/Duration"}
+        prefix: {type: string}
+        roll_size: {type: string, example: 64MiB}
+        roll_age: {$ref: "#/components/schemas/Duration"}
+        name: {type: string, readOnly: true}
+        kind: {type: string, readOnly: true}
+        declared: {type: boolean, readOnly: true}
+        state: {type: string, readOnly: true, enum: [starting, filling, live, down, failed]}
+        lag_commits: {type: integer, readOnly: true}
+        lag_bytes: {type: integer, readOnly: true}
+        delivered: {type: integer, readOnly: true}
+        has_rejected: {type: boolean, readOnly: true}
+        error: {type: string, readOnly: true, description: The last error. It stays when that has passed.}
+        error_at: {type: string, format: date-time, readOnly: true}
+    Source:
+      type: object
+      additionalProperties: false
+      required: [name, kind, state]
+      properties:
+        name: {type: string}
+        kind: {type: string}
+        streams: {$ref: "#/components/schemas/Texts"}
+        state: {type: string, enum: [starting, live, down, failed]}
+        lag: {type: integer}
+        accepted: {type: integer}
+        rejected: {type: integer}
+        reports: {$ref: "#/components/schemas/Texts"}
+        error: {type: string}
+        error_at: {type: string, format: date-time}
+    RejectedChange:
+      type: object
+      additionalProperties: false
+      required: [op, key, version, reason, time]
+      properties:
+        op: {type: string}
+        key: {type: string}
+        version: {$ref: "#/components/schemas/Version"}
+        value: {$ref: "#/components/schemas/Any"}
+        value_base64: {type: string, format: byte}
+        raw_base64: {type: string, format: byte}
+        content_type: {type: string}
+        reason: {type: string}
+        time: {type: string, format: date-time}

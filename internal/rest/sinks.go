@@ -1,0 +1,74 @@
+package rest
+
+import (
+	"cmp"
+
+	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+var sinkRoutes = []Route{
+	{Method: "GET", Path: "/v1/sinks", serve: (*call).sinks},
+	{Method: "GET", Path: "/v1/sinks/{name}", serve: (*call).sink},
+	{Method: "PUT", Path: "/v1/sinks/{name}", serve: (*call).defineSink},
+	{Method: "DELETE", Path: "/v1/sinks/{name}", serve: (*call).removeSink},
+	{Method: "GET", Path: "/v1/sinks/{name}/rejected", serve: (*call).sinkRejected, params: true},
+	{Method: "DELETE", Path: "/v1/sinks/{name}/rejected", serve: (*call).dropSinkRejected},
+	{Method: "POST", Path: "/v1/sinks/{name}/rejected/retry", serve: (*call).retrySinkRejected},
+}
+
+func (c *call) sinks() error {
+	return c.reply(map[string]any{"sinks": c.hub.Status(c.caller).Sinks}, nil)
+}
+
+func (c *call) sink() error {
+	s, err := c.hub.Sink(c.caller, c.name, auth.Read)
+	if err != nil {
+		return err
+	}
+	return c.reply(s.Status(), nil)
+}
+
+func (c *call) defineSink() error {
+	// What a GET returns may be sent back; the members that tell of its state are ignored.
+	var definition struct {
+		wire.SinkStatus
+		URL string `json:"url"`
+	}
+	if err := c.decode(&definition); err != nil {
+		return err
+	}
+	if definition.URL != "" {
+		return wire.Errorf(wire.Invalid, `a sink that is added at run time takes no URL; declare that under "volumes" in the configuration file, and name it as "volume"`)
+	}
+	return c.reply(c.hub.DefineSink(c.Ctx, c.caller, c.name, definition.Sink))
+}
+
+func (c *call) removeSink() error { return c.done(c.hub.RemoveSink(c.Ctx, c.caller, c.name)) }
+
+func (c *call) sinkRejected() error {
+	var params struct {
+		Token string `json:"token"`
+	}
+	s, err := c.hub.Sink(c.caller, c.name, auth.Read)
+	if err := cmp.Or(err, c.params(&params), c.LeaseFrom(c.hub.Memory.Reads).Grow(c.Ctx, pageMemory)); err != nil {
+		return err
+	}
+	return c.reply(s.Rejected(params.Token))
+}
+
+func (c *call) dropSinkRejected() error {
+	s, err := c.hub.Sink(c.caller, c.name, auth.Admin)
+	if err != nil {
+		return err
+	}
+	return c.reply(s.Drop(c.Ctx))
+}
+
+func (c *call) retrySinkRejected() error {
+	s, err := c.hub.Sink(c.caller, c.name, auth.Admin)
+	if err != nil {
+		return err
+	}
+	return c.reply(s.Retry(c.Ctx))
+}
