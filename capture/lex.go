@@ -1,0 +1,203 @@
+package capture
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/freshet-hub/freshet/outbox"
+)
+
+type tokenKind uint8
+
+const (
+	word tokenKind = iota
+	quotedName
+	literal
+	parameter
+	sign
+)
+
+type token struct {
+	kind       tokenKind
+	start, end int
+	// depth counts the parentheses around it. A parenthesis itself is outside.
+	depth int
+	// arg is a parameter's place among the arguments.
+	arg int
+}
+
+// script is SQL as GORM hands it to the driver, cut into tokens. Comments lie between them.
+type script struct {
+	text   string
+	args   []any
+	tokens []token
+}
+
+// span is a run of a script's tokens, up to but not including to.
+type span struct {
+	*script
+	from, to int
+}
+
+func lex(dialect outbox.Dialect, text string, args []any) span {
+	s := &script{text: text, args: args, tokens: make([]token, 0, len(text)/4)}
+	depth, parameters := 0, 0
+	for i := skipSpace(dialect, text, 0); i < len(text); i = skipSpace(dialect, text, i) {
+		kind, length := next(dialect, text[i:])
+		t := token{kind: kind, start: i, end: i + length, depth: depth}
+		switch {
+		case kind == parameter && length > 1:
+			n, _ := strconv.Atoi(text[i+1 : t.end])
+			t.arg, parameters = n-1, max(parameters, n)
+		case kind == parameter:
+			t.arg, parameters = parameters, parameters+1
+		case text[i] == '(' || text[i] == '[' && kind == sign:
+			depth++
+		case text[i] == ')' || text[i] == ']':
+			depth--
+			t.depth = depth
+		}
+		s.tokens, i = append(s.tokens, t), t.end
+	}
+	if dialect == outbox.PostgreSQL && len(args) > parameters {
+		s.args = args[len(args)-parameters:] // pgx takes options before the arguments
+	}
+	return span{s, 0, len(s.tokens)}
+}
+
+// past returns the place after the first end at or behind from, or the text's length.
+func past(text string, from int, end string) int {
+	if i := strings.Index(text[from:], end); i >= 0 {
+		return from + i + len(end)
+	}
+	return len(text)
+}
+
+func skipSpace(dialect outbox.Dialect, text string, i int) int {
+	for i < len(text) {
+		switch rest := text[i:]; {
+		case rest[0] <= ' ':
+			i++
+		case strings.HasPrefix(rest, "--") && (dialect != outbox.MySQL || len(rest) == 2 || rest[2] <= ' '), rest[0] == '#' && dialect == outbox.MySQL:
+			i = past(text, i, "\n")
+		case strings.HasPrefix(rest, "/*"):
+			end := past(text, i+2, "*/")
+			for dialect == outbox.PostgreSQL && end < len(text) && strings.Count(text[i:end], "/*") > strings.Count(text[i:end], "*/") {
+				end = past(text, end, "*/") // its comments nest
+			}
+			i = end
+		default:
+			return i
+		}
+	}
+	return i
+}
+
+func wordLength(text string, dollars bool) int {
+	for i := range len(text) {
+		if c := text[i]; c != '_' && c < 0x80 && (c|0x20 < 'a' || c|0x20 > 'z') && (c < '0' || c > '9') && (c != '$' || !dollars) {
+			return i
+		}
+	}
+	return len(text)
+}
+
+// next returns the kind and the length of the token that text starts with.
+func next(dialect outbox.Dialect, text string) (tokenKind, int) {
+	postgres := dialect == outbox.PostgreSQL
+	switch c := text[0]; {
+	case c == '\'':
+		return literal, quotedLength(text, dialect == outbox.MySQL)
+	case c == '"' || c == '`':
+		return quotedName, quotedLength(text, dialect == outbox.MySQL && c == '"')
+	case c == '[' && dialect == outbox.SQLite:
+		return quotedName, past(text, 1, "]")
+	case postgres && c|0x20 == 'e' && strings.HasPrefix(text[1:], "'"):
+		return literal, 1 + quotedLength(text[1:], true)
+	case c == '?' && !postgres, c == '$' && dialect != outbox.MySQL && len(text) > 1 && '0' <= text[1] && text[1] <= '9':
+		return parameter, len(text) - len(strings.TrimLeft(text[1:], "0123456789"))
+	case c == '$' && postgres:
+		if tag := 1 + wordLength(text[1:], false); strings.HasPrefix(text[tag:], "$") {
+			return literal, past(text, tag+1, text[:tag+1])
+		}
+	}
+	if length := wordLength(text, true); length > 0 {
+		return word, length
+	}
+	return sign, 1
+}
+
+func quotedLength(text string, backslashes bool) int {
+	for i := 1; i < len(text); i++ {
+		switch {
+		case text[i] == '\\' && backslashes, text[i] == text[0] && i+1 < len(text) && text[i+1] == text[0]:
+			i++
+		case text[i] == text[0]:
+			return i + 1
+		}
+	}
+	return len(text)
+}
+
+func (s span) empty() bool { return s.from >= s.to }
+
+func (s span) cut(from, to int) span { return span{s.script, min(from, to), to} }
+
+// spelled returns a token as it is written, or "" outside the span.
+func (s span) spelled(i int) string {
+	if i < s.from || i >= s.to {
+		return ""
+	}
+	return s.text[s.tokens[i].start:s.tokens[i].end]
+}
+
+// is reports whether a token is one of these keywords or signs.
+func (s span) is(i int, words ...string) bool {
+	spelled := s.spelled(i)
+	for _, w := range words {
+		if len(w) == len(spelled) && strings.EqualFold(w, spelled) {
+			return s.spelled(i-1) != "."
+		}
+	}
+	return false
+}
+
+// name returns a token as a name in lower case, or "" if it is none.
+func (s span) name(i int) string {
+	spelled := s.spelled(i)
+	switch {
+	case spelled != "" && s.tokens[i].kind == word:
+		return strings.ToLower(spelled)
+	case len(spelled) > 2 && s.tokens[i].kind == quotedName:
+		return strings.ToLower(strings.ReplaceAll(spelled[1:len(spelled)-1], spelled[:1]+spelled[:1], spelled[:1]))
+	}
+	return ""
+}
+
+// find returns the first of these keywords that is in no parentheses of the span's own, or the span's end.
+func (s span) find(words ...string) int {
+	for i := s.from; i < s.to; i++ {
+		if s.tokens[i].depth == s.tokens[s.from].depth && s.is(i, words...) && (!s.is(i, "FROM") || !s.is(i-1, "DISTINCT")) {
+			return i
+		}
+	}
+	return s.to
+}
+
+// split returns the parts between separators.
+func (s span) split(separator string) (parts []span) {
+	for !s.empty() {
+		end := s.find(separator)
+		if end > s.from {
+			parts = append(parts, s.cut(s.from, end))
+		}
+		s.from = end + 1
+	}
+	return parts
+}
+
+// bound reports whether every parameter has an argument.
+func (s span) bound() bool {
+	return !slices.ContainsFunc(s.tokens[s.from:s.to], func(t token) bool { return t.kind == parameter && (t.arg < 0 || t.arg >= len(s.args)) })
+}

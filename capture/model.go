@@ -1,0 +1,251 @@
+package capture
+
+import (
+	"crypto/sha256"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+	"gorm.io/gorm/schema"
+
+	"github.com/freshet-hub/freshet/keyexpr"
+)
+
+// Publisher is a model that says itself what is published of a row.
+type Publisher interface {
+	// Publish returns a value for encoding/json. It is called on a row as the database
+	// has it, without associations, and with zero in the fields that are tagged "redact".
+	Publish() any
+}
+
+type keyed struct {
+	model    any
+	template string
+}
+
+// Keyed gives a model of Options.Models a key template, such as "tenants/{tenant_id}/orders/{id}".
+// It names columns as whole chunks, among them all of the primary key. The prefix is not put before it.
+func Keyed(model any, template string) any { return keyed{model, template} }
+
+// model is what the application says of a captured table.
+type model struct {
+	*schema.Schema
+	// fields are those with a column, in order.
+	fields    []*schema.Field
+	publishes bool
+	template  []chunk
+	keys      keyexpr.Expr
+	// deleted is the field of a soft delete, and alive the SQL that follows it for a row that is not deleted.
+	deleted *schema.Field
+	alive   string
+}
+
+// chunk is a field, or else text.
+type chunk struct {
+	field *schema.Field
+	text  string
+}
+
+const (
+	tagName    = "freshet"
+	tagRedact  = "redact"
+	tagPublish = "publish"
+)
+
+var secretName = regexp.MustCompile(`(?i)passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption)_?key|(^|_)(pass|pwd|pw|otp|totp)($|_)`)
+
+func redacted(field *schema.Field) bool { return field.Tag.Get(tagName) == tagRedact }
+
+func schemaOf(db *gorm.DB, value any) (*schema.Schema, error) {
+	stmt := &gorm.Statement{DB: db}
+	err := stmt.Parse(value)
+	return stmt.Schema, err
+}
+
+// parseModels adds the join table of every many-to-many relation whose two sides are captured.
+func parseModels(db *gorm.DB, options *Options) (models []*model, err error) {
+	add := func(s *schema.Schema, template string) error {
+		m, err := newModel(db, s, options.Prefix, template)
+		if err != nil {
+			return fmt.Errorf("model %s: %w", s.Name, err)
+		}
+		for _, other := range models {
+			if other.Table == m.Table || other.keys.Intersects(m.keys) {
+				return fmt.Errorf("the models %s and %s share a table or keys; list each table once, with keys of its own", other.Name, m.Name)
+			}
+		}
+		models = append(models, m)
+		return nil
+	}
+	for _, value := range options.Models {
+		k, ok := value.(keyed)
+		if !ok {
+			k.model = value
+		}
+		s, err := schemaOf(db, k.model)
+		if err != nil {
+			return nil, err
+		}
+		if err := add(s, k.template); err != nil {
+			return nil, err
+		}
+	}
+	has := func(s *schema.Schema) bool {
+		return slices.ContainsFunc(models, func(m *model) bool { return m.Table == s.Table })
+	}
+	for _, m := range slices.Clone(models) {
+		for _, relation := range m.Relationships.Many2Many {
+			if has(relation.FieldSchema) && !has(relation.JoinTable) {
+				if err := add(relation.JoinTable, ""); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	return models, nil
+}
+
+func newModel(db *gorm.DB, s *schema.Schema, prefix, template string) (*model, error) {
+	m := &model{Schema: s}
+	_, m.publishes = reflect.New(s.ModelType).Interface().(Publisher)
+	if len(s.PrimaryFields) == 0 {
+		return nil, errors.New("it has no primary key to make keys from")
+	}
+	if err := m.checkTags(); err != nil {
+		return nil, err
+	}
+	for _, name := range s.DBNames {
+		m.fields = append(m.fields, s.FieldsByDBName[name])
+	}
+	if template == "" {
+		if prefix == "" {
+			return nil, errors.New("it has no key template, and the options no Prefix")
+		}
+		template = prefix + "/" + keyexpr.Escape(s.Table) + "/{" + strings.Join(s.PrimaryFieldDBNames, "}/{") + "}"
+	}
+	if err := m.parseTemplate(template); err != nil {
+		return nil, fmt.Errorf("key template %q: %w", template, err)
+	}
+	m.findSoftDelete(db)
+	return m, nil
+}
+
+func (m *model) checkTags() error {
+	for _, field := range m.Fields {
+		switch tag := field.Tag.Get(tagName); {
+		case tag != "" && tag != tagRedact && tag != tagPublish:
+			return fmt.Errorf(`field %s has the tag freshet:%q; write "redact" or "publish"`, field.Name, tag)
+		case field.DBName == "":
+		case tag == "" && !m.publishes && (secretName.MatchString(field.DBName) || secretName.MatchString(field.Name)):
+			return fmt.Errorf(`column %s looks like a secret; tag its field freshet:"redact" to leave it out, or freshet:"publish" to send it`, field.DBName)
+		}
+		// A tag on an embedded struct would seem to cover its fields.
+		owner := m.ModelType
+		for _, name := range field.BindNames[:max(len(field.BindNames)-1, 0)] {
+			outer, _ := owner.FieldByName(name)
+			if outer.Tag.Get(tagName) != "" {
+				return fmt.Errorf("the embedded %s has a freshet tag; put it on each of its fields", name)
+			}
+			if owner = outer.Type; owner.Kind() == reflect.Pointer {
+				owner = owner.Elem()
+			}
+		}
+	}
+	return nil
+}
+
+func (m *model) parseTemplate(template string) (err error) {
+	pattern := strings.Split(template, "/")
+	for i, text := range pattern {
+		if !strings.ContainsAny(text, "{}") {
+			if err := keyexpr.ValidateKey(text); err != nil {
+				return err
+			}
+			m.template = append(m.template, chunk{text: text})
+			continue
+		}
+		field := m.FieldsByDBName[strings.TrimSuffix(strings.TrimPrefix(text, "{"), "}")]
+		if field == nil || text != "{"+field.DBName+"}" {
+			return fmt.Errorf("%s is not one column in braces; the columns are %s", text, strings.Join(m.DBNames, ", "))
+		}
+		if redacted(field) || secretName.MatchString(field.DBName) && field.Tag.Get(tagName) != tagPublish {
+			return fmt.Errorf(`a key would show the column %s; that needs the tag freshet:"publish"`, field.DBName)
+		}
+		m.template, pattern[i] = append(m.template, chunk{field: field}), "*"
+	}
+	for _, field := range m.PrimaryFields {
+		if !slices.Contains(m.template, chunk{field: field}) {
+			return fmt.Errorf("it lacks {%s}, so two rows could have one key", field.DBName)
+		}
+	}
+	m.keys, err = keyexpr.Parse(strings.Join(pattern, "/"))
+	return err
+}
+
+// findSoftDelete takes the condition that GORM adds to every query of the model.
+func (m *model) findSoftDelete(db *gorm.DB) {
+	if len(m.DeleteClauses) == 0 {
+		return
+	}
+	stmt := &gorm.Statement{DB: db, Schema: m.Schema, Table: m.Table, Clauses: map[string]clause.Clause{}}
+	for _, c := range m.QueryClauses {
+		stmt.AddClause(c)
+	}
+	where, _ := stmt.Clauses["WHERE"].Expression.(clause.Where)
+	for _, expression := range where.Exprs {
+		equal, _ := expression.(clause.Eq)
+		if column, ok := equal.Column.(clause.Column); ok {
+			m.deleted, m.alive = m.FieldsByDBName[column.Name], " IS NULL"
+			if value := driverValue(equal.Value); value != nil {
+				m.alive = " = '" + strings.ReplaceAll(fmt.Sprint(value), "'", "''") + "'"
+			}
+		}
+	}
+}
+
+// driverValue returns what a driver would make of a Go value.
+func driverValue(value any) any {
+	if plain, err := driver.DefaultParameterConverter.ConvertValue(value); err == nil {
+		return plain
+	}
+	if v := reflect.Indirect(reflect.ValueOf(value)); v.CanUint() {
+		return v.Uint() // too large for the standard conversion
+	}
+	return value
+}
+
+// key returns the key of a row, given each field's kind and plain value.
+func (m *model) key(of func(*schema.Field) (kind, any)) string {
+	key := make([]byte, 0, 64)
+	for i, c := range m.template {
+		if i > 0 {
+			key = append(key, '/')
+		}
+		if key = append(key, c.text...); c.field != nil {
+			k, value := of(c.field)
+			key = k.appendChunk(key, value)
+		}
+	}
+	return string(key)
+}
+
+// fingerprint changes when the rows that the hub has no longer fit the model.
+func (m *model) fingerprint() string {
+	sum := sha256.New()
+	fmt.Fprintln(sum, m.keys, m.publishes, m.alive)
+	for _, c := range m.template {
+		if c.field != nil {
+			fmt.Fprintln(sum, c.field.DBName)
+		}
+	}
+	for _, field := range m.fields {
+		fmt.Fprintln(sum, field.DBName, redacted(field))
+	}
+	return fmt.Sprintf("1:%x", sum.Sum(nil)[:16])
+}

@@ -1,0 +1,230 @@
+package capture
+
+import (
+	"slices"
+
+	"github.com/freshet-hub/freshet/outbox"
+)
+
+// tableName is a table as a statement names it, in lower case. The schema may be empty.
+type tableName struct{ schema, name string }
+
+// statement is an INSERT, UPDATE or DELETE of a shape that can be followed exactly.
+type statement struct {
+	verb  string
+	table tableName
+	// alias is what qualifies the table's columns.
+	alias string
+	// head is all before WHERE; of an INSERT, all before the WHERE of its DO UPDATE.
+	head span
+	// target is the table with its alias and MySQL's joins, and others the list after FROM or USING.
+	target, others span
+	// where and returning lack their keywords. Order is ORDER BY and LIMIT.
+	where, order, returning span
+	// set is the assignments, also those of an upsert.
+	set span
+
+	// columns and rows are an INSERT's.
+	columns []string
+	rows    [][]span
+	// skips is set if it passes over rows that exist.
+	skips bool
+}
+
+// tableAt reads a table's name, and returns the place after it.
+func (s span) tableAt(i int) (tableName, int) {
+	if s.is(i, "ONLY") {
+		i++
+	}
+	if s.spelled(i+1) == "." {
+		return tableName{s.name(i), s.name(i + 2)}, min(i+3, s.to)
+	}
+	return tableName{name: s.name(i)}, min(i+1, s.to)
+}
+
+var modifiers = []string{"OR", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK"}
+
+// parse returns nil for any other shape.
+func parse(dialect outbox.Dialect, s span) *statement {
+	if !s.bound() {
+		return nil
+	}
+	st := &statement{verb: s.name(s.from)}
+	returning := s.find("RETURNING")
+	st.returning, s.to = s.cut(returning+1, s.to), returning
+	ok := false
+	switch {
+	case st.verb == "insert":
+		ok = st.parseInsert(s)
+	case st.verb == "update" && !s.is(s.from+1, modifiers...):
+		ok = st.parseChange(dialect, s, s.from+1, "FROM")
+	case st.verb == "delete" && s.is(s.from+1, "FROM"):
+		ok = st.parseChange(dialect, s, s.from+2, "USING")
+	}
+	if !ok || st.table.name == "" {
+		return nil
+	}
+	return st
+}
+
+func (st *statement) parseTarget(target span) {
+	var after int
+	st.target = target
+	st.table, after = target.tableAt(target.from)
+	if target.is(after, "AS") {
+		after++
+	}
+	switch {
+	case target.name(after) != "" && !target.is(after, "JOIN", "INNER", "LEFT", "RIGHT", "CROSS", "NATURAL", "STRAIGHT_JOIN", "USE", "FORCE", "IGNORE", "PARTITION", "INDEXED", "NOT"):
+		st.alias = target.spelled(after)
+	default:
+		st.alias = target.spelled(after - 1)
+	}
+}
+
+func (st *statement) parseChange(dialect outbox.Dialect, s span, first int, more string) bool {
+	order := s.find("ORDER", "LIMIT")
+	where := min(s.find("WHERE"), order)
+	st.head, st.where, st.order = s.cut(s.from, where), s.cut(where+1, order), s.cut(order, s.to)
+	rest := s.cut(first, where)
+	set := rest.from
+	if st.verb == "update" {
+		set = rest.find("SET")
+	}
+	others := s.cut(set, where).find(more)
+	st.others = s.cut(others+1, where)
+	if st.verb == "delete" {
+		st.parseTarget(s.cut(first, others))
+		// After USING, MySQL names the target again, or says what it is an alias of.
+		return st.target.find(",") == st.target.to && (st.others.empty() || dialect != outbox.MySQL)
+	}
+	st.parseTarget(s.cut(first, set))
+	st.set = s.cut(set+1, others)
+	return !st.set.empty()
+}
+
+func (st *statement) parseInsert(s span) bool {
+	into := s.find("INTO")
+	if st.skips = s.is(into-1, "IGNORE"); into > s.from+1 && !st.skips {
+		return false
+	}
+	open := s.cut(into, s.to).find("(", "DEFAULT", "VALUES", "SELECT", "SET")
+	st.parseTarget(s.cut(into+1, open))
+	values := open + 1
+	if s.is(open, "(") {
+		values = s.cut(open, s.to).find(")") + 1
+		for _, column := range s.cut(open+1, values-1).split(",") {
+			st.columns = append(st.columns, s.name(column.to-1))
+		}
+	}
+	if !s.is(values, "VALUES") {
+		return false
+	}
+	conflict := s.cut(values, s.to).find("ON")
+	list := s.cut(values+1, s.cut(values, conflict).find("AS"))
+	for _, tuple := range list.split(",") {
+		row := s.cut(tuple.from+1, tuple.to-1).split(",")
+		if !s.is(tuple.from, "(") || len(row) != len(st.columns) {
+			return false
+		}
+		st.rows = append(st.rows, row)
+	}
+	if list.empty() {
+		st.rows = [][]span{nil} // DEFAULT VALUES
+	}
+	return st.parseConflict(s, conflict)
+}
+
+func (st *statement) parseConflict(s span, conflict int) bool {
+	update := s.cut(conflict, s.to).find("UPDATE")
+	st.head, st.where = s, s.cut(s.to, s.to)
+	if update == s.to {
+		st.skips = st.skips || conflict < s.to
+		return true
+	}
+	if s.is(update+1, "SET") {
+		update++
+	}
+	action := s.cut(update+1, s.to)
+	where := action.find("WHERE")
+	st.head, st.set, st.where = s.cut(s.from, where), s.cut(action.from, where), s.cut(where+1, s.to)
+	return action.find("ON") == s.to // SQLite takes several
+}
+
+// assigned returns the columns that the statement sets in rows that exist.
+func (st *statement) assigned() (columns []string) {
+	for _, assignment := range st.set.split(",") {
+		for i, equals := assignment.from, assignment.find("="); i < equals; i++ {
+			if name := assignment.name(i); name != "" {
+				columns = append(columns, name)
+			}
+		}
+	}
+	return columns
+}
+
+// valueFor returns the expression that is last assigned to a column.
+func (st *statement) valueFor(column string) (value span, ok bool) {
+	for _, assignment := range slices.Backward(st.set.split(",")) {
+		if equals := assignment.find("="); assignment.name(equals-1) == column {
+			return assignment.cut(equals+1, assignment.to), true
+		}
+	}
+	return value, false
+}
+
+// writing is one table that a statement of any shape may write.
+type writing struct {
+	table tableName
+	// deletes and updates say what may happen to rows that exist.
+	deletes, updates bool
+}
+
+// writings errs on the side of too many: of a statement with joins it lists all the tables.
+func writings(s span) (found []writing) {
+	nested := s.is(s.from, "WITH") || s.is(s.from, "EXPLAIN", "ANALYZE") && s.cut(s.from, min(s.from+8, s.to)).has("ANALYZE")
+	for i := s.from; i < s.to && (i == s.from || nested); i++ {
+		if i > s.from && !s.is(i-1, "(", ")", "ANALYZE", "VERBOSE") {
+			continue
+		}
+		rest := s.cut(i, s.to)
+		switch verb := s.name(i); verb {
+		case "insert", "replace", "merge", "load":
+			if into := rest.find("INTO"); !s.is(i+1, "(") {
+				replaces := verb == "merge" || s.cut(i, into).has("REPLACE")
+				found = append(found, s.cut(into, min(into+5, s.to)).tables(replaces, replaces || rest.has("UPDATE"), "INTO", "TABLE")...)
+			}
+		case "update":
+			found = append(found, s.cut(i, rest.find("SET")).tables(rest.is(i+2, "REPLACE"), true, "UPDATE", ",", "JOIN", "IGNORE", "LOW_PRIORITY", "REPLACE", "ABORT", "FAIL", "ROLLBACK")...)
+		case "delete":
+			found = append(found, s.cut(i, rest.find("WHERE", "RETURNING")).tables(true, false, "FROM", "USING", ",", "JOIN")...)
+		case "truncate":
+			found = append(found, rest.tables(true, false, "TRUNCATE", "TABLE", ",")...)
+		case "copy":
+			if rest.find("FROM") < s.to {
+				found = append(found, rest.tables(false, false, "COPY")...)
+			}
+		}
+	}
+	return found
+}
+
+func (s span) has(keyword string) bool {
+	for i := s.from; i < s.to; i++ {
+		if s.is(i, keyword) {
+			return true
+		}
+	}
+	return false
+}
+
+// tables lists the names that follow any of these keywords, up to the end of the parentheses that the span starts in.
+func (s span) tables(deletes, updates bool, after ...string) (found []writing) {
+	for i := s.from; i < s.to && s.tokens[i].depth >= s.tokens[s.from].depth; i++ {
+		if s.tokens[i].depth == s.tokens[s.from].depth && s.is(i, after...) {
+			table, _ := s.tableAt(i + 1)
+			found = append(found, writing{table, deletes, updates})
+		}
+	}
+	return found
+}

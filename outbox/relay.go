@@ -1,0 +1,195 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const (
+	// DefaultPoll is the longest that a relay pauses, unless it is told otherwise.
+	DefaultPoll = 50 * time.Millisecond
+	// The most rows in a batch: at first, and ever.
+	firstBatch, maxBatch = 64, 1024
+	// patience is how long the database may be silent, and farewell how long a
+	// relay that is told to stop goes on to send what waits.
+	patience = time.Minute
+	farewell = 2 * time.Second
+)
+
+// Publish logs commits in order. The method CommitAll of a client.Client is one.
+type Publish func(ctx context.Context, commits []wire.Commit) (wire.Logged, error)
+
+// RelayOptions are a relay's settings.
+type RelayOptions struct {
+	// Poll is the longest pause between two looks at the outbox. Zero means DefaultPoll.
+	Poll time.Duration
+	// Logger is told of failures and refused commits. Nil means slog.Default().
+	Logger *slog.Logger
+	// Report, if set, is called about once a second while the database answers.
+	Report func(Backlog)
+}
+
+// Relay moves an outbox's rows to a hub.
+//
+// It reads the lowest ids, sends them in order and deletes exactly those. A cursor
+// would skip a row whose transaction took its id early and committed late. Two changes
+// to one row do have ids in order, because the second writer takes its id after
+// it got the first one's lock. Two relays at once do no harm: neither sends a row
+// before an earlier one that still waits, and the hub logs a commit id once.
+type Relay struct {
+	table   *Table
+	publish Publish
+	options RelayOptions
+	lease   *Lease
+	woken   chan struct{}
+	limit   int
+}
+
+// NewRelay returns a relay that has yet to run.
+func NewRelay(table *Table, publish Publish, options RelayOptions) *Relay {
+	options.Poll, options.Logger = cmp.Or(options.Poll, DefaultPoll), cmp.Or(options.Logger, slog.Default())
+	return &Relay{table, publish, options, table.Lease("relay"), make(chan struct{}, 1), firstBatch}
+}
+
+// Wake tells the relay that a transaction has just committed. It never waits.
+func (r *Relay) Wake() {
+	select {
+	case r.woken <- struct{}{}:
+	default:
+	}
+}
+
+// Keep is Run until ctx ends. It logs each failure, and tries again with back-off.
+func (r *Relay) Keep(ctx context.Context) {
+	pauses := backoff.NewExponentialBackOff()
+	// The shortest pause lets another relay, which may reach the hub, take the lease.
+	pauses.InitialInterval, pauses.MaxInterval = 3*standby, 5*time.Second
+	for ctx.Err() == nil {
+		started := time.Now()
+		err := r.Run(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		r.options.Logger.Warn("the relay failed and will try again; commits wait in the outbox", "outbox", r.table.name, "error", err)
+		if time.Since(started) > time.Minute {
+			pauses.Reset()
+		}
+		pause(ctx, pauses.NextBackOff(), nil)
+	}
+}
+
+// Run relays whenever it has the lease, until something fails or ctx ends. In the
+// second case it first sends what waits, for two seconds at most. It always hands
+// the lease over. One call may run at a time.
+func (r *Relay) Run(ctx context.Context) error {
+	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, cancel) })()
+	defer r.lease.Release(ctx)
+	var reported time.Time
+	for busy := time.Now(); ; {
+		stopping := ctx.Err() != nil
+		batch, held, err := r.look(work, &reported)
+		if err == nil && len(batch) > 0 {
+			err = r.send(work, batch)
+		}
+		switch {
+		case err != nil:
+			return cmp.Or(ctx.Err(), fmt.Errorf("outbox %s: %w", r.table.name, err))
+		case len(batch) > 0:
+			busy = time.Now()
+		case stopping:
+			return ctx.Err()
+		case !held:
+			pause(ctx, standby, nil)
+		default:
+			// A commit in another process is found the sooner, the more recent the last one was.
+			pause(ctx, min(max(time.Since(busy)/8, time.Millisecond), r.options.Poll, renewal), r.woken)
+		}
+	}
+}
+
+func pause(ctx context.Context, length time.Duration, woken <-chan struct{}) {
+	select {
+	case <-ctx.Done():
+	case <-woken:
+	case <-time.After(length):
+	}
+}
+
+// look returns the next batch, if this relay has the lease.
+func (r *Relay) look(ctx context.Context, reported *time.Time) (batch []row, held bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if r.options.Report != nil && time.Since(*reported) > time.Second {
+		backlog, err := r.table.Backlog(ctx)
+		if err != nil {
+			return nil, false, err
+		}
+		r.options.Report(backlog)
+		*reported = time.Now()
+	}
+	if held, err = r.lease.Hold(ctx); !held {
+		return nil, false, err
+	}
+	select {
+	case <-r.woken: // this look sees that commit
+	default:
+	}
+	batch, cut, err := r.table.oldest(ctx, r.limit)
+	// Rows that are read and left out cost time, so the limit follows their size.
+	if cut {
+		r.limit = max(r.limit/4, 1)
+	} else if len(batch) == r.limit {
+		r.limit = min(2*r.limit, maxBatch)
+	}
+	return batch, true, err
+}
+
+// send relays the first rows of a batch, at least one, or sets one aside.
+func (r *Relay) send(ctx context.Context, batch []row) error {
+	commits, err := decodeAll(batch)
+	if errors.Is(err, errNewer) {
+		return err
+	}
+	var logged wire.Logged
+	if err != nil {
+		logged.Refused = wire.Errorf(wire.Invalid, "the row cannot be read: %v", err)
+	} else if logged, err = r.offer(ctx, commits); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := r.table.remove(ctx, batch[:logged.Count]); err != nil || logged.Refused == nil {
+		return err
+	}
+	refused := &batch[logged.Count]
+	r.options.Logger.Error("a commit was refused, and is kept in "+r.table.name+"_refused; remove the cause and resync its tables",
+		"id", refused.id, "reason", logged.Refused.Detail)
+	return r.table.setAside(ctx, refused, logged.Refused.Detail)
+}
+
+// offer publishes commits, or as many of them as the hub takes in one request.
+func (r *Relay) offer(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {
+	logged, err := r.publish(ctx, commits)
+	switch code := wire.CodeOf(err); {
+	case code != wire.TooLarge && code != wire.LimitExceeded:
+	case len(commits) > 1:
+		return r.offer(ctx, commits[:len(commits)/2])
+	default:
+		return wire.Logged{Refused: wire.AsProblem(err, code)}, nil
+	}
+	whole := logged.Refused == nil && logged.Count == len(commits)
+	if err == nil && !whole && (logged.Refused == nil || logged.Count < 0 || logged.Count >= len(commits)) {
+		err = fmt.Errorf("the answer tells of %d commits out of %d; check that the address is a hub's", logged.Count, len(commits))
+	}
+	return logged, err
+}
