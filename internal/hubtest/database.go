@@ -92,7 +92,20 @@ func (g *gate) pass(ctx context.Context) error {
 func (db *Database) Backup(name string) (restore func()) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	var batch storage.Batch
+	batch := db.contents(name)
+	return func() { db.replace(name, batch) }
+}
+
+// Alter gives a storage the rows that edit makes of its own, and leaves its mark.
+func (db *Database) Alter(name string, edit func([]*change.Change) []*change.Change) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	batch := db.contents(name)
+	batch.Changes = storage.Newest(edit(batch.Changes))
+	db.overwrite(name, batch)
+}
+
+func (db *Database) contents(name string) (batch storage.Batch) {
 	report, err := db.drivers[name].Scan(context.Background(), storage.Plan{Tombstones: true}, func(row *change.Change) bool {
 		kept := *row
 		kept.Value = bytes.Clone(row.Value)
@@ -101,7 +114,7 @@ func (db *Database) Backup(name string) (restore func()) {
 	})
 	testkit.Must(db.t, err)
 	batch.To = report.Marks.Of(0)
-	return func() { db.replace(name, batch) }
+	return batch
 }
 
 // Empty leaves a storage with no rows and no mark.
@@ -119,6 +132,10 @@ func (db *Database) Truncate(name string) {
 func (db *Database) replace(name string, with storage.Batch) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
+	db.overwrite(name, with)
+}
+
+func (db *Database) overwrite(name string, with storage.Batch) {
 	testkit.Must(db.t, errors.Join(db.drivers[name].Reset(context.Background()), db.drivers[name].Apply(context.Background(), with)))
 }
 

@@ -63,8 +63,8 @@ type layout struct {
 	Declared []holding `json:"declared,omitempty"`
 	// Orphaned is the log's end when the transition first had orphans.
 	Orphaned *commitlog.Point `json:"orphaned,omitzero"`
-	// Abandoning lists the places whose keys this transition may leave behind.
-	Abandoning []string `json:"abandoning,omitempty"`
+	// Abandoning has the storages whose keys this transition may leave behind.
+	Abandoning []consent `json:"abandoning,omitempty"`
 	// Abandoned lists the places of storages that left with keys which no other had
 	// copied. Any other that comes back holds only stale copies, and starts over.
 	Abandoned []string `json:"abandoned,omitempty"`
@@ -108,7 +108,7 @@ func regions(holdings []holding) map[string]scope {
 }
 
 // with returns a list that has an item, and leaves the one given as it is.
-func with(list []string, item string) []string {
+func with[T comparable](list []T, item T) []T {
 	if slices.Contains(list, item) {
 		return list
 	}
@@ -123,9 +123,9 @@ func except[T any](list []T, unwanted func(T) bool) []T {
 // towards returns the layout in transition to the wanted storages.
 func (set *Set) towards(l layout, wanted []holding) (layout, error) {
 	l.Holdings = slices.Clone(l.Holdings)
-	l.Abandoning = except(l.Abandoning, func(place string) bool {
-		old, now := find(l.Holdings, place), find(wanted, place)
-		return old == nil || now != nil && now.Scope.covers(old.Scope)
+	l.Abandoning = except(l.Abandoning, func(c consent) bool {
+		old := find(l.Holdings, c.Place)
+		return old == nil || !old.narrowsIn(wanted) || c != consentTo(c.Place, wanted)
 	})
 	for i := range l.Holdings {
 		old := &l.Holdings[i]
@@ -134,7 +134,7 @@ func (set *Set) towards(l layout, wanted []holding) (layout, error) {
 			return l, errStripPrefix(old.site)
 		case now != nil:
 			old.site = now.site
-		case old.durable() && set.Volumes[old.Volume] == nil && !slices.Contains(l.Abandoning, old.place()) && !l.coveredByOneThatStays(old, wanted):
+		case old.durable() && set.Volumes[old.Volume] == nil && !l.abandons(old.place()) && !l.coveredByOneThatStays(old, wanted):
 			return l, stranded(old, "storage %q is the only holder of %s, and its volume %q is no longer declared; "+
 				"declare it until the hub has copied them", old.Name, old.Scope.outer(), old.Volume)
 		}
@@ -185,7 +185,7 @@ func (set *Set) serving(l layout, wanted []holding) (serving []holding, orphans 
 		if !h.Keeps() {
 			return !stays || before[h.place()].print() != after[h.place()].print()
 		}
-		return !stays && (set.Volumes[h.Volume] == nil || slices.Contains(l.Abandoning, h.place()))
+		return !stays && (set.Volumes[h.Volume] == nil || l.abandons(h.place()))
 	})
 	for _, h := range l.Holdings {
 		region, housed := before[h.place()]

@@ -96,11 +96,12 @@ func (set *Set) Remove(ctx context.Context, e Edit) error {
 			r.Added = except(r.Added, func(c Config) bool { return c.Name == e.Name })
 			r.Promoted = except(r.Promoted, func(name string) bool { return name == e.Name })
 		}
+		wanted := set.wanted(*r)
 		for _, s := range a.listed {
-			if s.Name != e.Name || !e.Abandon || !s.leaving && index(set.Storages, e.Name) >= 0 {
+			if s.Name != e.Name || !e.Abandon || find(wanted, s.place()) != nil {
 				continue
 			}
-			if l.Abandoning = with(l.Abandoning, s.place()); s.doomed && !e.Drop {
+			if l.abandon(s.place(), wanted); s.doomed && !e.Drop { // its database may be gone for good
 				l.Dropping = except(l.Dropping, func(h holding) bool { return h.place() == s.place() })
 			}
 		}
@@ -143,7 +144,9 @@ func (set *Set) edit(ctx context.Context, e Edit, change func(*arrangement, *ros
 	case err != nil && !e.Abandon:
 		return wire.Errorf(wire.Conflict, "%v. To go on without those keys, %s", err, howToAbandon)
 	}
-	l.Abandoning = slices.Concat(l.Abandoning, places)
+	for _, place := range places {
+		l.abandon(place, wanted)
+	}
 	if l, err = set.towards(l, wanted); err != nil {
 		return wire.AsProblem(err, wire.Conflict)
 	}

@@ -125,7 +125,7 @@ func (set *Set) loadLayout(ctx context.Context, wanted []holding) (layout, error
 	}
 	for _, h := range last.Holdings {
 		if slices.Contains(set.Abandon, h.Name) {
-			last.Abandoning = with(last.Abandoning, h.place())
+			last.abandon(h.place(), wanted)
 		}
 	}
 	l, err := set.towards(*last, wanted)

@@ -151,7 +151,7 @@ func (a *arrangement) settled() layout {
 		case find(a.wanted, old.place()) != nil || find(l.Dropping, old.place()) != nil:
 		case old.Volume == config.Memory:
 			next.Dropping = append(next.Dropping, old)
-		case slices.Contains(l.Abandoning, old.place()):
+		case l.abandons(old.place()):
 			next.Abandoned = with(next.Abandoned, old.place())
 		}
 	}
@@ -163,7 +163,7 @@ func (l *layout) originOf(h *holding, m mark) *uint64 {
 	old := find(l.Holdings, h.place())
 	// The whole log will not do if it has keys that a former home did not keep.
 	tainted := slices.ContainsFunc(l.Holdings, func(former holding) bool {
-		return former.Scope.meets(h.Scope) && (!former.durable() || former.Origin == nil || *former.Origin != 0 || slices.Contains(l.Abandoning, former.place()))
+		return former.Scope.meets(h.Scope) && (!former.durable() || former.Origin == nil || *former.Origin != 0 || l.abandons(former.place()))
 	})
 	switch {
 	case old != nil && old.Scope.covers(h.Scope):

@@ -12,6 +12,31 @@ import (
 	"github.com/freshet-hub/freshet/storage"
 )
 
+// consent is leave to go on without the keys of one place. That for a storage which
+// stays holds only for the configuration that it was given to, whose print is Terms.
+type consent struct {
+	Place string `json:"place"`
+	Terms string `json:"terms,omitzero"`
+}
+
+func consentTo(place string, wanted []holding) consent {
+	c := consent{Place: place}
+	if find(wanted, place) != nil {
+		for _, h := range wanted {
+			c.Terms = digest("%s %s %s", c.Terms, h.place(), h.Scope.print())
+		}
+	}
+	return c
+}
+
+func (l *layout) abandon(place string, wanted []holding) {
+	l.Abandoning = with(l.Abandoning, consentTo(place, wanted))
+}
+
+func (l *layout) abandons(place string) bool {
+	return slices.ContainsFunc(l.Abandoning, func(c consent) bool { return c.Place == place })
+}
+
 // strandedError says whose keys a configuration would leave behind, and why.
 type strandedError struct{ name, why string }
 
@@ -35,7 +60,7 @@ func (set *Set) stranding(ctx context.Context, l layout, wanted []holding, patie
 	a := set.now()
 	for _, old := range l.Holdings {
 		s := a.at(old.place())
-		if s == nil || !old.durable() || !old.narrowsIn(wanted) || slices.Contains(l.Abandoning, old.place()) {
+		if s == nil || !old.durable() || !old.narrowsIn(wanted) || slices.Contains(l.Abandoning, consentTo(old.place(), wanted)) {
 			continue
 		}
 		if err := s.strands(ctx, a, &old, wanted, patience); err != nil {

@@ -9,9 +9,9 @@ import (
 var storageRoutes = []Route{
 	{Method: "GET", Path: "/v1/storages", serve: (*call).storages},
 	{Method: "GET", Path: "/v1/storages/{name}", serve: (*call).storage},
-	{Method: "PUT", Path: "/v1/storages/{name}", serve: (*call).defineStorage},
-	{Method: "DELETE", Path: "/v1/storages/{name}", serve: (*call).removeStorage},
-	{Method: "POST", Path: "/v1/storages/{name}/promote", serve: (*call).promoteStorage},
+	{Method: "PUT", Path: "/v1/storages/{name}", serve: (*call).defineStorage, params: true},
+	{Method: "DELETE", Path: "/v1/storages/{name}", serve: (*call).removeStorage, params: true},
+	{Method: "POST", Path: "/v1/storages/{name}/promote", serve: (*call).promoteStorage, params: true},
 	{Method: "POST", Path: "/v1/storages/{name}/rebuild", serve: (*call).rebuild},
 	{Method: "POST", Path: "/v1/storages/{name}/adopt", serve: (*call).adopt},
 }
