@@ -33,10 +33,26 @@ const (
 	maxBraces = 100
 )
 
-// builtIn reports whether an import needs no text.
+// builtIn reports whether an import has no use for a text.
 func builtIn(path string) bool {
 	_, err := resolver(nil).FindFileByPath(path)
-	return err == nil
+	return err == nil && standIn(path) == ""
+}
+
+// standIn returns a text for one of the files that declare protoc-gen-bq-schema's
+// options. Projects keep those in folders of their own choosing, so only the name counts.
+func standIn(path string) string {
+	const head = `syntax = "proto3"; package gen_bq_schema; import "google/protobuf/descriptor.proto";`
+	switch path[strings.LastIndexByte(path, '/')+1:] {
+	case "bq_field.proto":
+		return head + `extend google.protobuf.FieldOptions { BigQueryFieldOptions bigquery = 1021; }
+			message BigQueryFieldOptions { bool require = 1; string type_override = 2; bool ignore = 3; string description = 4;
+				string name = 5; string policy_tags = 6; string default_value_expression = 7; }`
+	case "bq_table.proto":
+		return head + `extend google.protobuf.MessageOptions { BigQueryMessageOptions bigquery_opts = 1021; }
+			message BigQueryMessageOptions { string table_name = 1; bool use_json_names = 2; repeated string extra_fields = 3; }`
+	}
+	return ""
 }
 
 // resolver knows the built-in files and the given texts, and never reads a disk.
@@ -51,6 +67,9 @@ func resolver(texts map[string]string) protocompile.Resolver {
 			return protocompile.SearchResult{Desc: files[at]}, nil
 		}
 		if text, ok := texts[path]; ok && !strings.HasPrefix(path, "google/protobuf/") {
+			return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
+		}
+		if text := standIn(path); text != "" {
 			return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
 		}
 		return protocompile.SearchResult{}, fmt.Errorf(`%q is not built in, and its text is not among the stream's "imports"`, path)
@@ -72,7 +91,8 @@ func Compile(ctx context.Context, source string, imports map[string]string, mess
 			return nil, fmt.Errorf("%s nests past the limit of %d", path, maxBraces)
 		}
 	}
-	files, err := (&protocompile.Compiler{Resolver: resolver(texts)}).Compile(ctx, mainFile)
+	compiler := protocompile.Compiler{Resolver: resolver(texts), SourceInfoMode: protocompile.SourceInfoStandard}
+	files, err := compiler.Compile(ctx, mainFile)
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,9 @@ func readFile(path, root string, imports map[string]string) (string, error) {
 			continue
 		}
 		found := findImport(root, name)
-		if found == "" {
+		if found == "" && standIn(name) != "" {
+			continue
+		} else if found == "" {
 			return "", fmt.Errorf("%s: import %q is not in %s or a folder above it", file.NodeInfo(node).Start(), name, root)
 		}
 		imports[name] = "" // an import of itself ends here
