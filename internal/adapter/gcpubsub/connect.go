@@ -1,0 +1,166 @@
+package gcpubsub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/iam/apiv1/iampb"
+	"cloud.google.com/go/pubsub/v2"
+	"github.com/googleapis/gax-go/v2"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	emulatorVariable = "PUBSUB_EMULATOR_HOST"
+	defaultTimeout   = 20 * time.Second
+)
+
+var (
+	// A project id may start with a domain and a colon, which url.Parse takes for a port.
+	urlForm  = regexp.MustCompile(`^pubsub://((?:[a-z0-9.-]+:)?[\w-]+)(?:/([^/?]*))?/?(?:\?(.*))?$`)
+	nameForm = regexp.MustCompile(`^[A-Za-z][\w.~+%-]{2,254}$`)
+	// Credentials go to the endpoint, so it has to be Google's.
+	endpointForm = regexp.MustCompile(`^[a-z0-9.-]+\.googleapis\.com(:443)?$`)
+)
+
+// kind is what a URL names, and what the hub has to be allowed there.
+type kind struct{ noun, permission, role string }
+
+var (
+	topicKind        = kind{"topic", "pubsub.topics.publish", "roles/pubsub.publisher"}
+	subscriptionKind = kind{"subscription", "pubsub.subscriptions.consume", "roles/pubsub.subscriber"}
+)
+
+// resource is a topic or a subscription, and the way to it.
+type resource struct {
+	kind
+	project, name string
+	// emulator is the address to use, without TLS or credentials, in place of the service.
+	emulator, endpoint string
+	timeout            time.Duration
+}
+
+// parse reads a URL. Name is for one that has only a project.
+func parse(k kind, address, name string) (*resource, error) {
+	parts := urlForm.FindStringSubmatch(address)
+	switch {
+	case parts == nil || parts[2]+name == "":
+		return nil, fmt.Errorf("the URL is not of the form pubsub://PROJECT/%s", strings.ToUpper(k.noun))
+	case parts[2] != "" && name != "":
+		return nil, errors.New("both its URL and its settings name a topic; leave one out")
+	case !nameForm.MatchString(parts[2] + name):
+		return nil, fmt.Errorf("a %s's name starts with a letter, and has 3 to 255 letters, digits or any of -_.~+%%", k.noun)
+	}
+	r := &resource{kind: k, project: parts[1], name: parts[2] + name, emulator: os.Getenv(emulatorVariable), timeout: defaultTimeout}
+	return r, r.readOptions(parts[3])
+}
+
+func (r *resource) readOptions(text string) error {
+	errUnknown := errors.New("the URL may have only the options endpoint and timeout")
+	options, err := url.ParseQuery(text)
+	if err != nil {
+		return errUnknown
+	}
+	for name := range options {
+		switch value := options.Get(name); name {
+		case "endpoint":
+			if !endpointForm.MatchString(value) {
+				return errors.New("the URL's endpoint is not one such as us-east1-pubsub.googleapis.com")
+			}
+			r.endpoint = strings.TrimSuffix(value, ":443") + ":443"
+		case "timeout":
+			if r.timeout, err = time.ParseDuration(value); err != nil || r.timeout < time.Millisecond {
+				return errors.New("the URL's timeout is not a duration such as 20s")
+			}
+		default:
+			return errUnknown
+		}
+	}
+	return nil
+}
+
+// path is the resource's name in the API.
+func (r *resource) path() string { return "projects/" + r.project + "/" + r.noun + "s/" + r.name }
+
+// endpointOf names a path to the search for loops.
+func endpointOf(path string) string { return "pubsub://" + path + "/" }
+
+// dial returns a client, which keeps ctx to refresh its tokens.
+func (r *resource) dial(ctx context.Context) (*pubsub.Client, error) {
+	var options []option.ClientOption
+	if r.emulator != "" {
+		// The SDK's own connection to an emulator refuses a message of 4 MiB.
+		conn, err := grpc.NewClient("passthrough:///"+strings.TrimPrefix(r.emulator, "http://"),
+			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(256<<20)))
+		if err != nil {
+			return nil, fmt.Errorf("$%s: %w", emulatorVariable, err)
+		}
+		options = append(options, option.WithGRPCConn(conn))
+	} else if r.endpoint != "" {
+		options = append(options, option.WithEndpoint(r.endpoint))
+	}
+	client, err := pubsub.NewClient(ctx, r.project, options...)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to Pub/Sub: %w", err)
+	}
+	return client, nil
+}
+
+// once has a call fail at its first error, so that the status shows the cause.
+var once = gax.WithRetry(nil)
+
+// check looks the resource up, which the hub need not be allowed, and then probes it.
+func (r *resource) check(ctx context.Context, lookUp func(context.Context, *pubsub.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	client, err := r.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := lookUp(ctx, client); err != nil && status.Code(err) != codes.PermissionDenied {
+		return r.explain(err)
+	}
+	return r.probe(ctx, client)
+}
+
+// probe asks whether the hub may do its work there. Asking takes no permission.
+func (r *resource) probe(ctx context.Context, client *pubsub.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	granted, err := client.TopicAdminClient.TestIamPermissions(ctx, &iampb.TestIamPermissionsRequest{Resource: r.path(), Permissions: []string{r.permission}}, once)
+	if status.Code(err) == codes.Unimplemented {
+		return nil // an emulator
+	} else if err == nil && !slices.Contains(granted.GetPermissions(), r.permission) {
+		err = status.Error(codes.PermissionDenied, "it is missing, or the hub lacks "+r.permission)
+	}
+	return r.explain(err)
+}
+
+// explain adds the place and the next step to an error of the service.
+func (r *resource) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	cause, place := status.Convert(err), fmt.Sprintf("Pub/Sub %s %s of project %s", r.noun, r.name, r.project)
+	switch cause.Code() {
+	case codes.NotFound:
+		return fmt.Errorf("%s does not exist; create it, as the hub does not", place)
+	case codes.PermissionDenied:
+		return fmt.Errorf("%s: %s; grant the hub %s there", place, cause.Message(), r.role)
+	case codes.Unauthenticated:
+		return fmt.Errorf("%s: %s; check the application default credentials", place, cause.Message())
+	}
+	return fmt.Errorf("%s: %s: %s", place, cause.Code(), cause.Message())
+}
