@@ -68,7 +68,7 @@ type driver struct {
 
 	// These belong to the one writer.
 	indexer   *query.Indexer
-	purgeFrom string
+	purge     purge
 	congested bool
 	measured  time.Time
 	scratch   []byte
@@ -113,6 +113,7 @@ func (d *driver) writeAbout(size int, edit func(*pebble.Batch, *meta) error) err
 func (d *driver) Marks(context.Context) (storage.Marks, error) { return d.meta.Load().Marks, nil }
 
 func (d *driver) Apply(_ context.Context, b storage.Batch) error {
+	d.purge.behind += len(b.Changes)
 	size := 0
 	for _, c := range b.Changes {
 		size += len(c.Key) + len(c.Value) + 2*change.VersionSize
@@ -191,23 +192,9 @@ func (d *driver) Get(_ context.Context, keys []string) ([]change.Change, storage
 	return found, d.meta.Load().Marks, rows.close()
 }
 
-func (d *driver) Purge(ctx context.Context, before time.Time) (done bool, err error) {
-	err = d.write(func(batch *pebble.Batch, _ *meta) (err error) {
-		d.purgeFrom, err = d.step(ctx, d.purgeFrom, func(row *change.Change) error {
-			if row.Op != change.Put && row.Version.Wall().Before(before) {
-				return batch.Delete(tagged(rowTag, row.Key), nil)
-			}
-			return nil
-		})
-		return err
-	})
-	return d.purgeFrom == "", err
-}
-
-// step visits a bounded number of rows, and returns the key to go on from, or ""
-// at the end.
-func (d *driver) step(ctx context.Context, from string, visit func(*change.Change) error) (next string, err error) {
-	left := stepRows
+// step visits about so many rows, or fewer large ones, and returns the key to go on
+// from, or "" at the end.
+func (d *driver) step(ctx context.Context, from string, left int, visit func(*change.Change) error) (next string, err error) {
 	err = walkRows(ctx, d.db, from, "", false, nil, func(row *change.Change) (bool, error) {
 		if left < 0 {
 			next = row.Key
@@ -246,6 +233,7 @@ func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.discard()) }
 // discard closes the database without what it has yet to flush.
 func (d *driver) discard() error {
 	d.volume.drivers.CompareAndDelete(d.spec.Name, d)
+	d.purge.stop()
 	return errors.Join(d.pins.close(), d.db.Close())
 }
 

@@ -89,7 +89,7 @@ func (d *driver) BuildIndexes(ctx context.Context) (ready []query.Index, err err
 		err = d.write(func(batch *pebble.Batch, m *meta) (err error) {
 			m.Indexes = slices.Clone(m.Indexes)
 			ix := &m.Indexes[at]
-			ix.From, err = d.step(ctx, ix.From, func(row *change.Change) error {
+			ix.From, err = d.step(ctx, ix.From, stepRows, func(row *change.Change) error {
 				if row.Op != change.Put {
 					return nil
 				}

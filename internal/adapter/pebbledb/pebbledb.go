@@ -32,6 +32,8 @@ func (d *Disk) options() *pebble.Options {
 	opts.Experimental.CompactionScheduler = scheduler
 	// On a file system that discards freed blocks, a burst of deletions stalls every sync.
 	opts.TargetByteDeletionRate = 128 << 20
+	// Each flush and trim adds to the manifest, of which Pebble would keep two of 128 MiB.
+	opts.MaxManifestFileSize = 128 << 10
 	for i := range opts.Levels {
 		opts.Levels[i] = pebble.LevelOptions{
 			BlockSize:    16 << 10,
