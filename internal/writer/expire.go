@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/catalog"
-	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sequencer"
@@ -22,7 +20,6 @@ const (
 	expiryPause = 20 * time.Millisecond
 	// expiryRetry is how long the puts of a home that is down are put off.
 	expiryRetry = 5 * time.Second
-	sweepEvery  = time.Hour
 )
 
 // Expire logs an expire for each put whose time has come, until ctx ends. Reads
@@ -111,39 +108,4 @@ func (w *Writer) byReadiness(ctx context.Context, due map[string]change.Version,
 		}
 	}
 	return keys, later
-}
-
-// Sweep removes lapsed commit ids and cursors from the catalog, until ctx ends.
-func (w *Writer) Sweep(ctx context.Context) {
-	for wait := time.Minute; follow.Pause(ctx, wait) == nil; wait = sweepEvery {
-		for _, table := range []catalog.Table[any]{catalog.CommitIDs, catalog.Cursors} {
-			if err := w.sweep(ctx, table.Span("")); err != nil && ctx.Err() == nil {
-				w.Logger.Error("sweeping the catalog", "error", err)
-			}
-		}
-	}
-}
-
-func (w *Writer) sweep(ctx context.Context, span commitlog.Span) error {
-	for more := true; more && ctx.Err() == nil; {
-		var lapsed, deletes []commitlog.Record
-		now, seen := w.Clock.Now(), 0
-		more = false
-		err := w.Catalog.Scan(span, func(r commitlog.Record) bool {
-			if seen++; len(lapsed) == 200 || seen > 10_000 {
-				span.From, more = r.Key, true
-			} else if catalog.Lapsed(r, now) {
-				lapsed, deletes = append(lapsed, r), append(deletes, commitlog.Record{Key: r.Key})
-			}
-			return !more
-		})
-		if err == nil && len(lapsed) > 0 {
-			// If one of the ids was used again meanwhile, these wait for the next sweep.
-			err = w.Sequencer.Write(ctx, lapsed, deletes...)
-		}
-		if err != nil && wire.CodeOf(err) != wire.Conflict {
-			return err
-		}
-	}
-	return nil
 }
