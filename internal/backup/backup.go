@@ -64,6 +64,9 @@ func (m *Maker) describe(snapshot Snapshot) (wire.Backup, error) {
 	backup := wire.Backup{Format: wire.BackupFormat, Taken: m.Writer.Clock.Now().UTC().Truncate(time.Second), Position: snapshot.Head()}
 	for _, s := range m.Writer.Storages.List() {
 		status := s.Status()
+		if status.Dropping {
+			continue
+		}
 		included := status.Volume == config.Embedded
 		if included && (status.State == wire.Failed || status.State == wire.Down || !slices.Contains(snapshot.Storages(), status.Name)) {
 			return backup, wire.Errorf(wire.Unavailable, "%s is %s, so a backup would lack its keys; see: freshet status", s, status.State)

@@ -29,7 +29,11 @@ var backupAccess = map[string]access{"GET /v1/backup": {"", "", 200, "root"}}
 func backUp(t *testing.T, h *hubtest.Hub) (string, wire.Backup) {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "backup")
-	backup, err := h.Backup(t.Context(), dir, nil)
+	// It starts again if a storage is starting, or is removed on the way.
+	patient, err := client.New(h.URL, client.Options{Token: h.AdminToken, Patience: time.Minute})
+	testkit.Must(t, err)
+	defer patient.Close()
+	backup, err := patient.Backup(t.Context(), dir, nil)
 	testkit.Must(t, err)
 	return dir, backup
 }
@@ -91,9 +95,14 @@ func TestARestoreIsKeyByKeyTheHubAtTheBackupsPosition(t *testing.T) {
 		})
 	}
 	backups := map[string]wire.Backup{}
-	for range testkit.Scale(5, 100) {
+	for round := range testkit.Scale(6, 100) {
 		start := h.State().Log.Start.Index
 		testkit.Eventually(t, "the log is trimmed", func() bool { return h.State().Log.Start.Index > start })
+		// The keys under c are on their way to another home.
+		_, err := h.DefineStorage(t.Context(), fmt.Sprint("c", round), wire.Storage{Keys: keys("c/**").Keys}, wire.StorageOptions{Promote: true})
+		if testkit.Must(t, err); round > 0 {
+			testkit.Must(t, h.RemoveStorage(t.Context(), fmt.Sprint("c", round-1), wire.StorageOptions{Drop: true}))
+		}
 		dir, backup := backUp(t, h)
 		backups[dir] = backup
 	}
@@ -118,7 +127,7 @@ func TestARestoreIsKeyByKeyTheHubAtTheBackupsPosition(t *testing.T) {
 		testkit.Equal(t, got, want)
 		testkit.Equal(t, again.Dump("a/**", "copy"), again.Dump("a/**", "a"))
 		testkit.Equal(t, again.Await("a", wire.Live).Indexes, []string{"n"})
-		testkit.Equal(t, strings.Contains(again.Log(), "filling a storage"), false)
+		testkit.Equal(t, strings.Contains(again.Log(), "does not answer"), false)
 		again.Stop()
 	}
 }
@@ -218,6 +227,22 @@ func TestAnOutsideStorageOfARestoredHubWaitsForAdoptOrRebuild(t *testing.T) {
 			testkit.Equal(t, again.Value("a/changed"), "3")
 		})
 	}
+}
+
+func TestASinkOfARestoredHubGoesOnFromItsPlaceInTheBackup(t *testing.T) {
+	h := hubtest.Start(t, outVolumes)
+	addSink(t, h, "out", wire.Sink{Keys: aKeys, Volume: "out"})
+	h.Set("a/1", "1")
+	testkit.Equal(t, arrived(h, "out"), []string{"put a/1 1"})
+	h.Stop()
+	h.Target("out").SetDown(true)
+	h.Restart()
+	h.Set("a/2", "2")
+	dir, _ := backUp(t, h)
+	again := restored(t, dir, h.Settings)
+	again.Restart()
+	again.Set("a/3", "3")
+	testkit.Equal(t, arrived(again, "out"), []string{"put a/2 2", "put a/3 3"})
 }
 
 func TestAnEmptyDatabaseOfARestoredHubIsFilledUnasked(t *testing.T) {
