@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -48,6 +50,19 @@ type Options struct {
 	// Patience is how long a request is repeated. Zero means 30 seconds, and a
 	// negative value never repeats.
 	Patience time.Duration
+}
+
+// Trusting returns an Options.TLS that trusts the authorities of a PEM file.
+func Trusting(path string) (*tls.Config, error) {
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	trust := &tls.Config{RootCAs: x509.NewCertPool()}
+	if !trust.RootCAs.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", path)
+	}
+	return trust, nil
 }
 
 // Client talks to one hub. It is safe for concurrent use.
@@ -176,7 +191,7 @@ func (c *Client) send(ctx context.Context, r *request, read func(*http.Response)
 		if !again || failing.IsZero() && errors.Is(err, ErrNoHub) {
 			return err
 		}
-		if failing = cmp.Or(failing, time.Now()); unsure && r.method != http.MethodGet && r.path != queryPath {
+		if failing = cmp.Or(failing, time.Now()); unsure && r.method != http.MethodGet && r.path != queryPath && r.path != linkPath {
 			doubt = err
 		}
 		wait = max(pauses.NextBackOff(), wait/2+rand.N(wait+1))

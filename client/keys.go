@@ -64,6 +64,34 @@ func (c *Client) Delete(ctx context.Context, key string) (wire.Receipt, error) {
 	return c.Write(ctx, wire.Delete(key))
 }
 
+// WildcardOptions say how an expression is written to.
+type WildcardOptions struct {
+	// DryRun only counts the keys.
+	DryRun bool `json:"dry_run"`
+	// TTL and ContentType are for a put.
+	TTL         wire.Duration `json:"ttl"`
+	ContentType string
+}
+
+// PutAll stores a value at every key of an expression that has one. It is not
+// atomic, but once it is logged it is finished, through any crash.
+func (c *Client) PutAll(ctx context.Context, keys string, value []byte, options WildcardOptions) (wire.Wildcard, error) {
+	return c.wildcard(ctx, request{method: http.MethodPut, path: "/v1/keys/" + keys, body: value}, options)
+}
+
+// DeleteAll deletes every key of an expression, as PutAll writes them.
+func (c *Client) DeleteAll(ctx context.Context, keys string, options WildcardOptions) (wire.Wildcard, error) {
+	return c.wildcard(ctx, request{method: http.MethodDelete, path: "/v1/keys/" + keys}, options)
+}
+
+func (c *Client) wildcard(ctx context.Context, r request, options WildcardOptions) (wire.Wildcard, error) {
+	r.params, r.header = wire.EncodeParams(&options), http.Header{wire.IdempotencyHeader: {rand.Text()}}
+	if r.params.Set("wildcard", "true"); options.ContentType != "" {
+		r.header.Set("Content-Type", options.ContentType)
+	}
+	return call[wire.Wildcard](ctx, c, r)
+}
+
 // CommitAll logs commits in order, with one sync for all. Each should have an id,
 // since the request is repeated if its answer is lost.
 func (c *Client) CommitAll(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {

@@ -42,6 +42,12 @@ type Volume interface {
 	Close() error
 }
 
+// Pinger is a Volume whose connection "freshet check" can try.
+type Pinger interface {
+	// Ping reaches the database with the volume's credentials, and changes nothing.
+	Ping(ctx context.Context) error
+}
+
 // Traits are what the hub needs to know of a volume.
 type Traits struct {
 	// ValueBytes is the largest value that it can hold, or zero if it can hold

@@ -12,10 +12,16 @@ const (
 	// Their AttributeTransaction is then the same.
 	AttributePart        = "part"
 	AttributeTransaction = "transaction"
-	// AttributeRewrite is "true" on a commit that only brings records to their stream's new schema.
-	AttributeRewrite = "rewrite"
 	// AttributeTable is followed by a table's name. Its value is an expression of that table's keys.
 	AttributeTable = "table:"
+)
+
+// Attributes that start with "@" are set by the hub alone.
+const (
+	// AttributeRewrite is "true" on a commit that only brings records to their stream's new schema.
+	AttributeRewrite = "@rewrite"
+	// AttributeVia lists, with commas between them, the hubs from which links brought the commit.
+	AttributeVia = "@via"
 )
 
 // SharedID starts a commit id that is the same commit whichever token sends it. Any

@@ -41,11 +41,12 @@ const (
 	Reports      = "reports"
 	Links        = "links"
 	Wildcards    = "wildcards"
+	Progresses   = "progresses"
 	Erasures     = "erasures"
 )
 
 // Lapsing lists the tables that have records which are put until a time.
-var Lapsing = []Table[any]{CommitIDs, Cursors, Messages, Reports, Erasures}
+var Lapsing = []Table[any]{CommitIDs, Cursors, Messages, Reports, Progresses, Erasures}
 
 // Table is the records of one type. Its value is the table's name.
 type Table[T any] string
@@ -119,6 +120,11 @@ func (t Table[T]) Scan(c commitlog.Catalog, span commitlog.Span, yield func(name
 		return failure
 	}
 	return err
+}
+
+// Report returns the record by which a source's status says, for a week, what it did not take.
+func Report(source, about, text string, now time.Time) commitlog.Record {
+	return Table[string](Reports).PutUntil(source+"/"+about, about+": "+text, now.Add(7*24*time.Hour))
 }
 
 // Lapsed reports whether a record was put until a time that has come.

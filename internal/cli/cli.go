@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +28,7 @@ type commands struct {
 
 	Demo  demoCommand  `cmd:"" help:"Take a tour on sample data."`
 	Serve serveCommand `cmd:"" help:"Run a hub."`
+	Check checkCommand `cmd:"" help:"Validate a configuration file, and try each of its connections."`
 	Dapr  daprCommand  `cmd:"" help:"Run a hub in place of a Dapr sidecar, from its component files."`
 
 	Load  loadCommand  `cmd:"" help:"Load files into a stream."`
@@ -36,14 +36,15 @@ type commands struct {
 	Query queryCommand `cmd:"" help:"Print the rows of a key expression or a stream."`
 	Watch watchCommand `cmd:"" help:"Print changes as they happen."`
 
-	Put    putCommand    `cmd:"" help:"Store a value."`
+	Put    putCommand    `cmd:"" help:"Store a value, at a key or at every key of an expression."`
 	Get    getCommand    `cmd:"" help:"Print a value."`
-	Delete deleteCommand `cmd:"" help:"Delete a key."`
+	Delete deleteCommand `cmd:"" help:"Delete a key, or every key of an expression."`
 
 	Rejected rejectedCommand `cmd:"" help:"List, retry or drop the records that a stream could not read."`
 	Stream   streamCommands  `cmd:"" help:"Manage streams."`
 	Storage  storageCommands `cmd:"" help:"Inspect and repair storages."`
 	Sink     sinkCommands    `cmd:"" help:"Manage sinks."`
+	Link     linkCommands    `cmd:"" help:"Mend a link to another hub."`
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`
 	backupCommands
 	Status statusCommand `cmd:"" help:"Show the state of the log, the storages, the streams, the sources and the sinks."`
@@ -107,13 +108,8 @@ func Main(adapters server.Adapters) int {
 func (s *session) connect(root *commands) (err error) {
 	s.address, s.options = root.Hub, client.Options{Token: root.Token, Patience: 5 * time.Second}
 	if root.CA != "" {
-		pem, err := os.ReadFile(root.CA)
-		if err != nil {
+		if s.options.TLS, err = client.Trusting(root.CA); err != nil {
 			return err
-		}
-		s.options.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !s.options.TLS.RootCAs.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("%s holds no PEM certificate", root.CA)
 		}
 	}
 	s.hub, err = client.New(s.address, s.options)

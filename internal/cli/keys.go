@@ -2,9 +2,12 @@ package cli
 
 import (
 	"bytes"
+	"fmt"
 	"io"
+	"strings"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -17,6 +20,7 @@ type putCommand struct {
 	ContentType string        `help:"The value's content type." placeholder:"TYPE"`
 	IfVersion   *string       `help:"Write only if the key has this version." placeholder:"VERSION" xor:"if"`
 	IfAbsent    bool          `help:"Write only if the key has no value." xor:"if"`
+	confirmation
 }
 
 func (c *putCommand) Run(s *session) (err error) {
@@ -28,6 +32,12 @@ func (c *putCommand) Run(s *session) (err error) {
 	} else if len(value) > change.MaxValueBytes {
 		return wire.Errorf(wire.TooLarge, "the value is past the limit of 4 MiB; for a file of records, see: freshet load --help")
 	}
+	if strings.Contains(c.Key, "*") && c.IfVersion == nil && !c.IfAbsent {
+		return s.wildcard(c.confirmation, "overwrites", c.Key, func(options client.WildcardOptions) (wire.Wildcard, error) {
+			options.TTL, options.ContentType = c.TTL, c.ContentType
+			return s.hub.PutAll(s.ctx, c.Key, value, options)
+		})
+	}
 	write := wire.Put(c.Key, value)
 	if write.TTL, write.ContentType, write.IfVersion = c.TTL, c.ContentType, c.IfVersion; c.IfAbsent {
 		write = write.IfAbsent()
@@ -38,12 +48,33 @@ func (c *putCommand) Run(s *session) (err error) {
 type deleteCommand struct {
 	Key       string  `arg:""`
 	IfVersion *string `help:"Delete only if the key has this version." placeholder:"VERSION"`
+	confirmation
 }
 
 func (c *deleteCommand) Run(s *session) error {
+	if strings.Contains(c.Key, "*") && c.IfVersion == nil {
+		return s.wildcard(c.confirmation, "deletes", c.Key, func(options client.WildcardOptions) (wire.Wildcard, error) {
+			return s.hub.DeleteAll(s.ctx, c.Key, options)
+		})
+	}
 	write := wire.Delete(c.Key)
 	write.IfVersion = c.IfVersion
 	return s.write(write)
+}
+
+func (s *session) wildcard(confirm confirmation, does, keys string, apply func(client.WildcardOptions) (wire.Wildcard, error)) error {
+	err := confirm.ask(s, func() (string, error) {
+		plan, err := apply(client.WildcardOptions{DryRun: true})
+		return fmt.Sprintf("This %s %s of %s.", does, count(plan.Count, "key"), keys), err
+	})
+	if err != nil {
+		return err
+	}
+	result, err := apply(client.WildcardOptions{})
+	if err != nil {
+		return err
+	}
+	return s.result(result, "Changed %s.", count(result.Count, "key"))
 }
 
 func (s *session) write(write wire.Write) error {

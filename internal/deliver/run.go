@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/internal/watch"
@@ -54,7 +55,7 @@ func (s *Sink) work(ctx context.Context) (err error) {
 		opened()
 		return err
 	}
-	r.writer, err = s.target.Open(ctx, sink.Session{Stream: Shape(r.from), Note: s.account.Note, Ledger: r})
+	r.writer, err = s.target.Open(ctx, sink.Session{Stream: shape(r.from), Note: s.account.Note, Ledger: r})
 	if opened(); err != nil {
 		return err
 	}
@@ -132,13 +133,6 @@ func (r *run) flush(ctx context.Context, all bool) error {
 	return nil
 }
 
-// ready never makes a select wait.
-var ready = func() <-chan struct{} {
-	closed := make(chan struct{})
-	close(closed)
-	return closed
-}()
-
 // tend does what is due between two batches, and waits until there is another.
 func (r *run) tend(ctx context.Context) error {
 	keeper, a := r.Writer.Keeper, &r.account
@@ -157,7 +151,7 @@ func (r *run) tend(ctx context.Context) error {
 	}
 	head, grown := keeper.Feed.Head()
 	if r.next.Snapshot || r.next.Point.Index < head.Index {
-		grown = ready
+		grown = follow.Ready
 	} else {
 		r.health.Well(wire.Live)
 	}

@@ -116,18 +116,26 @@ func (s *Sink) stream() (*stream.Stream, error) {
 	return s.Streams.Get(s.definition.Stream)
 }
 
-// Shape returns a stream, which may be nil, as a target sees it.
-func Shape(from *stream.Stream) *sink.Stream {
+// shape returns a stream, which may be nil, as a target sees it.
+func shape(from *stream.Stream) *sink.Stream {
 	if from == nil {
 		return nil
 	}
 	return &sink.Stream{Name: from.Name, Plan: from.Plan, Keyless: from.Template.Keyless}
 }
 
+// TraitsOf says why a sink cannot work with a stream, which may be nil.
+func TraitsOf(target sink.Target, definition wire.Sink, from *stream.Stream) (sink.Traits, error) {
+	if from != nil && !from.Keys.Intersects(definition.Keys) {
+		return sink.Traits{}, fmt.Errorf("stream %s writes %s, and none of those keys is in %s", from.Name, from.Keys, definition.Keys)
+	}
+	return target.Traits(shape(from))
+}
+
 func (s *Sink) traits() (from *stream.Stream, traits sink.Traits, err error) {
 	from, err = s.stream()
 	if err = cmp.Or(s.broken, err); err == nil {
-		traits, err = s.target.Traits(Shape(from))
+		traits, err = TraitsOf(s.target, s.definition, from)
 	}
 	return from, traits, err
 }
@@ -135,11 +143,7 @@ func (s *Sink) traits() (from *stream.Stream, traits sink.Traits, err error) {
 // prepare finds out, without reaching the target, whether the sink can work.
 func (s *Sink) prepare() (*stream.Stream, sink.Traits, error) {
 	from, traits, err := s.traits()
-	switch {
-	case err != nil:
-	case from != nil && !from.Keys.Intersects(s.Keys()):
-		err = fmt.Errorf("stream %s writes %s, and none of those keys is in %s", from.Name, from.Keys, s.Keys())
-	default:
+	if err == nil {
 		err = s.Vet(Outlet{s.name, s.Keys(), traits.Endpoints})
 	}
 	return from, traits, err

@@ -80,6 +80,13 @@ func (f *Feed) Head() (commitlog.Point, <-chan struct{}) {
 	return f.head, f.grown
 }
 
+// Ready is closed. It stands in for the channel of Head while a follower is behind.
+var Ready = func() <-chan struct{} {
+	closed := make(chan struct{})
+	close(closed)
+	return closed
+}()
+
 // Late returns an index after which no put is older than the point before it, as
 // one may be that was retried, rewritten or linked.
 func (f *Feed) Late() uint64 {

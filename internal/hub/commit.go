@@ -68,13 +68,17 @@ func (h *Hub) admit(c *auth.Caller, commit *change.Commit) error {
 		if err := h.storages.CheckValue(ch); err != nil {
 			return err
 		}
-		if ch.JSON = ch.Op == change.Put && rawjson.Valid(ch.Value); ch.JSON {
-			ch.ContentType = cmp.Or(ch.ContentType, change.JSONType)
-		} else if ch.Op == change.Put {
-			ch.ContentType = cmp.Or(ch.ContentType, wire.OctetStream)
-		}
+		classify(ch)
 	}
 	return nil
+}
+
+func classify(ch *change.Change) {
+	if ch.JSON = ch.Op == change.Put && rawjson.Valid(ch.Value); ch.JSON {
+		ch.ContentType = cmp.Or(ch.ContentType, change.JSONType)
+	} else if ch.Op == change.Put {
+		ch.ContentType = cmp.Or(ch.ContentType, wire.OctetStream)
+	}
 }
 
 // Store is Commit for a protocol whose success has to mean stored. It is refused
@@ -156,7 +160,9 @@ func (n *counter) addCommits(list []byte) error {
 func checkCommit(commit *change.Commit) error {
 	attributes := 0
 	for name, value := range commit.Attributes {
-		attributes += len(name) + len(value) + 2
+		if attributes += len(name) + len(value) + 2; strings.HasPrefix(name, "@") {
+			return wire.Errorf(wire.Invalid, `attribute %.60q starts with "@", as only the hub's own do`, name)
+		}
 	}
 	switch {
 	case len(commit.Changes) == 0 && commit.Attributes[wire.AttributeRequestEnd] == "":

@@ -24,10 +24,11 @@ type Hub struct {
 	Tokens  *Tokens
 	Metrics *Metrics
 	// Memory holds the budgets that a door leases from before it reads a request.
-	Memory  Memory
-	Backups Backups
-	Sinks   *deliver.Sinks
-	Sources []*ingest.Source
+	Memory    Memory
+	Backups   Backups
+	Wildcards *writer.Wildcards
+	Sinks     *deliver.Sinks
+	Sources   []*ingest.Source
 
 	writer       *writer.Writer
 	storages     *replica.Set
@@ -59,6 +60,19 @@ func New(w *writer.Writer, streams *stream.Streams, tokens *Tokens, metrics *Met
 
 // Drain ends the watches and makes the hub unready, so that it can stop.
 func (h *Hub) Drain() { h.drain(wire.Errorf(wire.Unavailable, "the hub is stopping")) }
+
+// lasting returns the context of a long request, which also ends when its caller is
+// revoked or the hub drains.
+func (h *Hub) lasting(ctx context.Context, c *auth.Caller) (_ context.Context, release func()) {
+	ctx, unbind := c.Bind(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(h.open, func() { cancel(context.Cause(h.open)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+		unbind()
+	}
+}
 
 // Invalid gives its code to an error in a key, an expression or a query.
 func Invalid(err error) error {

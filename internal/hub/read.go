@@ -105,11 +105,8 @@ func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filt
 		return nil, err
 	}
 	return func(sink watch.Sink) error {
-		ctx, unbind := c.Bind(ctx)
-		defer unbind()
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		defer context.AfterFunc(h.open, func() { cancel(context.Cause(h.open)) })()
+		ctx, release := h.lasting(ctx, c)
+		defer release()
 		h.Metrics.watchers.Inc()
 		defer h.Metrics.watchers.Dec()
 		return w.Run(ctx, sink)

@@ -50,13 +50,17 @@ func (t *Target) LoseAnswers(n int) { t.locked(func() { t.lose = n }) }
 // Refuse sets which changes it refuses for good; nil for none.
 func (t *Target) Refuse(which func(*change.Change) bool) { t.locked(func() { t.refuse = which }) }
 
-// Changes returns what has arrived, each like "put KEY VALUE".
+// Arrived returns the changes that it has taken, in order.
+func (t *Target) Arrived() (changes []change.Change) {
+	t.locked(func() { changes = slices.Clone(t.changes) })
+	return changes
+}
+
+// Changes returns them as lines like "put KEY VALUE".
 func (t *Target) Changes() (lines []string) {
-	t.locked(func() {
-		for _, c := range t.changes {
-			lines = append(lines, strings.TrimSpace(fmt.Sprint(c.Op, " ", c.Key, " ", string(c.Value))))
-		}
-	})
+	for _, c := range t.Arrived() {
+		lines = append(lines, strings.TrimSpace(fmt.Sprint(c.Op, " ", c.Key, " ", string(c.Value))))
+	}
 	return lines
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/go-json-experiment/json"
@@ -27,7 +26,6 @@ const (
 	// has the last one that was loaded as a snapshot.
 	objects    = catalog.Table[loaded](catalog.Objects)
 	reports    = catalog.Table[string](catalog.Reports)
-	reportLife = 7 * 24 * time.Hour
 	maxReports = 100
 )
 
@@ -116,7 +114,7 @@ func (s *Source) Object(ctx context.Context, object source.Object) error {
 	}
 	if fault != nil {
 		s.health.Logger.Warn("an object was not loaded in full", "object", object.Name, "reason", fault)
-		records[0] = reports.PutUntil(name, object.Name+": "+fault.Error(), s.Writer.Clock.Now().Add(reportLife))
+		records[0] = catalog.Report(s.name, object.Name, fault.Error(), s.Writer.Clock.Now())
 	}
 	return s.Writer.Sequencer.Write(ctx, nil, append(records, objects.Put(name, record))...)
 }

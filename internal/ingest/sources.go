@@ -151,6 +151,12 @@ func (s *Source) Well(lag int64) {
 	s.health.Well(wire.Live)
 }
 
+// Took counts changes that a source has logged by itself.
+func (s *Source) Took(changes int) { s.accepted.Add(int64(changes)) }
+
+// Named returns the source's name, and what it runs.
+func (s *Source) Named() (string, source.Source) { return s.name, s.source }
+
 // Trouble implements source.Intake.
 func (s *Source) Trouble(err error) { s.health.Fail(err) }
 
@@ -175,7 +181,7 @@ func (s *Source) Commits(ctx context.Context, commits []wire.Commit) (wire.Logge
 	logged, err := s.CommitAll(ctx, s.caller, commits)
 	s.relayed = s.Writer.Keeper.Feed.End().Index
 	for _, commit := range commits[:logged.Count] {
-		s.accepted.Add(int64(len(commit.Changes)))
+		s.Took(len(commit.Changes))
 	}
 	if logged.Refused != nil {
 		s.rejected.Add(int64(len(commits[logged.Count].Changes)))

@@ -11,6 +11,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -52,34 +53,62 @@ func (c *call) get() error {
 	return c.Send(http.StatusOK, row.ContentType, row.Value)
 }
 
+type writeParams struct {
+	Wildcard bool `json:"wildcard"`
+	DryRun   bool `json:"dry_run"`
+}
+
 func (c *call) put() error {
 	var params struct {
 		TTL wire.Duration `json:"ttl"`
+		writeParams
 	}
-	if err := cmp.Or(c.oneKey(), c.params(&params)); err != nil {
+	if err := c.writeParams(&params, &params.writeParams); err != nil {
 		return err
 	}
 	value, err := c.Body(c.hub.Memory.Writes, change.MaxValueBytes, "the value", 4)
 	if err != nil {
 		return err
 	}
-	return c.writeKey(change.Change{
+	return c.write(params.writeParams, change.Change{
 		Op: change.Put, Key: c.key, Value: value, ContentType: c.R.Header.Get("Content-Type"), Expires: params.TTL.ExpiresAfter(c.hub.Now()),
 	})
 }
 
 func (c *call) delete() error {
-	if err := cmp.Or(c.oneKey(), c.params(new(struct{}))); err != nil {
+	var params writeParams
+	if err := c.writeParams(&params, &params); err != nil {
 		return err
 	}
-	return c.writeKey(change.Change{Op: change.Delete, Key: c.key})
+	return c.write(params, change.Change{Op: change.Delete, Key: c.key})
 }
 
-func (c *call) oneKey() error {
-	if strings.Contains(c.key, "*") {
-		return wire.Errorf(wire.Invalid, "%.100q is an expression, and a write takes one key", c.key)
+// writeParams reads all of the parameters, and checks those that every write has.
+func (c *call) writeParams(all any, params *writeParams) error {
+	switch err := c.params(all); {
+	case err != nil:
+		return err
+	case !params.Wildcard && strings.Contains(c.key, "*"):
+		return wire.Errorf(wire.Invalid, "%.100q is an expression; to write all of its keys, add ?wildcard=true", c.key)
+	case !params.Wildcard && params.DryRun:
+		return wire.Errorf(wire.Invalid, "dry_run goes with wildcard=true")
+	case params.Wildcard && (c.R.Header["If-Match"] != nil || c.R.Header["If-None-Match"] != nil):
+		return wire.Errorf(wire.Invalid, "a wildcard takes no condition")
 	}
 	return nil
+}
+
+func (c *call) write(params writeParams, ch change.Change) error {
+	if !params.Wildcard {
+		return c.writeKey(ch)
+	}
+	keys, err := keyexpr.Parse(c.key)
+	if err != nil {
+		return hub.Invalid(err)
+	} else if params.DryRun {
+		return c.reply(c.hub.CountWildcard(c.Ctx, c.caller, keys, ch))
+	}
+	return c.reply(c.hub.Wildcard(c.Ctx, c.caller, c.R.Header.Get(wire.IdempotencyHeader), keys, ch))
 }
 
 func (c *call) writeKey(ch change.Change) error {

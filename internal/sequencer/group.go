@@ -18,8 +18,8 @@ import (
 
 const (
 	groupBytes = 1 << 20
-	// commitIDLife is how long a commit id is answered as before.
-	commitIDLife = 24 * time.Hour
+	// CommitIDLife is how long a commit id is answered as before.
+	CommitIDLife = 24 * time.Hour
 )
 
 const commitIDs = catalog.Table[Result](catalog.CommitIDs)
@@ -131,6 +131,9 @@ func (g *group) add(r *Request) (Result, error) {
 
 // update brings a guard's rows up to date, and returns the last point that changed one.
 func (g *group) update(guard *Guard) (latest commitlog.Point, err error) {
+	if len(guard.Rows) == 0 {
+		return latest, nil
+	}
 	recent, ok := g.feed.Recent(guard.Since, math.MaxInt)
 	if !ok {
 		return latest, ErrStale
@@ -167,7 +170,7 @@ func (g *group) stamp(r *Request) Result {
 		records = append(records, r.Stamped(first)...)
 	}
 	if commit.ID != "" {
-		records = append(records, commitIDs.PutUntil(commitName(r), result, g.clock.Now().Add(commitIDLife)))
+		records = append(records, commitIDs.PutUntil(commitName(r), result, g.clock.Now().Add(CommitIDLife)))
 	}
 	for _, record := range records {
 		if g.records == nil {

@@ -91,6 +91,10 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"DELETE /v1/sinks/{name}/rejected":     {"/v1/sinks/out/rejected", "", 200, admins},
 		"POST /v1/sinks/{name}/rejected/retry": {"/v1/sinks/out/rejected/retry", "", 200, admins},
 
+		"POST /v1/storages/{name}/align": {"/v1/storages/a/align?with=a", "", 400, admins},
+		"POST /v1/sources/{name}/reseed": {"/v1/sources/none/reseed", "", 404, "root"},
+		"POST /v1/link":                  {"", `{"keys": "a/**"}`, 200, readers},
+
 		"GET /v1/tokens":           {"", "", 200, admins + " stranger"},
 		"POST /v1/tokens":          {"", `{"name": "made", "read": ["a/**"]}`, 200, admins},
 		"DELETE /v1/tokens/{name}": {"/v1/tokens/spare", "", 204, admins},

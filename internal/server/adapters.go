@@ -11,8 +11,10 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/ingest"
+	"github.com/freshet-hub/freshet/internal/link"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/source"
+	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -29,6 +31,13 @@ type connector struct {
 	Adapters
 	config *config.Config
 	logger *slog.Logger
+}
+
+// link adds the sources that follow another hub.
+func (c *connector) link(hub *writer.Wildcards) {
+	sources := map[string]source.Connect{"http": link.Connect(hub), "https": link.Connect(hub)}
+	maps.Copy(sources, c.Sources)
+	c.Sources = sources
 }
 
 func schemeOf(url string) string {

@@ -159,7 +159,15 @@ func (n *Node) start(ctx context.Context) (err error) {
 	n.onStop(streams.Close)
 	n.Hub = hub.New(w, streams, tokens, metrics, time.Duration(n.config.QueryTimeout.Value))
 	n.Hub.Backups = n.backups(w, log, embedded)
+	if n.Hub.Wildcards, err = w.OpenWildcards(); err != nil {
+		return err
+	}
+	n.onStop(n.Hub.Wildcards.Close)
+	n.connector.link(n.Hub.Wildcards)
 	if err := n.openPipes(ctx, w, streams, fmt.Sprintf("%016x", log.ID())); err != nil {
+		return err
+	}
+	if err := n.Hub.Wildcards.Resume(); err != nil {
 		return err
 	}
 	streams.Resume(ctx)

@@ -173,7 +173,9 @@ func (ss *Streams) Retry(ctx context.Context, s *Stream, reading wire.Reading) (
 		}
 		slices.Reverse(request.Commit.Changes)
 		err := bulk.Guarded(ctx, request, func(r *sequencer.Request) error {
-			r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool { return r.Guard.Rows[c.Key].Version.After(c.Version) })
+			r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool {
+				return r.Guard.Rows[c.Key].Version.After(c.Version) || !c.Version.IsZero() && ss.writer.Overruled(&c)
+			})
 			return nil
 		})
 		if err == nil {

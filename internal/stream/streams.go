@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -116,17 +117,24 @@ func (ss *Streams) List() []*Stream {
 
 // Describing returns the stream whose schema a query of keys is held to, or nil.
 // That is the only stream among those keys, if they are its own or have its prefix.
-func (ss *Streams) Describing(keys keyexpr.Expr) (found *Stream) {
+func (ss *Streams) Describing(keys keyexpr.Expr) *Stream {
 	ss.mu.RLock()
 	defer ss.mu.RUnlock()
-	for _, s := range ss.byName {
+	return Describing(maps.Values(ss.byName), keys)
+}
+
+// Describing is Streams.Describing among some streams.
+func Describing(streams iter.Seq[*Stream], keys keyexpr.Expr) (found *Stream) {
+	for s := range streams {
 		if !s.Keys.Intersects(keys) {
 			continue
 		}
 		if found != nil && (found.Schema != s.Schema || found.Message != s.Message) {
 			return nil
 		}
-		found = s
+		if found == nil || s.Name < found.Name { // the same one every time
+			found = s
+		}
 	}
 	if found == nil || !found.Describes(keys) {
 		return nil

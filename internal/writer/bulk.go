@@ -2,6 +2,7 @@ package writer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -105,6 +106,28 @@ func (b *Bulk) Guarded(ctx context.Context, request *sequencer.Request, decide f
 		_, err = b.Wait(ctx)
 	}
 	return err
+}
+
+// Known is Guarded for a caller that has just read the rows. They are read again only
+// if the log has run too far ahead of them.
+func (b *Bulk) Known(ctx context.Context, request *sequencer.Request, guard *sequencer.Guard) error {
+	b.add(request.Commit.Changes)
+	if err := b.writer.Keeper.AdmitBulk(ctx); err != nil {
+		return err
+	}
+	request.Guard = guard
+	result, err := b.writer.Sequencer.Submit(request).Wait(ctx)
+	if errors.Is(err, sequencer.ErrStale) {
+		return b.Guarded(ctx, request, guard.Decide)
+	} else if err != nil {
+		return err
+	}
+	for _, home := range b.homes {
+		if err := home.Room(ctx, result.Point.Index); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Cover makes Wait also wait for all that is logged so far of some keys, as a run

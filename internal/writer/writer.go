@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
@@ -28,6 +29,9 @@ type Writer struct {
 	Catalog   commitlog.Catalog
 	Clock     *change.Clock
 	Logger    *slog.Logger
+
+	// erasures is in order of version, and is replaced whole.
+	erasures atomic.Pointer[[]erasure]
 
 	mu    sync.Mutex
 	ahead map[*replica.Storage]*window

@@ -89,14 +89,30 @@ func (v *volume) readOptions(text string) error {
 	return nil
 }
 
-func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, error) {
+func (v *volume) connect(ctx context.Context) error {
 	select {
 	case result := <-v.dialing.DoChan("", func() (any, error) { return nil, v.dial() }):
 		if result.Err != nil {
-			return nil, fmt.Errorf("connecting to Bigtable: %w", result.Err)
+			return fmt.Errorf("connecting to Bigtable: %w", result.Err)
 		}
+		return nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
+	}
+}
+
+// Ping implements storage.Pinger.
+func (v *volume) Ping(ctx context.Context) error {
+	err := v.connect(ctx)
+	if err == nil {
+		_, err = v.admin.Tables(ctx)
+	}
+	return err
+}
+
+func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, error) {
+	if err := v.connect(ctx); err != nil {
+		return nil, err
 	}
 	name := "freshet_" + spec.Name
 	d := newDriver(&table{name: name, data: v.data.Open(name), admin: v.admin, timeout: v.timeout}, spec.Indexes)

@@ -67,6 +67,15 @@ func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, e
 	return d, nil
 }
 
+// Ping implements storage.Pinger.
+func (v *volume) Ping(ctx context.Context) error {
+	c, err := v.client()
+	if err == nil {
+		_, err = c.usesSessions(ctx)
+	}
+	return err
+}
+
 // usesSessions reports whether a query needs a session token to see the latest
 // writes. It refuses an account on which nothing makes a query see them: a
 // request can weaken the account's consistency, but not strengthen it.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
@@ -118,6 +119,15 @@ func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, e
 		return nil, err
 	}
 	return d, nil
+}
+
+// Ping implements storage.Pinger. Unlike the server's own ping, it needs the credentials.
+func (v *volume) Ping(ctx context.Context) error {
+	l, err := v.connect(ctx)
+	if err == nil {
+		_, err = l.db.ListCollectionNames(ctx, bson.D{}, options.ListCollections().SetAuthorizedCollections(true))
+	}
+	return err
 }
 
 func (*volume) Traits() storage.Traits { return storage.Traits{} }

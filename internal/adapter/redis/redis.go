@@ -10,6 +10,8 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/redis/rueidis"
+
 	"github.com/freshet-hub/freshet/storage"
 )
 
@@ -36,6 +38,11 @@ func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, e
 		return nil, err
 	}
 	return d, nil
+}
+
+// Ping implements storage.Pinger.
+func (v *volume) Ping(ctx context.Context) error {
+	return v.link.do(ctx, func(client rueidis.Client) error { return client.Do(ctx, client.B().Ping().Build()).Error() })
 }
 
 func (*volume) Traits() storage.Traits { return storage.Traits{} }

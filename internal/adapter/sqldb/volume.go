@@ -35,6 +35,14 @@ func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, e
 	return s, nil
 }
 
+// Ping implements storage.Pinger.
+func (v *volume) Ping(ctx context.Context) error {
+	return v.db.transact(ctx, lookup, func(tx *transaction) error {
+		tx.do("SELECT 1")
+		return tx.run()
+	})
+}
+
 func (v *volume) Traits() storage.Traits {
 	_, embedded := v.dialect.(sqliteDialect)
 	return storage.Traits{InProcess: embedded}

@@ -34,6 +34,8 @@ paths:
       summary: Store a value
       parameters:
         - {name: ttl, in: query, schema: {$ref: "#/components/schemas/Duration"}}
+        - {$ref: "#/components/parameters/wildcard"}
+        - {$ref: "#/components/parameters/dryRun"}
         - {$ref: "#/components/parameters/ifMatch"}
         - {$ref: "#/components/parameters/ifNoneMatch"}
         - {$ref: "#/components/parameters/idempotencyKey"}
@@ -46,6 +48,8 @@ paths:
       operationId: delete
       summary: Delete a key
       parameters:
+        - {$ref: "#/components/parameters/wildcard"}
+        - {$ref: "#/components/parameters/dryRun"}
         - {$ref: "#/components/parameters/ifMatch"}
         - {$ref: "#/components/parameters/ifNoneMatch"}
         - {$ref: "#/components/parameters/idempotencyKey"}
@@ -177,6 +181,8 @@ components:
   parameters:
     key: {name: key, in: path, required: true, description: A key or a key expression., schema: {type: string, maxLength: 512}}
     name: {name: name, in: path, required: true, schema: {type: string}}
+    wildcard: {name: wildcard, in: query, description: Write every key of the expression that has a value., schema: {type: boolean}}
+    dryRun: {name: dry_run, in: query, description: Only count., schema: {type: boolean}}
     ifMatch: {name: If-Match, in: header, description: "The version that the key must have, or * for any.", schema: {type: string}}
     ifNoneMatch: {name: If-None-Match, in: header, description: The key must have no value., schema: {type: string, enum: ["*"]}}
     idempotencyKey: {name: Idempotency-Key, in: header, description: Makes a repeat of the request harmless., schema: {type: string, maxLength: 256}}
@@ -191,7 +197,9 @@ components:
       description: An error. Those of status 429 and 503 did nothing, and may be repeated.
       headers: {Retry-After: {schema: {type: integer}}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
-    readable: {description: "Durable, and every later read sees it.", content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
+    readable:
+      description: Durable, and every later read sees it.
+      content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Receipt"}, {$ref: "#/components/schemas/Wildcard"}]}}}
     logged: {description: "Durable, but its home has not confirmed it yet.", content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}}
     stream: {description: The stream., content: {application/json: {schema: {$ref: "#/components/schemas/Stream"}}}}
     storage: {description: The storage., content: {application/json: {schema: {$ref: "#/components/schemas/Storage"}}}}
@@ -230,6 +238,11 @@ components:
       additionalProperties: false
       required: [version, position]
       properties: {version: {$ref: "#/components/schemas/Version"}, versions: {type: array, items: {$ref: "#/components/schemas/Version"}}, position: {type: string}}
+    Wildcard:
+      type: object
+      additionalProperties: false
+      required: [count]
+      properties: {count: {type: integer}, version: {$ref: "#/components/schemas/Version"}, position: {type: string}}
     Commit:
       type: object
       additionalProperties: false

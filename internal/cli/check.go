@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/server"
+)
+
+type checkCommand struct {
+	File   string `arg:"" optional:"" help:"The configuration file (default freshet.yaml)."`
+	Config string `help:"The same, as serve takes it." placeholder:"FILE" env:"FRESHET_CONFIG"`
+}
+
+func (c *checkCommand) Run(s *session) error {
+	settings, err := config.Load(cmp.Or(c.File, c.Config, "freshet.yaml"))
+	if err != nil {
+		return err
+	}
+	findings, err := server.Check(s.ctx, settings, s.adapters)
+	if err != nil {
+		return err
+	}
+	for _, f := range findings {
+		outcome := cmp.Or(f.Error, "ok")
+		if f.Note != "" {
+			outcome += " (" + f.Note + ")"
+		}
+		if err := s.result(f, "%s %s: %s", f.What, f.Name, outcome); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(findings, func(f server.Finding) bool { return !f.OK }) {
+		return errReported
+	}
+	s.note("%s is in order.", settings.File)
+	return nil
+}

@@ -1,0 +1,176 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/deliver"
+	"github.com/freshet-hub/freshet/internal/ingest"
+	"github.com/freshet-hub/freshet/internal/source"
+	"github.com/freshet-hub/freshet/internal/stream"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const checkTime = 20 * time.Second
+
+// Finding is how one connection of a configuration fared.
+type Finding struct {
+	// What is "volume", "source" or "sink".
+	What  string `json:"what"`
+	Name  string `json:"name"`
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitzero"`
+	// Note says what could not be checked.
+	Note string `json:"note,omitzero"`
+
+	try func(context.Context) error
+}
+
+// checker is a configuration's parts, with no hub around them.
+type checker struct {
+	connector
+	streams  []*stream.Stream
+	findings []Finding
+	sources  map[int]source.Source
+	inlets   []ingest.Inlet
+	outlets  []deliver.Outlet
+}
+
+// Check tries each connection of a configuration, and changes nothing, so it can run
+// beside the hub. Its error is what would keep a hub from starting.
+func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]Finding, error) {
+	c := &checker{connector: connector{adapters, settings, slog.New(slog.DiscardHandler)}, sources: map[int]source.Source{}}
+	c.link(nil)
+	declared, err := declaredStreams(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	for name, definition := range declared {
+		s, _ := stream.Compile(ctx, name, definition) // as just now
+		c.streams = append(c.streams, s)
+	}
+	if err := errors.Join(c.addVolumes(), c.addSources(), c.addSinks()); err != nil {
+		return nil, err
+	}
+	if err := findLoop(c.currentInlets(), c.outlets, c.outlets); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, checkTime, fmt.Errorf("it did not answer in %v", checkTime))
+	defer cancel()
+	var trying errgroup.Group
+	for i := range c.findings {
+		trying.Go(func() error {
+			f := &c.findings[i]
+			if err := f.try(ctx); err != nil {
+				f.Error = err.Error()
+			}
+			f.OK = f.Error == ""
+			return nil
+		})
+	}
+	return c.findings, errors.Join(trying.Wait(), findLoop(c.currentInlets(), c.outlets, c.outlets))
+}
+
+func (c *checker) stream(name string) *stream.Stream {
+	if at := slices.IndexFunc(c.streams, func(s *stream.Stream) bool { return s.Name == name }); at >= 0 {
+		return c.streams[at]
+	}
+	return nil
+}
+
+func undeclared(name string) string {
+	return fmt.Sprintf("stream %s is not in this file, so it has to be defined on the hub", name)
+}
+
+func (c *checker) addVolumes() error {
+	for _, name := range slices.Sorted(maps.Keys(c.config.Volumes)) {
+		volume, err := c.volume(name)
+		if err != nil {
+			return err
+		}
+		finding := Finding{What: "volume", Name: name, try: func(context.Context) error { return nil }}
+		switch pinger, ok := volume.(storage.Pinger); {
+		case ok:
+			finding.try = func(ctx context.Context) error { return errors.Join(pinger.Ping(ctx), volume.Close()) }
+		case volume != nil:
+			finding.Note, finding.try = "only its URL was checked", func(context.Context) error { return volume.Close() }
+		default:
+			finding.Note = "it is tried by each source and sink that names it"
+		}
+		c.findings = append(c.findings, finding)
+	}
+	return nil
+}
+
+func (c *checker) addSources() error {
+	for i, p := range c.config.Sources {
+		from, _, err := c.source(p)
+		if err != nil {
+			return err
+		}
+		finding, inlet := Finding{What: "source", Name: p.Name, try: from.Check}, ingest.Inlet{Name: p.Name}
+		for _, name := range ingest.Streams(p.Settings) {
+			if s := c.stream(name); s != nil {
+				inlet.Keys = append(inlet.Keys, s.Keys)
+			} else {
+				finding.Note = undeclared(name)
+			}
+		}
+		c.findings, c.inlets, c.sources[i] = append(c.findings, finding), append(c.inlets, inlet), from
+	}
+	return nil
+}
+
+// currentInlets has the endpoints that the sources know of by now.
+func (c *checker) currentInlets() []ingest.Inlet {
+	for i, from := range c.sources {
+		c.inlets[i].Endpoints = from.Endpoints()
+	}
+	return c.inlets
+}
+
+func (c *checker) addSinks() error {
+	for _, p := range c.config.Sinks {
+		finding, err := c.sinkFinding(p.Name, p.Settings)
+		if err != nil {
+			return p.Fault(c.config, "sink", err)
+		}
+		c.findings = append(c.findings, finding)
+	}
+	return nil
+}
+
+func (c *checker) sinkFinding(name string, definition wire.Sink) (Finding, error) {
+	finding, from := Finding{What: "sink", Name: name}, c.stream(definition.Stream)
+	if definition.Stream == "" {
+		from = stream.Describing(slices.Values(c.streams), definition.Keys)
+	} else if from != nil && definition.Keys.String() == "" {
+		definition.Keys = from.Keys
+	}
+	target, _, err := c.sink("", name, definition)
+	if err = cmp.Or(err, deliver.Check(definition)); err != nil {
+		return finding, err
+	}
+	finding.try = target.Check
+	traits, err := deliver.TraitsOf(target, definition, from)
+	switch {
+	case from == nil && definition.Stream != "":
+		finding.Note = undeclared(definition.Stream)
+	case from == nil && err != nil:
+		finding.Note = "no stream of this file has its keys, so one has to be defined on the hub: " + err.Error()
+	case err != nil:
+		return finding, err
+	}
+	c.outlets = append(c.outlets, deliver.Outlet{Name: name, Keys: definition.Keys, Endpoints: traits.Endpoints})
+	return finding, nil
+}

@@ -1,0 +1,94 @@
+package server_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+func TestAWildcardChangesOnlyKeysThatExistAndIsSeenAsOrdinaryChanges(t *testing.T) {
+	h := hubtest.Start(t, "storages: [{name: part, keys: 'a/2'}]\nsinks: [{name: out, keys: '**', url: 'target:out'}]")
+	h.AwaitSink("out", wire.Live)
+	h.Set("a/1", "1", "a/2", "2", "a/gone", "3", "a/@hidden", "4", "b/1", "5")
+	a := newAPI(t, h)
+	a.want(200, "", "DELETE /v1/keys/a/gone", "")
+	a.want(400, "wildcard=true", "PUT /v1/keys/a/*", "0")
+	a.want(400, "no condition", "DELETE /v1/keys/a/*?wildcard=true", "", "If-Match: *")
+	a.want(200, `{"count":2}`, "DELETE /v1/keys/a/*?wildcard=true&dry_run=true", "")
+	a.want(200, `"count":2`, "PUT /v1/keys/a/*?wildcard=true", "0", "Idempotency-Key: once")
+	h.Set("a/1", "later")
+	a.want(200, `"count":2`, "PUT /v1/keys/a/*?wildcard=true", "0", "Idempotency-Key: once")
+	testkit.Equal(t, h.Dump("*/*", ""), map[string]string{"a/1": "later", "a/2": "0", "b/1": "5"})
+	a.want(200, `"count":2`, "DELETE /v1/keys/*/1?wildcard=true", "")
+	testkit.Equal(t, h.Value("a/@hidden"), "4")
+	testkit.Equal(t, arrived(h, "out")[5:], []string{"put a/1 0", "put a/2 0", "put a/1 later", "delete a/1", "delete b/1"})
+}
+
+func TestAWildcardNeedsTheWriteRightOnAllItsKeys(t *testing.T) {
+	h := guarded(t, "")
+	writer := h.As(token(t, h, "writer", "write a/*"))
+	for _, options := range []client.WildcardOptions{{}, {DryRun: true}} {
+		_, err := writer.DeleteAll(t.Context(), "a/**", options)
+		testkit.Equal(t, wire.CodeOf(err), wire.Forbidden)
+	}
+}
+
+func setMany(h *hubtest.Hub, prefix string, n int) {
+	for from := 0; from < n; from += 10_000 {
+		var pairs []string
+		for i := from; i < min(n, from+10_000); i++ {
+			pairs = append(pairs, fmt.Sprintf("%s/%07d", prefix, i), fmt.Sprintf(`{"n":%d,"note":"%x"}`, i, sha256.Sum256(fmt.Append(nil, i))))
+		}
+		h.Set(pairs...)
+	}
+}
+
+func TestAWildcardThatIsCutShortFinishesAfterTheCrashAndSparesLaterWrites(t *testing.T) {
+	const keys = 9000
+	h := hubtest.Start(t, "volumes: {db: 'test:db'}\ndefault_volume: db\nsinks: [{name: out, keys: '**', url: 'target:out'}]")
+	h.AwaitSink("out", wire.Live)
+	setMany(h, "a", keys)
+	held, release := h.Database("db").HoldWrites(1)
+	ctx, leave := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() {
+		_, err := h.DeleteAll(ctx, "a/*", client.WildcardOptions{})
+		ended <- err
+	}()
+	<-held
+	leave()
+	<-ended
+	_, err := h.CommitAll(t.Context(), []wire.Commit{{Changes: []wire.Write{wire.Put("a/0008999", []byte("later"))}}})
+	testkit.Must(t, err)
+	h.Database("db").SetDown(true)
+	release()
+	h.Crash()
+	testkit.Eventually(t, "the wildcard is finished", func() bool { return len(arrived(h, "out")) >= 2*keys })
+	testkit.Equal(t, h.Dump("a/*", ""), map[string]string{"a/0008999": "later"})
+	versions := map[change.Version]bool{}
+	for _, c := range h.Target("out").Arrived() {
+		versions[c.Version] = true
+	}
+	testkit.Equal(t, len(versions), 2*keys)
+}
+
+func TestAWildcardDeleteOverrulesARejectedRecordThatIsRetriedLater(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.Define("s", "a/{id}", "int32 id = 1; bool ok = 2;")
+	h.Load("s", "id,ok\n1,maybe")
+	_, err := h.DeleteAll(t.Context(), "a/**", client.WildcardOptions{})
+	testkit.Must(t, err)
+	h.MoveClock(time.Hour)
+	h.Restart()
+	result, err := h.RetryRejected(t.Context(), "s", wire.Reading{Nulls: []string{"maybe"}})
+	testkit.Must(t, err)
+	testkit.Equal(t, []int{result.Superseded, len(h.Dump("a/*", ""))}, []int{1, 0})
+}
