@@ -136,13 +136,15 @@ func (c *storageRemoveCommand) Run(s *session) error {
 		s.note("Storage %s is retiring; see: freshet storage list", c.Name)
 		return nil
 	}
-	if _, err := s.awaitStorage(c.Name); err != nil {
+	switch stays, err := s.awaitStorage(c.Name); {
+	case err != nil:
 		return err
-	}
-	if c.Drop {
+	case stays != nil:
+		s.note("Storage %s has left its old volume, and is on %s.", c.Name, stays.Volume)
+	case c.Drop:
 		s.note("Storage %s is removed, and its data is dropped.", c.Name)
-	} else {
-		s.note("Storage %s is removed. Its data is left in its database.", c.Name)
+	default:
+		s.note("Storage %s is removed. What it kept on a disk is left there.", c.Name)
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func (f waitFlags) conclude(s *session, status wire.StorageStatus) error {
 func (s *session) awaitStorage(name string) (*wire.StorageStatus, error) {
 	show, hide := s.statusLine()
 	defer hide()
-	for well := time.Now(); ; {
+	for well, shown := time.Now(), ""; ; {
 		all, err := s.hub.Storages(s.ctx)
 		if err != nil {
 			return nil, err
@@ -58,8 +58,8 @@ func (s *session) awaitStorage(name string) (*wire.StorageStatus, error) {
 			return &own[0], nil
 		}
 		progress, obstacle := describeChange(name, all)
-		if show(progress); obstacle == nil {
-			well = time.Now()
+		if show(progress); obstacle == nil || progress != shown {
+			well, shown = time.Now(), progress
 		} else if obstacle.State == wire.Failed && obstacle.Name == name || time.Since(well) > storagePatience {
 			return nil, fmt.Errorf("storage %s on %s is %s: %s\nThe change is recorded, and goes on by itself once that is mended; see: freshet storage list",
 				obstacle.Name, obstacle.Volume, obstacle.State, obstacle.Error)
@@ -73,16 +73,16 @@ func (s *session) awaitStorage(name string) (*wire.StorageStatus, error) {
 }
 
 // describeChange tells of the storages that take part in a change, and returns one
-// that holds it up: one that it waits for or, while a fill has no row yet, its source.
+// that may hold it up: one that it waits for, or the source of a fill.
 func describeChange(name string, all []wire.StorageStatus) (progress string, obstacle *wire.StorageStatus) {
 	var parts []string
 	for i, st := range all {
 		awaited := st.Pending || st.Name == name && (!st.Retiring || st.Dropping)
-		if awaited {
+		if awaited && (st.Name == name || st.State != wire.Live) {
 			parts = append(parts, fmt.Sprintf("%s on %s: %s", st.Name, st.Volume, storageState(st)))
 		}
 		source := st.Home && slices.ContainsFunc(all, func(other wire.StorageStatus) bool {
-			return other.State == wire.Filling && other.Copied == 0 && other.Keys.Intersects(st.Keys)
+			return other.State == wire.Filling && other.Keys.Intersects(st.Keys)
 		})
 		if (st.State == wire.Down || st.State == wire.Failed) && (awaited || source && obstacle == nil) {
 			obstacle = &all[i]

@@ -36,8 +36,18 @@ func (w *worker) empty(ctx context.Context) error {
 	if err := w.now.driver.Reset(ctx); err != nil {
 		return err
 	}
-	return w.now.driver.Sync(ctx)
+	if err := w.now.driver.Sync(ctx); err != nil {
+		return err
+	}
+	if volume, ok := w.set.Volumes[w.Volume].(remover); ok {
+		w.closeDriver()
+		return volume.Remove(w.Name)
+	}
+	return nil
 }
+
+// remover is a volume that can take away what is left of a storage that is reset and closed.
+type remover interface{ Remove(name string) error }
 
 func (set *Set) dropped(ctx context.Context, s *instance) {
 	set.mu.Lock()

@@ -98,6 +98,9 @@ func (s *instance) Status() wire.StorageStatus {
 		status.Copied = v.mark.Copied
 	}
 	head, base := s.set.Feed.End(), s.set.Feed.Base()
+	if v.durable.Index > base.Index && v.duty == nil { // it has not been reached yet
+		base = v.durable
+	}
 	status.LagCommits, status.LagBytes = head.Index-max(v.at.Index, base.Index), head.Offset-max(v.at.Offset, base.Offset)
 	for _, index := range s.Indexes {
 		if slices.ContainsFunc(v.indexes, index.Equal) {

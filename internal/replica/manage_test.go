@@ -401,3 +401,25 @@ func TestAnAdminOfSomeKeysCannotRedefineAStorageOfOthers(t *testing.T) {
 	_, err = h.As(token.Secret).DefineStorage(t.Context(), "b", wire.Storage{Keys: own}, plain)
 	refused(t, err, wire.Forbidden, "admin")
 }
+
+func TestAVolumeIsRenamedByAbandoningAndAdopting(t *testing.T) {
+	const file = "volumes: {NAME: 'test:db'}\nstorages: [{name: a, keys: 'a/**', volume: NAME}]"
+	h := start(t, strings.ReplaceAll(file, "NAME", "old"))
+	h.Set("a/k", "1")
+	h.Abandon = []string{"a"}
+	h.Reconfigure(strings.ReplaceAll(file, "NAME", "new"))
+	h.Await("a", wire.Failed)
+	_, err := h.AdoptStorage(t.Context(), "a")
+	testkit.Must(t, err)
+	testkit.Equal(t, []any{h.settled(), h.Value("a/k")}, []any{"a@new* default@embedded*", "1"})
+}
+
+func TestAStorageThatLeftTheFileWithADeadDatabaseCanBeAbandonedAtRunTime(t *testing.T) {
+	h := start(t, volumes+"storages: [{name: a, keys: 'a/**', volume: db}]")
+	h.Set("a/k", "1")
+	h.Database("db").SetDown(true)
+	h.Reconfigure(volumes + "storages: [{name: a, keys: 'a/**', volume: other}]")
+	h.remove("a", options{Abandon: true})
+	testkit.Equal(t, h.Set("a/new", "1").Readable, true)
+	testkit.Equal(t, []any{h.settled(), h.all()}, []any{"a@other* default@embedded*", map[string]string{"a/new": "1"}})
+}

@@ -46,7 +46,7 @@ func (a *arrangement) plan() {
 			promoted = append(promoted, *h)
 		}
 	}
-	reordered := append(promoted, except(settled, func(h holding) bool { return find(promoted, h.place()) != nil })...)
+	reordered := slices.Concat(promoted, except(settled, func(h holding) bool { return find(promoted, h.place()) != nil }))
 	if gaining := a.gaining(reordered); len(gaining) > 0 {
 		a.steps = append(a.steps, step{holdings: reordered, awaited: gaining})
 	}
