@@ -1,3 +1,4 @@
+// Package gcpubsub reads and writes Cloud Pub/Sub.
 package gcpubsub
 
 import (

@@ -1,8 +1,8 @@
 package gcpubsub
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -92,7 +92,7 @@ func (s *Subscription) receive(ctx context.Context, take func(context.Context, [
 				err = s.probe(ctx, client)
 			case <-ctx.Done():
 			}
-			if err = errors.Join(err, ctx.Err()); err != nil {
+			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
 			well()
@@ -118,6 +118,10 @@ func (s *Subscription) hand(ctx context.Context, first *pubsub.Message, waiting 
 		for name, value := range m.Attributes {
 			batch[i].Headers[strings.ToLower(name)] = value
 		}
+	}
+	// From then on messages are let go, and one that follows such a gap would be out of order.
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
 	if err := take(ctx, batch); err != nil {
 		return err

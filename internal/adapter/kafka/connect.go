@@ -1,0 +1,201 @@
+// Package kafka reads and writes Kafka topics.
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const defaultTimeout = 20 * time.Second
+
+var (
+	// url.Parse takes only one host.
+	urlForm   = regexp.MustCompile(`^kafka://(?:([^/?:]+):([^/?]*)@)?([^/?@]+)(?:/([^/?]*))?(?:\?(.*))?$`)
+	hostForm  = regexp.MustCompile(`^([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?$`)
+	topicForm = regexp.MustCompile(`^[\w.-]{1,249}$`)
+
+	errForm = errors.New("the URL is not of the form kafka://[USER:PASSWORD@]HOST:PORT[,HOST:PORT]/TOPIC, with any of /?@% in the password percent-encoded")
+)
+
+// topic is one topic, and the way to its cluster. No error repeats a part of the URL
+// that was not understood, since that may be a piece of a password.
+type topic struct {
+	name    string
+	brokers []string
+
+	user, password, mechanism string
+	tls                       bool
+	// ca, cert and key are files. Each connection reads them, so they may be renewed.
+	ca, cert, key string
+
+	timeout time.Duration
+	// maxBytes is the size of the largest batch of messages, or zero to ask the topic.
+	maxBytes wire.Size
+}
+
+// parse reads a URL. Name is the topic of one that has none.
+func parse(address storage.Address, name string) (*topic, error) {
+	parts := urlForm.FindStringSubmatch(address.URL)
+	if parts == nil {
+		return nil, errForm
+	}
+	t := &topic{name: parts[4] + name, timeout: defaultTimeout}
+	var userErr, passwordErr error
+	t.user, userErr = url.PathUnescape(parts[1])
+	if t.password, passwordErr = url.PathUnescape(parts[2]); userErr != nil || passwordErr != nil {
+		return nil, errForm
+	}
+	for broker := range strings.SplitSeq(strings.ToLower(parts[3]), ",") {
+		if host := hostForm.FindStringSubmatch(broker); host == nil {
+			return nil, errForm
+		} else if host[2] == "" {
+			broker += ":9092"
+		}
+		t.brokers = append(t.brokers, broker)
+	}
+	if err := t.readOptions(parts[5], address.Dir); err != nil {
+		return nil, err
+	}
+	switch {
+	case t.name == "":
+		return nil, errors.New("it needs a topic, at the end of its URL or as the setting topic")
+	case parts[4] != "" && name != "":
+		return nil, errors.New("both its URL and its settings name a topic; leave one out")
+	case !topicForm.MatchString(t.name):
+		return nil, errors.New("a topic's name has up to 249 letters, digits or any of ._-")
+	}
+	_, err := t.security()
+	return t, err
+}
+
+func (t *topic) readOptions(text, dir string) error {
+	errUnknown := errors.New("the URL may have only the options tls, ca, cert, key, sasl, timeout and max_message_bytes")
+	options, err := url.ParseQuery(text)
+	if err != nil {
+		return errUnknown
+	}
+	files := map[string]*string{"ca": &t.ca, "cert": &t.cert, "key": &t.key}
+	for name := range options {
+		switch value := options.Get(name); name {
+		case "tls":
+			if t.tls, err = strconv.ParseBool(value); err != nil {
+				return errors.New("the URL's tls is not true or false")
+			}
+		case "ca", "cert", "key":
+			if *files[name] = value; !filepath.IsAbs(value) {
+				*files[name] = filepath.Join(dir, value)
+			}
+		case "sasl":
+			t.mechanism = strings.ToLower(value)
+		case "timeout":
+			if t.timeout, err = time.ParseDuration(value); err != nil || t.timeout < 100*time.Millisecond {
+				return errors.New("the URL's timeout is not a duration such as 20s")
+			}
+		case "max_message_bytes":
+			if t.maxBytes.UnmarshalText([]byte(value)) != nil || t.maxBytes < 4096 {
+				return errors.New("the URL's max_message_bytes is not a size of 4KiB or more")
+			}
+		default:
+			return errUnknown
+		}
+	}
+	switch certified := t.ca+t.cert+t.key != ""; {
+	case certified && options.Has("tls") && !t.tls:
+		return errors.New("the URL names a certificate, but turns tls off")
+	case (t.cert == "") != (t.key == ""):
+		return errors.New("the URL needs both cert and key, or neither")
+	case t.mechanism != "" && t.user == "":
+		return errors.New("the URL's sasl needs USER:PASSWORD@ before the brokers")
+	default:
+		t.tls = t.tls || certified
+	}
+	return nil
+}
+
+func (t *topic) security() (options []kgo.Opt, err error) {
+	if t.tls {
+		config, err := t.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.DialTLSConfig(config))
+	}
+	if t.user == "" {
+		return options, nil
+	}
+	proof, bare := scram.Auth{User: t.user, Pass: t.password}, plain.Auth{User: t.user, Pass: t.password}.AsMechanism()
+	var offered []sasl.Mechanism
+	for _, m := range []sasl.Mechanism{proof.AsSha512Mechanism(), proof.AsSha256Mechanism(), bare} {
+		// PLAIN sends the password itself, so without TLS it has to be asked for.
+		if strings.EqualFold(m.Name(), t.mechanism) || t.mechanism == "" && (t.tls || m.Name() != bare.Name()) {
+			offered = append(offered, m)
+		}
+	}
+	if offered == nil {
+		return nil, errors.New("the URL's sasl must be plain, scram-sha-256 or scram-sha-512")
+	}
+	return append(options, kgo.SASL(offered...)), nil
+}
+
+func (t *topic) tlsConfig() (*tls.Config, error) {
+	config := new(tls.Config)
+	if t.ca != "" {
+		authorities, err := os.ReadFile(t.ca)
+		if err != nil {
+			return nil, fmt.Errorf("the URL's ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, fmt.Errorf("the URL's ca: %s has no certificate in PEM form", t.ca)
+		}
+	}
+	if t.cert != "" {
+		pair, err := tls.LoadX509KeyPair(t.cert, t.key)
+		if err != nil {
+			return nil, fmt.Errorf("the URL's cert and key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// connect returns a client of the cluster, which reaches it when it is first used.
+// Its requests end with ctx.
+func (t *topic) connect(ctx context.Context, options ...kgo.Opt) (*kgo.Client, error) {
+	security, err := t.security()
+	if err != nil {
+		return nil, err
+	}
+	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
+		kgo.WithContext(ctx), kgo.SeedBrokers(t.brokers...), kgo.ClientID("freshet"), kgo.DisableClientMetrics(),
+		// Less than the timeout, so that a request ends with its cause.
+		kgo.DialTimeout(t.timeout / 2), kgo.RetryTimeout(t.timeout / 4), kgo.MetadataMinAge(250 * time.Millisecond),
+	}, security, options)...)
+	return client, t.explain(err)
+}
+
+// endpoints name the topic to the search for loops.
+func (t *topic) endpoints() (endpoints []string) {
+	for _, broker := range t.brokers {
+		endpoints = append(endpoints, "kafka://"+broker+"/"+t.name+"/")
+	}
+	return endpoints
+}
