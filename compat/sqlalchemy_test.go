@@ -1,0 +1,143 @@
+//go:build unix
+
+package compat
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/internal/testserver"
+)
+
+const adapter = "../python"
+
+// applicationDatabases gives each database's address for Python's tests, and for the hub.
+var applicationDatabases = map[string]func(*testing.T) (python, hub string){
+	"sqlite": func(t *testing.T) (string, string) {
+		file := filepath.Join(t.TempDir(), "shop.db")
+		return "sqlite:///" + file, "sqlite:" + file
+	},
+	"postgresql": func(t *testing.T) (string, string) {
+		url := testserver.PostgreSQL(t).URL
+		return url, url
+	},
+	"mysql": func(t *testing.T) (string, string) {
+		url := testserver.MySQL(t).URL
+		return url, url
+	},
+	"mariadb": func(t *testing.T) (string, string) {
+		url := testserver.MariaDB(t).URL
+		return strings.Replace(url, "mysql:", "mariadb:", 1), url
+	},
+}
+
+func TestTheSQLAlchemyAdapter(t *testing.T) {
+	if _, err := os.Stat(adapter + "/.venv/.installed"); err != nil {
+		end := t.Skip
+		if os.Getenv("FRESHET_REQUIRE_SERVERS") != "" {
+			end = t.Fatal
+		}
+		end("python/.venv is not installed; scripts/install-python installs it")
+	}
+	// The program is tested as pip installs it.
+	packages := t.TempDir()
+	python(t, nil, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", packages, ".")
+	for name, start := range applicationDatabases {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			address, source := start(t)
+			t.Run("after a random workload the hub equals the tables", func(t *testing.T) {
+				hub := relayFrom(t, source)
+				var tables map[string]any
+				printed := python(t, []string{"PYTHONPATH=" + packages}, "tests/workload.py", address, strconv.Itoa(testkit.Scale(60, 2000)))
+				testkit.Must(t, json.Unmarshal(printed, &tables))
+				replayUntil(t, hub.URL, "shop/tags/last", tables)
+			})
+			t.Run("pytest", func(t *testing.T) {
+				t.Logf("%s", python(t, []string{"FRESHET_TEST_DATABASE=" + address}, "-m", "pytest", "-q", "-p", "no:cacheprovider"))
+			})
+		})
+	}
+}
+
+func python(t *testing.T, env []string, args ...string) []byte {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(testkit.Scale(8, 30))*time.Minute)
+	defer cancel()
+	program, err := filepath.Abs(adapter + "/.venv/bin/python")
+	testkit.Must(t, err)
+	var failure bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = adapter, append(os.Environ(), env...), &failure
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s\n%s", cmd, err, output, &failure)
+	}
+	return output
+}
+
+// relayFrom starts a hub that relays a database's outbox, which need not exist yet.
+func relayFrom(t *testing.T, database string) *testserver.Hub {
+	t.Helper()
+	settings := filepath.Join(t.TempDir(), "freshet.yaml")
+	testkit.Must(t, os.WriteFile(settings, fmt.Appendf(nil, "listen: 127.0.0.1:0\nsources: [{name: shop, url: %q, keys: 'shop/**'}]", database), 0o600))
+	return testserver.Serve(t, testserver.Command(testserver.Build(t, "../cmd/freshet"), "serve", "--config", settings))
+}
+
+// replayUntil reads the hub's log up to the key that the workload writes last. Each before
+// row must be the value that it replaces, no event may hold a password, and the end must be want.
+func replayUntil(t *testing.T, hub, last string, want map[string]any) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, hub+"/v1/watch/shop/**?from=start", nil)
+	testkit.Must(t, err)
+	response, err := http.DefaultClient.Do(request)
+	testkit.Must(t, err)
+	defer response.Body.Close()
+	keys, changes := map[string]any{}, 0
+	for lines := bufio.NewReader(response.Body); keys[last] == nil; {
+		line, err := lines.ReadBytes('\n')
+		testkit.Must(t, err)
+		data, ok := bytes.CutPrefix(line, []byte("data: "))
+		if !ok {
+			continue
+		}
+		if bytes.Contains(data, []byte("hunter2")) {
+			t.Fatalf("a password reached the hub: %s", data)
+		}
+		var commit struct {
+			Attributes map[string]string
+			Changes    []struct {
+				Key           string
+				Value, Before any
+			}
+		}
+		testkit.Must(t, json.Unmarshal(data, &commit))
+		for _, c := range commit.Changes {
+			if commit.Attributes["resync"] == "" && !reflect.DeepEqual(c.Before, keys[c.Key]) {
+				t.Fatalf("%s was %v, but its before row is %v", c.Key, keys[c.Key], c.Before)
+			}
+			if keys[c.Key], changes = c.Value, changes+1; c.Value == nil {
+				delete(keys, c.Key)
+			}
+		}
+	}
+	testkit.Equal(t, keys, want)
+	if t.Logf("%d changes left %d keys", changes, len(keys)); changes < 100 {
+		t.Fatal("the workload did too little")
+	}
+}

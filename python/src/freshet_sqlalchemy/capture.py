@@ -1,0 +1,142 @@
+"""What an application calls."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import ColumnElement, Connection, Engine, Table, inspect
+from sqlalchemy.orm import Mapper
+from sqlalchemy.util import greenlet_spawn
+
+from .errors import CaptureError
+from .listener import TOUCHES, Listener, Touch
+from .outbox import Outbox
+from .resync import send_rows
+from .schema import Schema
+from .shape import Publisher, Shape
+from .table import Watched
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+Model = type[Any] | Table
+
+
+class Capture:
+    """Chooses the tables to capture. The association table between two of the models is captured too.
+
+    A row's key is PREFIX/TABLE/PRIMARY-KEY, unless `keys` has a template for its model, such as
+    "tenants/{tenant_id}/orders/{id}". `source` names the application in its commits.
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        models: Iterable[Model],
+        *,
+        keys: Mapping[Model, str] | None = None,
+        source: str | None = None,
+        outbox: str = "freshet_outbox",
+    ) -> None:
+        templates = {_own_table(model): template for model, template in (keys or {}).items()}
+        publishers: dict[Table, Publisher | None] = {}
+        for model in (models := list(models)):
+            publishers |= _tables(model, publishers)
+        for relation in (r for model in models if not isinstance(model, Table) for r in _mapper(model).relationships):
+            if isinstance(relation.secondary, Table) and relation.target in publishers and not relation.viewonly:
+                publishers |= _tables(relation.secondary, publishers)
+        if stray := templates.keys() - publishers.keys():
+            raise CaptureError(f"keys has a template for {stray.pop().name}, which is not among the models")
+        self._shapes = [Shape(table, prefix, templates.get(table), method) for table, method in publishers.items()]
+        _refuse_overlaps(self._shapes)
+        self._source, self._outbox = source, outbox
+        self._listeners: WeakKeyDictionary[Engine, Listener] = WeakKeyDictionary()
+
+    def install(self, engine: Engine) -> None:
+        """Captures what is committed through an engine from now on.
+
+        The models' tables must exist. It creates the outbox, and sends the rows of tables that are new or changed.
+        """
+        if engine.dialect.name not in ("postgresql", "mysql", "mariadb", "sqlite"):
+            raise CaptureError(f"{engine.dialect.name} is not captured; PostgreSQL, MySQL, MariaDB and SQLite are")
+        with _connect(engine) as connection:
+            if (listener := self._listeners.get(engine)) is None:
+                listener = Listener(Schema(connection, self._shapes), Outbox(connection, self._outbox, self._source))
+                connection.commit()
+                listener.attach(engine)
+                self._listeners[engine] = listener
+            for table, shape in zip(listener.schema.captured, self._shapes, strict=True):
+                if not listener.outbox.was_sent(connection, shape):
+                    send_rows(connection, listener.outbox, table)
+                    listener.outbox.mark_sent(connection, shape)
+
+    def resync(self, engine: Engine, *models: Model) -> None:
+        """Sends the existing rows of some models, or of all, again. It is safe beside live writes."""
+        if (listener := self._listeners.get(engine)) is None:
+            raise CaptureError("resync needs an engine that was given to install()")
+        tables: list[Watched] = [] if models else listener.schema.captured
+        for table in (table for model in models for table in _tables(model, {})):
+            if (watched := listener.schema.find(table)) is None or watched.shape is None:
+                raise CaptureError(f"{table.name} is not among the captured models")
+            tables.append(watched)
+        with _connect(engine) as connection:
+            for watched in tables:
+                send_rows(connection, listener.outbox, watched)
+
+    async def install_async(self, engine: "AsyncEngine") -> None:
+        await greenlet_spawn(self.install, engine.sync_engine)
+
+    async def resync_async(self, engine: "AsyncEngine", *models: Model) -> None:
+        await greenlet_spawn(self.resync, engine.sync_engine, *models)
+
+
+def touches(model: Model, where: ColumnElement[bool], *more: tuple[Model, ColumnElement[bool]]) -> dict[str, Any]:
+    """Returns execution options that name the rows which a raw statement changes.
+
+    `where` must match each of them before the statement, and each that it inserts or gives a new primary key after it.
+    """
+    return {TOUCHES: tuple(Touch(_own_table(m), w) for m, w in ((model, where), *more))}
+
+
+def _connect(engine: Engine) -> Connection:
+    if not isinstance(engine, Engine):
+        raise CaptureError("this takes an Engine; for an AsyncEngine await install_async() or resync_async()")
+    if engine.dialect.name == "sqlite":
+        return engine.connect()
+    return engine.connect().execution_options(isolation_level="READ COMMITTED")
+
+
+def _mapper(model: Model) -> Mapper[Any]:
+    mapper = inspect(model, raiseerr=False)
+    if not isinstance(mapper, Mapper) or not isinstance(mapper.local_table, Table):
+        raise CaptureError(f"{model!r} is neither a Table nor a class that is mapped to one")
+    return mapper
+
+
+def _own_table(model: Model) -> Table:
+    table = model if isinstance(model, Table) else _mapper(model).local_table
+    assert isinstance(table, Table)
+    return table
+
+
+def _tables(model: Model, known: dict[Table, Publisher | None]) -> dict[Table, Publisher | None]:
+    """Returns a model's tables, each with the freshet_publish of the class that declares it."""
+    if isinstance(model, Table):
+        return {model: known.get(model)}
+    tables: dict[Table, Publisher | None] = {}
+    for mapper in _mapper(model).iterate_to_root():
+        tables[_own_table(mapper.class_)] = getattr(mapper.class_, "freshet_publish", None)
+    for mapper in _mapper(model).base_mapper.self_and_descendants:
+        if mapper.single and "freshet_publish" in vars(mapper.class_):
+            raise CaptureError(f"{mapper.class_.__name__} shares its table; move freshet_publish to the table's class")
+    return tables
+
+
+def _refuse_overlaps(shapes: list[Shape]) -> None:
+    for i, shape in enumerate(shapes):
+        for other in shapes[:i]:
+            ours, theirs = shape.expression.split("/"), other.expression.split("/")
+            if len(ours) == len(theirs) and all(a == b or "*" in (a, b) for a, b in zip(ours, theirs, strict=True)):
+                raise CaptureError(
+                    f"{shape.table.fullname} and {other.table.fullname} could have the same keys; give one a template"
+                )

@@ -1,0 +1,265 @@
+"""Finds the rows of an INSERT, which may be an upsert."""
+
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import (
+    ClauseElement,
+    ColumnDefault,
+    Connection,
+    CursorResult,
+    Insert,
+    Integer,
+    Select,
+    func,
+    literal_column,
+    select,
+    type_coerce,
+)
+
+from . import statement as parts
+from .errors import CaptureError
+from .journal import Journal, Pending
+from .table import Row, Values, Watched
+
+Given = dict[str, Any]
+
+
+def prepare(
+    connection: Connection, journal: Journal, table: Watched, statement: Insert, sets: list[parts.Parameters]
+) -> Pending:
+    insert = _Insert(connection, journal, table, statement, sets)
+    if insert.upsert:
+        return insert.prepare_upsert()
+    return insert.prepare_plain() if table.shape else Pending(statement)
+
+
+class _Insert:
+    """Keys come from the statement, else from RETURNING, else by looking for its unique values and for new ids."""
+
+    def __init__(
+        self, connection: Connection, journal: Journal, table: Watched, statement: Insert, sets: list[parts.Parameters]
+    ) -> None:
+        self.connection, self.journal, self.table, self.statement, self.sets = (
+            connection,
+            journal,
+            table,
+            statement,
+            sets,
+        )
+        self.dialect = connection.dialect.name
+        self.mysql = self.dialect in ("mysql", "mariadb")
+        on_conflict, prefixes = parts.set_on_conflict(statement), parts.prefixes(statement)
+        self.changed, self.replaces = on_conflict or frozenset(), "REPLACE" in prefixes
+        self.upsert = on_conflict is not None or self.replaces or "IGNORE" in prefixes
+        self.listed = parts.listed_rows(statement, sets[0])
+        self.single = len(sets) == 1 and not self.listed and statement.select is None
+        self.returning = False
+        self.lookups: dict[tuple[str, ...], list[Values]] = defaultdict(list)
+        self.highest: int | None = None
+        """The highest id before the statement, if it may make rows that can be found in no other way."""
+
+    def prepare_plain(self) -> Pending:
+        table, statement = self.table, self.statement
+        rows = self._rows() if statement.select is None else None
+        if rows is not None and all(self._known(name, row.get(name)) for row in rows for name in table.key):
+            keys = [tuple(row[name] for name in table.key) for row in rows]
+            return Pending(statement, lambda *_: self._note_keys(keys))
+        own = statement.table == table.table and table.table.implicit_returning and table.table.primary_key
+        if own and self.single and not parts.has_returning(statement) and not parts.is_inline(statement):
+            return Pending(statement, lambda result, _: self._note_keys([tuple(result.inserted_primary_key or ())]))
+        # With RETURNING, SQLite's driver gives the application a row count of zero.
+        if not (self.dialect == "sqlite" and table.table.autoincrement_column is not None) and self._use_returning():
+            return Pending(self.statement, lambda result, _: self._note_keys(self._returned(result)))
+        rows = self._rows() if rows is None else rows
+        self._mark_highest(findable := self._plan_lookups(rows))
+
+        def finish(result: CursorResult[Any], rowcount: int) -> None:
+            count = len(rows) if statement.select is None or len(self.sets) > 1 else max(rowcount, 0)
+            if not findable and self.highest is None:  # the keys may come from defaults in Python
+                self._plan_lookups(parts.with_defaults(result, statement, rows))
+            found = self._look(result)
+            new = self._unknown(found)
+            reused = len({row.key for row in found}) - len(new)  # keys that this transaction had deleted
+            self._require(len(self._sort_out(new, doubtful=len(new) + reused > count)) + reused >= count)
+
+        return Pending(statement, finish)
+
+    def prepare_upsert(self) -> Pending:
+        connection, table, rows = self.connection, self.table, self._rows()
+        if table.opaque_unique and self.dialect != "postgresql":
+            raise CaptureError(
+                f"an upsert may meet a unique index of {table.table.name} that is not on whole columns of the model;"
+                " name the rows with touches()"
+            )
+        findable = self._plan_lookups(rows) and not table.opaque_unique
+        # RETURNING spoils the row count, except on PostgreSQL. There it would turn many statements into one, which may
+        # not change a row twice.
+        if (findable and (len(self.sets) > 1 or self.dialect != "postgresql")) or not self._use_returning():
+            self._mark_highest(findable)
+            self._require((findable or self.highest is not None) and not table.opaque_unique)
+        # To lock keys that are absent would take MySQL's gap locks, on which unrelated upserts deadlock.
+        locking = table.locking(None if self.replaces else self.changed)
+        met = table.by_key(connection, dict.fromkeys(row.key for row in self._probe(table.select())), locking)
+        self.journal.about_to_change(connection, table, met, None if self.replaces else self.changed)
+
+        def finish(result: CursorResult[Any], rowcount: int) -> None:
+            found = self._look(result)
+            new, doubtful = self._unknown(found), self.highest is not None or result.returns_rows
+            doubtful |= len(new) > rowcount
+            if self.mysql and new and rowcount > len(rows):  # it counts two for each row that it changes
+                now = {row.key: row.stored for row in table.by_key(connection, (row.key for row in met), locking)}
+                doubtful |= rowcount > len(rows) + sum(now.get(row.key) != row.stored for row in met)
+            self._sort_out(new, doubtful)
+            if self.changed:
+                known = [row for row in found if not table.shape or (table, row.key) in self.journal.before]
+                self.journal.have_changed(connection, table, known, self.changed)
+
+        return Pending(self.statement, finish)
+
+    def _rows(self) -> list[Given]:
+        source = self.statement.select
+        if source is None:
+            return self.listed or [parts.assigned(self.statement, parameters) for parameters in self.sets]
+        if self.mysql and isinstance(source, Select):  # as the insert will read it, not from the snapshot
+            source = source.with_for_update(read=True)
+        names = parts.selected_names(self.statement)
+        return [dict(zip(names, row, strict=False)) for p in self.sets for row in self.connection.execute(source, p)]
+
+    def _known(self, name: str, value: object) -> bool:
+        generated = self.mysql and value == 0 and self.table.columns[name] is self.table.table.autoincrement_column
+        return value is not None and not generated and not isinstance(value, ClauseElement)
+
+    def _require(self, found: bool) -> None:
+        if not found:
+            raise CaptureError(
+                f"the rows that this insert adds to {self.table.table.name} cannot be found;"
+                " give their primary keys as values, or list those in returning()"
+            )
+
+    def _note_keys(self, keys: list[Values]) -> None:
+        """A key is read back unless it is sure to be stored as it was given: "5" is not."""
+        integers = all(isinstance(self.table.columns[name].type, Integer) for name in self.table.key)
+        if not (integers and all(type(part) is int and part for key in keys for part in key)):
+            found = [row.key for row in self.table.by_key(self.connection, keys)]
+            self._require(len(found) >= len(keys))
+            keys = found
+        self.journal.created(self.table, keys)
+
+    def _key_columns(self) -> list[Any]:
+        named = {column.name: column for column in self.statement.table.c}
+        return [named[name] for name in self.table.key]
+
+    def _use_returning(self) -> bool:
+        dialect, key = self.connection.dialect, self._key_columns()
+        if parts.has_returning(self.statement):
+            self.returning = all(self.statement.exported_columns.contains_column(column) for column in key)
+        elif dialect.insert_returning and (len(self.sets) == 1 or dialect.insert_executemany_returning):
+            self.returning = True
+            if self.statement.select is None:  # unlike returning(), this leaves inserted_primary_key working
+                self.statement = self.statement.return_defaults(*key, supplemental_cols=key)
+            else:
+                self.statement = self.statement.returning(*key)
+        return self.returning
+
+    def _returned(self, result: CursorResult[Any]) -> list[Values]:
+        rows = parts.peek(result) if parts.has_returning(self.statement) else result.returned_defaults_rows
+        self._require(rows is not None)
+        key = self._key_columns()
+        return [tuple(row._mapping[column] for column in key) for row in rows or ()]
+
+    def _plan_lookups(self, rows: list[Given]) -> bool:
+        """Gathers the rows' unique values, and reports whether each row has some."""
+        findable = True
+        for i, row in enumerate(rows):
+            planned = False
+            for unique in self.table.uniques:
+                if values := self._unique_values(unique, row, self.sets[min(i, len(self.sets) - 1)]):
+                    self.lookups[tuple(values)].append(tuple(values.values()))
+                    planned = True
+            findable &= planned
+        return findable
+
+    def _unique_values(self, unique: tuple[str, ...], row: Given, parameters: parts.Parameters) -> Given:
+        """Leaves out a column whose default is not known yet, and so may match more rows than need be."""
+        values = {}
+        for name in unique:
+            column, value = self.table.columns[name], row.get(name)
+            if name not in row and isinstance(column.default, ColumnDefault) and column.default.is_scalar:
+                value = column.default.arg
+            elif name not in row and (column.default or column.server_default) and not column.primary_key:
+                continue
+            elif isinstance(value, ClauseElement) and (self.upsert or self.dialect == "sqlite"):
+                value = self.connection.scalar(select(type_coerce(value, column.type)), parameters)
+            if not self._known(name, value):
+                return {}
+            values[name] = value
+        return values
+
+    def _mark_highest(self, findable: bool) -> None:
+        if not findable and (column := self.table.table.autoincrement_column) is not None:
+            self.highest = self.connection.scalar(select(func.max(column))) or 0
+
+    def _probe(self, query: Select[Any]) -> list[Row]:
+        table = self.table
+        return [
+            row
+            for names, wanted in self.lookups.items()
+            for row in table.matching(self.connection, query, [table.columns[name] for name in names], wanted)
+        ]
+
+    def _look(self, result: CursorResult[Any]) -> list[Row]:
+        """Reads the rows that the statement may have written."""
+        table, query = self.table, self.table.select()
+        if self.dialect == "postgresql":
+            # Only this transaction sees a row of one that is in progress, and an upsert leaves xmax set on an update.
+            query = query.add_columns(
+                literal_column("txid_status(txid_current() - age(xmin)) = 'in progress'"),
+                literal_column("xmax::text <> '0'"),
+            )
+        if self.returning:
+            return table.by_key(self.connection, self._returned(result), query)
+        if self.mysql:
+            # Through a unique index, a snapshot may show a row that is long deleted in place of the new one. By primary
+            # key it shows what this transaction wrote, and leaves out what others have added since.
+            current = self._probe(query.with_for_update(read=True))
+            found = table.by_key(self.connection, dict.fromkeys(row.key for row in current))
+        else:
+            found = self._probe(query)
+        if self.highest is not None and (column := table.table.autoincrement_column) is not None:
+            found += table.fetch(self.connection, query.where(column > self.highest))
+        return found
+
+    def _unknown(self, found: list[Row]) -> list[Row]:
+        table = self.table
+        return list(
+            {row.key: row for row in found if table.shape and (table, row.key) not in self.journal.before}.values()
+        )
+
+    def _sort_out(self, new: list[Row], doubtful: bool) -> list[Values]:
+        """Notes and returns the keys that the statement created.
+
+        Another transaction may have committed some of the rows since the probe, or since MySQL's snapshot. While this
+        one holds their locks, a second connection sees them just as they were before the statement.
+        """
+        table, suspects = self.table, new if doubtful and self.mysql else []
+        if self.dialect == "postgresql":
+            new = [row for row in new if row.extra[0]]
+            suspects = [row for row in new if row.extra[1]]
+        committed = {}
+        if suspects:
+            keys = [
+                row.key for row in table.by_key(self.connection, (r.key for r in suspects), table.locking(self.changed))
+            ]
+            pool = self.connection.engine.pool.recreate()  # the application's own may be exhausted by such callers
+            try:
+                with Connection(self.connection.engine, pool.connect()) as other:
+                    other.exec_driver_sql(
+                        "SET lock_wait_timeout = 10" if self.mysql else "SET LOCAL lock_timeout = '10s'"
+                    )
+                    committed = {row.key: row.stored for row in table.by_key(other, keys)}
+            finally:
+                pool.dispose()
+        for row in new:
+            self.journal.before[table, row.key] = committed.get(row.key)
+        return [row.key for row in new if row.key not in committed]

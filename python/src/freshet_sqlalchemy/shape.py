@@ -1,0 +1,109 @@
+"""What a captured table's rows become: keys, and values without their secrets."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sqlalchemy import Table
+
+from . import values
+from .errors import CaptureError
+
+REDACT = {"freshet": "redact"}
+"""As a column's `info`: it never leaves the database."""
+PUBLISH = {"freshet": "publish"}
+"""As a column's `info`: it is no secret, whatever its name."""
+DELETED = {"freshet": "deleted"}
+"""As a column's `info`: a row counts as deleted while this is set."""
+
+Image = dict[str, Any]
+Publisher = Callable[[Image], Mapping[str, Any]]
+
+_MAX_KEY, _MAX_VALUE = 512, 4 << 20
+_SECRET = re.compile(
+    r"passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption)_?key"
+    r"|(^|_)(pass|pwd|pw|otp|totp)($|_)",
+    re.IGNORECASE,
+)
+_RESERVED = r"*$?#\x00-\x1f\x7f-\x9f"
+_ESCAPED = re.compile(f"[/%{_RESERVED}]|^@")
+_LITERAL = re.compile(f"[^{{}}{_RESERVED}]+")
+
+
+def chunk(value: object) -> str:
+    if value is None:
+        return "%null"
+    text = value.hex() if isinstance(value, bytes | memoryview) else values.spell(value)
+    return _ESCAPED.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text) or "%empty"
+
+
+def key_of(table: Table) -> tuple[str, ...]:
+    """An association table often has no primary key, and is then known by all its columns."""
+    columns = list(table.primary_key) or (list(table.c) if all(column.foreign_keys for column in table.c) else [])
+    return tuple(column.name for column in columns)
+
+
+class Shape:
+    def __init__(self, table: Table, prefix: str, template: str | None, publisher: Publisher | None) -> None:
+        self.table, self._publisher = table, publisher
+        self.columns = [column for column in table.columns if not column.system]
+        marks = {column.name: self._mark(column.name, column.info.get("freshet")) for column in self.columns}
+        self._redacted = {name for name, mark in marks.items() if mark == "redact"}
+        self._deleted = [name for name, mark in marks.items() if mark == "deleted"]
+        if not (primary := key_of(table)):
+            raise self._error("it has no primary key to make keys from")
+        # Each chunk is a literal or, with True, a column's name.
+        self._chunks = self._parse(template or f"{prefix}/{chunk(table.name)}")
+        if template is None:
+            self._chunks += [(name, True) for name in primary]
+        named = {name for name, is_column in self._chunks if is_column}
+        for wrong, why in (
+            (named - marks.keys(), "names {}, which is no column"),
+            (set(primary) - named, "lacks {}, which is in the primary key"),
+            (named & self._redacted, "would show {}, which is redacted"),
+            ({n for n in named if _SECRET.search(n) and not marks.get(n)}, "would show {}; that needs info=PUBLISH"),
+        ):
+            if wrong:
+                raise self._error(f"its key {why.format(min(wrong))}")
+        self.expression = "/".join("*" if is_column else text for text, is_column in self._chunks)
+        described = repr((self._chunks, publisher is not None, marks)).encode()
+        self.fingerprint = "1:" + hashlib.sha256(described).hexdigest()[:32]
+        """Changes when the rows that the hub has no longer fit the model."""
+
+    def _error(self, why: str) -> CaptureError:
+        return CaptureError(f"table {self.table.name} cannot be captured: {why}")
+
+    def _mark(self, name: str, mark: object) -> object:
+        if mark is None and not self._publisher and _SECRET.search(name):
+            raise self._error(f"column {name} is named like a secret; give it info=REDACT, or info=PUBLISH")
+        if mark not in (None, "redact", "publish", "deleted"):
+            raise self._error(f"column {name} has the unknown mark {mark!r}; use REDACT, PUBLISH or DELETED")
+        return mark
+
+    def _parse(self, template: str) -> list[tuple[str, bool]]:
+        chunks = []
+        for text in template.split("/"):
+            is_column = text.startswith("{") and text.endswith("}")
+            if not is_column and not _LITERAL.fullmatch(text):
+                raise self._error(f"in {template!r}, {text!r} must be a whole {{column}}, or text without * $ ? #")
+            chunks.append((text[1:-1] if is_column else text, is_column))
+        return chunks
+
+    def exists(self, image: Image) -> bool:
+        return not any(image[name] for name in self._deleted)
+
+    def key(self, image: Image) -> str:
+        key = "/".join(chunk(image[text]) if is_column else text for text, is_column in self._chunks)
+        if len(key.encode()) > _MAX_KEY:
+            raise CaptureError(f"a row of {self.table.name} has a key of over {_MAX_KEY} bytes; use a shorter one")
+        return key
+
+    def publish(self, image: Image) -> bytes:
+        shown = self._publisher(image | dict.fromkeys(self._redacted)) if self._publisher else image
+        if not isinstance(shown, Mapping):
+            raise CaptureError(f"freshet_publish of {self.table.name} returned a {type(shown).__name__}, not a dict")
+        value = values.encode({name: member for name, member in shown.items() if name not in self._redacted})
+        if len(value) > _MAX_VALUE:
+            raise CaptureError(f"{self.key(image)} has {len(value)} bytes, over the 4 MiB limit; redact a large column")
+        return value

@@ -1,0 +1,124 @@
+"""The parts of SQLAlchemy's statements and results that have no public name. No other module reads them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import BindParameter, ColumnClause, CursorResult, Null, Row
+from sqlalchemy.sql.dml import UpdateBase
+
+Parameters = dict[str, Any]
+Statement = Any
+
+
+def writing(statement: Statement) -> UpdateBase | None:
+    """Returns the insert, update or delete that a statement is, or that a lambda or from_statement() wraps."""
+    if getattr(statement, "_is_lambda_element", False):
+        statement = statement._resolved
+    if getattr(statement, "is_from_statement", False):
+        statement = statement.element
+    return statement if isinstance(statement, UpdateBase) else None
+
+
+def rewrap(statement: Statement, write: UpdateBase) -> Statement:
+    """Returns `statement` with another write in the place of its own."""
+    if not getattr(statement, "is_from_statement", False):
+        return write
+    statement = statement._generate()
+    statement.element = write
+    return statement
+
+
+def resolve(value: object, parameters: Parameters) -> object:
+    """Returns a Python value, unless only the database can work it out."""
+    if isinstance(value, BindParameter):
+        return parameters.get(value.key, value.effective_value)
+    return None if isinstance(value, Null) else value
+
+
+def _name(statement: Statement, column: object) -> str:
+    found = statement.table.c.get(column, column) if isinstance(column, str) else column
+    return str(getattr(found, "name", found))
+
+
+def _pairs(values: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None) -> list[tuple[Any, Any]]:
+    return list(values.items() if isinstance(values, Mapping) else values or ())
+
+
+def _set_pairs(statement: Statement) -> list[tuple[Any, Any]]:
+    return _pairs(getattr(statement, "_ordered_values", None) or getattr(statement, "_values", None))
+
+
+def assigned(statement: Statement, parameters: Parameters) -> dict[str, Any]:
+    """Returns what an update sets or an insert gives, by column name."""
+    columns = statement.table.c
+    given = {columns[key].name: value for key, value in parameters.items() if key in columns}
+    for column, value in _set_pairs(statement):
+        name = _name(statement, column)
+        if name not in given or not (isinstance(value, BindParameter) and value.unique):
+            given[name] = resolve(value, parameters)
+    return given
+
+
+def assigned_tables(statement: Statement) -> list[Any]:
+    """MySQL can set columns of the tables that an update joins."""
+    return [column.table for column, _ in _set_pairs(statement) if isinstance(column, ColumnClause)]
+
+
+def listed_rows(statement: Statement, parameters: Parameters) -> list[dict[str, Any]]:
+    """Returns the rows of values([...])."""
+    return [
+        {
+            _name(statement, column): resolve(value, parameters)
+            for column, value in (
+                row.items() if isinstance(row, Mapping) else zip(statement.table.c, row, strict=False)
+            )
+        }
+        for rows in statement._multi_values
+        for row in rows
+    ]
+
+
+def with_defaults(result: CursorResult[Any], statement: Statement, rows: list[Parameters]) -> list[Parameters]:
+    """Adds to an executed insert's rows the values that SQLAlchemy took from defaults."""
+    context: Any = result.context
+    sent, filled = context.compiled_parameters, []
+    for i, row in enumerate(rows):
+        # In values([...]) the parameters of later rows have a suffix.
+        parameters, suffix = (sent[i], "") if len(sent) == len(rows) else (sent[0], f"_m{i}" if i else "")
+        defaults = {c.name: parameters[c.key + suffix] for c in statement.table.c if c.key + suffix in parameters}
+        filled.append(defaults | row)
+    return filled
+
+
+def selected_names(statement: Statement) -> list[str]:
+    """Returns the columns of from_select()."""
+    return [_name(statement, column) for column in statement._select_names]
+
+
+def prefixes(statement: Statement) -> str:
+    return " ".join(str(prefix) for prefix, _ in statement._prefixes).upper()
+
+
+def set_on_conflict(statement: Statement) -> frozenset[str] | None:
+    """Returns the columns that an upsert sets, or None if the insert has no such clause."""
+    if (clause := statement._post_values_clause) is None:
+        return None
+    parts = getattr(clause, "clauses", [clause])  # SQLite takes several
+    updates = [getattr(part, "update_values_to_set", None) or getattr(part, "update", None) for part in parts]
+    return frozenset(_name(statement, column) for update in updates for column, _ in _pairs(update))
+
+
+def has_returning(statement: Statement) -> bool:
+    return bool(statement._returning)
+
+
+def is_inline(statement: Statement) -> bool:
+    return bool(statement._inline)
+
+
+def peek(result: CursorResult[Any]) -> Sequence[Row[Any]]:
+    """Returns a result's rows, and leaves them for the application."""
+    rows = result.all()
+    rewound: Any = result
+    rewound._rewind(rows)
+    return rows

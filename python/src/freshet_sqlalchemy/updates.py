@@ -1,0 +1,145 @@
+"""Finds the rows of an UPDATE or DELETE."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    BinaryExpression,
+    BindParameter,
+    BooleanClauseList,
+    ColumnClause,
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Delete,
+    TextClause,
+    Update,
+    bindparam,
+    func,
+    select,
+    tuple_,
+    type_coerce,
+)
+from sqlalchemy.sql import operators, visitors
+
+from .errors import CaptureError
+from .journal import Changed, Journal, Pending
+from .statement import Parameters, assigned, prefixes, resolve
+from .table import Row, Values, Watched
+
+
+def prepare(
+    connection: Connection, journal: Journal, table: Watched, statement: Update | Delete, sets: list[Parameters]
+) -> Pending:
+    """Locks and notes the rows that the statement will change."""
+    changed = None
+    if isinstance(statement, Update):
+        if "REPLACE" in prefixes(statement):
+            raise CaptureError(f"UPDATE OR REPLACE deletes rows of {table.table.name} unseen; name them with touches()")
+        automatic = (name for name, column in table.columns.items() if column.onupdate or column.server_onupdate)
+        changed = frozenset([*assigned(statement, sets[0]), *automatic])
+    cascades = changed is not None and any(k.on_update and changed.intersection(k.parent_columns) for k in table.links)
+    if not (table.shape or cascades or changed is None):
+        return Pending(statement)
+    moves = changed is not None and not changed.isdisjoint(table.key)
+    pinned, rows = _pinned_key(table, statement), []
+    if pinned and len(sets) > 1 and not moves:  # a flush, or a bulk update by primary key
+        keys = [tuple(resolve(bind, parameters) for bind in pinned) for parameters in sets]
+        rows = table.by_key(connection, keys, table.locking(changed))
+    matches, new_keys = [[row] for row in rows], list[Values]()
+    if len(rows) < len(sets):
+        matches, new_keys = _lock(connection, table, statement, sets, changed, moves)
+        rows = [row for found in matches for row in found]
+    journal.about_to_change(connection, table, rows, changed)
+    locked = list(dict.fromkeys(row.key for row in rows))
+    # A later set of parameters may then match a row that an earlier one has changed.
+    chained = len(sets) > 1 and changed is not None and not changed.isdisjoint(_names_in(statement.whereclause, table))
+
+    def finish(_: CursorResult[Any], rowcount: int) -> None:
+        if rowcount > len(rows) and not chained:
+            raise CaptureError(f"a write to {table.table.name} changed rows that did not match a moment before; retry")
+        if changed is not None and (moves or cascades):
+            found = table.by_key(connection, [*locked, *new_keys], table.locking(changed))
+            if len({row.key for row in found}) < len(locked):
+                raise CaptureError(f"the new keys of {table.table.name} cannot be foreseen; give them as values")
+            journal.have_changed(connection, table, found, changed)
+
+    if pinned and all(matches):
+        return Pending(statement, finish)
+    allowed = [[*locked, *new_keys]] * len(sets) if chained else [[row.key for row in found] for found in matches]
+    statement, sets = _confine(table, statement, sets, allowed)
+    return Pending(statement, finish, sets)
+
+
+def _lock(
+    connection: Connection,
+    table: Watched,
+    statement: Update | Delete,
+    sets: list[Parameters],
+    changed: Changed,
+    moves: bool,
+) -> tuple[list[list[Row]], list[Values]]:
+    """Returns the rows that each set of parameters matches, and the primary keys that they will have if those move."""
+    query = table.locking(changed, statement.table)
+    if statement.whereclause is not None:
+        query = query.where(statement.whereclause)
+    matches, new_keys = [], []
+    for parameters in sets:
+        given = {name: value for name, value in assigned(statement, parameters).items() if moves and name in table.key}
+        computed = {n: type_coerce(v, table.columns[n].type) for n, v in given.items() if isinstance(v, ColumnElement)}
+        selected = [value.label(None) for value in computed.values()]
+        matches.append(table.fetch(connection, query.add_columns(*selected) if selected else query, parameters))
+        for row in matches[-1] if moves else ():
+            key = dict(zip(table.key, row.key, strict=True)) | given | dict(zip(computed, row.extra, strict=True))
+            new_keys.append(tuple(key.values()))
+    return matches, new_keys
+
+
+def _names_in(where: ColumnElement[Any] | None, table: Watched) -> Iterator[str]:
+    for part in visitors.iterate(where):
+        if isinstance(part, TextClause) or (isinstance(part, ColumnClause) and part.is_literal):
+            yield from table.columns
+        elif isinstance(part, ColumnClause):
+            yield part.name
+
+
+def _pinned_key(table: Watched, statement: Update | Delete) -> list[BindParameter[Any]] | None:
+    """Returns the parameters that the WHERE compares the primary key with, if it can match no other row."""
+    where, bound = statement.whereclause, {}
+    conjunction = isinstance(where, BooleanClauseList) and where.operator is operators.and_
+    for term in where.clauses if where is not None and conjunction else [where]:
+        if isinstance(term, BinaryExpression) and term.operator is operators.eq:
+            column, value = term.left, term.right
+            if (
+                isinstance(column, ColumnClause)
+                and column.table == statement.table
+                and isinstance(value, BindParameter)
+            ):
+                bound[column.name] = value
+    return [bound[name] for name in table.key] if bound.keys() >= set(table.key) else None
+
+
+def _confine(
+    table: Watched, statement: Update | Delete, sets: list[Parameters], allowed: list[list[Values]]
+) -> tuple[Update | Delete, list[Parameters]]:
+    """Keeps a statement off rows that came to match after the lock, as if it had run at that moment.
+
+    SQLite has no such rows. MySQL has them only below its default isolation, and with many sets of parameters it is
+    left to the row count to show them.
+    """
+    if not table.table.primary_key and (not table.key or any(None in key for keys in allowed for key in keys)):
+        return statement, sets
+    named = {column.name: column for column in statement.table.c}
+    columns = [type_coerce(named[name], table.columns[name].type) for name in table.key]
+    if table.dialect.name == "postgresql":  # one array a column, however many keys there are
+        arrays = [bindparam(f"freshet_keys_{i}", type_=ARRAY(c.type, dimensions=1)) for i, c in enumerate(columns)]
+        statement = statement.where(tuple_(*columns).in_(select(*(func.unnest(a.cast(a.type)) for a in arrays))))
+        sets = [
+            {**parameters, **{array.key: [key[i] for key in keys] for i, array in enumerate(arrays)}}
+            for parameters, keys in zip(sets, allowed, strict=True)
+        ]
+    elif table.dialect.name != "sqlite" and len(sets) == 1:
+        keys = allowed[0]
+        statement = statement.where(tuple_(*columns).in_(keys) if columns[1:] else columns[0].in_([k for (k,) in keys]))
+    return statement, sets
