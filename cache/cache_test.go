@@ -257,6 +257,22 @@ func refusal[K, V any](keys string, options cache.Options) error {
 	return err
 }
 
+type (
+	tagged struct {
+		Password string `json:"-" freshet:"redact"`
+	}
+	publisher struct{}
+)
+
+func (*publisher) Publish() any { return nil }
+
+func TestARedactedModelCannotBeFilledFromTheHub(t *testing.T) {
+	var none cache.Options
+	for _, err := range []error{refusal[int, tagged]("u/*", none), refusal[int, *struct{ tagged }]("u/*", none), refusal[int, publisher]("u/*", none)} {
+		testkit.ErrorHas(t, err, "redacted", "cache.New")
+	}
+}
+
 func TestWhatCannotWorkIsRefused(t *testing.T) {
 	var none cache.Options
 	testkit.ErrorHas(t, refusal[int, int]("u//*", none), "empty chunk")

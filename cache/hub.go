@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -54,7 +55,9 @@ func redactedModel(t reflect.Type) reflect.Type {
 		return t
 	}
 	for _, field := range reflect.VisibleFields(t) {
-		if _, ok := field.Tag.Lookup("freshet"); ok {
+		_, marked := field.Tag.Lookup("freshet")
+		// GORM takes the columns of a named field too, if its tag says so.
+		if marked || strings.Contains(field.Tag.Get("gorm"), "embedded") && redactedModel(field.Type) != nil {
 			return t
 		}
 	}
