@@ -1,16 +1,31 @@
 from collections.abc import Callable
+from typing import cast
 
 import pytest
 from conftest import Database
 from shop import SECRET, Base, Order, Tag, Team, User, count, upsert_users, user_tags
-from sqlalchemy import bindparam, delete, func, insert, inspect, lambda_stmt, literal, select, text, update
+from sqlalchemy import (
+    Alias,
+    MetaData,
+    bindparam,
+    delete,
+    func,
+    insert,
+    inspect,
+    lambda_stmt,
+    literal,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, with_loader_criteria
 
 from freshet_sqlalchemy import CaptureError, touches
 
 users, orders = Base.metadata.tables["users"], Base.metadata.tables["orders"]
+alias = cast(Alias, users.alias("u"))
 
 
 def seed(db: Database) -> None:
@@ -95,6 +110,18 @@ WRITES: dict[str, tuple[Write, list[str]]] = {
     "joined": (lambda s: s.execute(update(users).where(users.c.id == orders.c.user_id).values(n=1)), EVERY[:1]),
     "subquery": (lambda s: s.execute(delete(User).where(User.id.in_(select(Order.user_id)))), CASCADE),
     "correlated": (lambda s: s.execute(update(User).where(User.tags.any()).values(visits=1)), EVERY[:1]),
+    "alias": (lambda s: s.execute(update(alias).where(alias.c.id == 1).values(n=1)), EVERY[:1]),
+    "text in the where": (lambda s: s.execute(update(users).where(text("n = :old")), {"old": 0, "n": 1}), EVERY),
+    "loader criteria": (
+        lambda s: s.execute(
+            update(User).where(func.abs(User.id) > 1).values(visits=1).options(with_loader_criteria(User, User.id < 3))
+        ),
+        EVERY[1:2],
+    ),
+    "another declaration": (
+        lambda s: s.execute(insert(users.to_metadata(MetaData())), [{"id": 7, "email": "g"}, {"id": 8, "email": "h"}]),
+        ["create users/7", "create users/8"],
+    ),
     "lambda": (lambda s: s.execute(lambda_stmt(lambda: update(User).values(visits=1))), EVERY),
     "only a secret": (lambda s: s.execute(update(User).values(password=SECRET + "!")), EVERY),
     "composite key": (lambda s: s.execute(update(user_tags).values(weight=1)), ["update user_tags/1/x"]),
@@ -154,6 +181,16 @@ INSERTS: dict[str, Write] = {
 def test_generated_keys_are_found(db: Database, name: str) -> None:
     seed(db)
     assert [change[:16] for change in changed(db, INSERTS[name])] == ["create orders/eu"] * 3
+
+
+def test_a_where_that_picks_at_random_picks_once(db: Database) -> None:
+    seed(db)
+    lot = select(User.id).order_by(func.random()).limit(1).subquery()
+    for visits in range(1, 8):
+        draw = update(User).where(User.id.in_(select(lot))).values(visits=visits)
+        with db.engine.begin() as connection:
+            assert connection.execute(draw).rowcount == 1
+        assert len(db.check()) == 1
 
 
 def test_the_application_still_gets_its_results(db: Database) -> None:
@@ -266,6 +303,14 @@ def test_raw_sql_that_changes_no_captured_row_passes(db: Database) -> None:
 def test_a_write_with_no_transaction_is_refused(db: Database) -> None:
     with db.engine.connect() as connection, pytest.raises(CaptureError, match="AUTOCOMMIT"):
         connection.execution_options(isolation_level="AUTOCOMMIT").execute(insert(Tag).values(name="x"))
+
+
+def test_a_two_phase_commit_is_captured(blocking: Database) -> None:
+    if not blocking.mysql:
+        pytest.skip("PostgreSQL has it turned off by default, and SQLite lacks it")
+    with Session(blocking.engine, twophase=True) as session, session.begin():
+        session.add(Tag(name="x"))
+    assert blocking.check() == ["create tags/x"]
 
 
 def test_a_commit_in_sql_text_takes_its_changes_along(db: Database) -> None:

@@ -28,6 +28,12 @@ def rewrap(statement: Statement, write: UpdateBase) -> Statement:
     return statement
 
 
+def without_where(statement: Statement) -> Statement:
+    statement = statement._generate()
+    statement._where_criteria = ()
+    return statement
+
+
 def resolve(value: object, parameters: Parameters) -> object:
     """Returns a Python value, unless only the database can work it out."""
     if isinstance(value, BindParameter):

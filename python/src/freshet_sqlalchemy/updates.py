@@ -13,6 +13,8 @@ from sqlalchemy import (
     Connection,
     CursorResult,
     Delete,
+    FunctionElement,
+    ScalarSelect,
     TextClause,
     Update,
     bindparam,
@@ -25,7 +27,7 @@ from sqlalchemy.sql import operators, visitors
 
 from .errors import CaptureError
 from .journal import Changed, Journal, Pending
-from .statement import Parameters, assigned, prefixes, resolve
+from .statement import Parameters, assigned, prefixes, resolve, without_where
 from .table import Row, Values, Watched
 
 
@@ -68,7 +70,8 @@ def prepare(
     if pinned and all(matches):
         return Pending(statement, finish)
     allowed = [[*locked, *new_keys]] * len(sets) if chained else [[row.key for row in found] for found in matches]
-    statement, sets = _confine(table, statement, sets, allowed)
+    if _confinable(table, statement, allowed):
+        statement, sets = _confine(table, statement, sets, allowed)
     return Pending(statement, finish, sets)
 
 
@@ -120,16 +123,29 @@ def _pinned_key(table: Watched, statement: Update | Delete) -> list[BindParamete
     return [bound[name] for name in table.key] if bound.keys() >= set(table.key) else None
 
 
+def _volatile(where: ColumnElement[Any] | None) -> bool:
+    """Reports whether a WHERE might pick other rows the second time, as with random() or SKIP LOCKED."""
+    kinds = (FunctionElement, ScalarSelect, TextClause)
+    return any(isinstance(part, kinds) or getattr(part, "is_literal", False) for part in visitors.iterate(where))
+
+
+def _confinable(table: Watched, statement: Update | Delete, allowed: list[list[Values]]) -> bool:
+    """Where this is false, it is left to the row count to show a row that was not locked."""
+    if not table.key or any(None in key for keys in allowed for key in keys):
+        return False
+    if table.dialect.name == "sqlite":  # it has one writer, and a limit on parameters
+        return len(allowed) == 1 and len(allowed[0]) * len(table.key) < 30_000 and _volatile(statement.whereclause)
+    return len(allowed) == 1 or table.dialect.name == "postgresql"
+
+
 def _confine(
     table: Watched, statement: Update | Delete, sets: list[Parameters], allowed: list[list[Values]]
 ) -> tuple[Update | Delete, list[Parameters]]:
-    """Keeps a statement off rows that came to match after the lock, as if it had run at that moment.
-
-    SQLite has no such rows. MySQL has them only below its default isolation, and with many sets of parameters it is
-    left to the row count to show them.
-    """
-    if not table.table.primary_key and (not table.key or any(None in key for keys in allowed for key in keys)):
-        return statement, sets
+    """Keeps a statement to the rows that were locked, as if it had run at that moment."""
+    where, source = statement.whereclause, statement.table
+    if len(sets) == 1 and where is not None and _volatile(where) and all(name in source.c for name in sets[0]):
+        joins = len(select(source).where(where).get_final_froms()) > 1
+        statement = statement if joins else without_where(statement)
     named = {column.name: column for column in statement.table.c}
     columns = [type_coerce(named[name], table.columns[name].type) for name in table.key]
     if table.dialect.name == "postgresql":  # one array a column, however many keys there are
@@ -139,7 +155,7 @@ def _confine(
             {**parameters, **{array.key: [key[i] for key in keys] for i, array in enumerate(arrays)}}
             for parameters, keys in zip(sets, allowed, strict=True)
         ]
-    elif table.dialect.name != "sqlite" and len(sets) == 1:
+    else:
         keys = allowed[0]
         statement = statement.where(tuple_(*columns).in_(keys) if columns[1:] else columns[0].in_([k for (k,) in keys]))
     return statement, sets
