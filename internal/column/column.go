@@ -105,6 +105,11 @@ func (c *Column) Refuse(format string, args ...any) error {
 	return &schema.Error{Field: c.path, Reason: fmt.Sprintf(format, args...)}
 }
 
+// Misnamed returns the error for a column whose name a target does not allow.
+func (c *Column) Misnamed(target string) error {
+	return c.Refuse("%s allows no column named %s; set another name with %s", target, c.Name, nameOption)
+}
+
 // Layout is what kind of table a target keeps.
 type Layout struct {
 	// History adds the column Op. Since a delete is then a row, no field's column is Required.

@@ -96,12 +96,12 @@ func (m *mapper) column(parent *Column, f *schema.Field, depth int) (*Column, er
 	}
 	switch {
 	case several && m.Flat, f.MapKey != nil && (depth >= maxDepth || c.BigQuery.Type == "JSON"):
-		c.Type, c.whole, c.prune = JSON, true, hides(f.Plan, map[*schema.Plan]bool{})
+		c.Type, c.whole, c.prune = JSON, true, anyField(f.Plan, ignored)
 		return c, nil
 	case f.MapKey != nil:
 		value := &Column{Name: "value", Type: c.Type, path: c.path, field: f, kind: c.kind, BigQuery: c.BigQuery}
 		key := &Column{Name: "key", Type: types[f.MapKey.Kind], path: c.path, kind: f.MapKey.Kind, Required: true}
-		key.BigQuery.PolicyTags, c.BigQuery = c.BigQuery.PolicyTags, key.BigQuery
+		c.BigQuery.Type, c.BigQuery.Default, value.BigQuery.Default = "", "", ""
 		c.Type, c.Repeated, c.Map, c.Columns = Record, true, true, []*Column{key, value}
 		m.count += 2
 		return c, m.content(value, depth+1)
@@ -121,17 +121,33 @@ func (m *mapper) content(c *Column, depth int) error {
 	if c.Type == Record {
 		c.Type = JSON
 	}
-	c.prune = hides(plan, map[*schema.Plan]bool{})
+	c.prune = anyField(plan, ignored)
 	return nil
 }
 
-// hides reports whether a message, which may be nil, has an ignored field at any depth.
-func hides(plan *schema.Plan, seen map[*schema.Plan]bool) bool {
-	if plan == nil || seen[plan] {
-		return false
+// anyField reports whether a message, which may be nil, has at any depth a field that passes a test.
+func anyField(plan *schema.Plan, passes func(*schema.Field) bool) bool {
+	seen := map[*schema.Plan]bool{nil: true}
+	var search func(*schema.Plan) bool
+	search = func(plan *schema.Plan) bool {
+		if seen[plan] {
+			return false
+		}
+		seen[plan] = true
+		return slices.ContainsFunc(plan.Fields, func(f *schema.Field) bool { return passes(f) || search(f.Plan) })
 	}
-	seen[plan] = true
-	return slices.ContainsFunc(plan.Fields, func(f *schema.Field) bool { return ignored(f) || hides(f.Plan, seen) })
+	return search(plan)
+}
+
+// tagWithin returns a policy tag of some field of the message that c holds as text.
+func (c *Column) tagWithin() (tag string) {
+	if c.field != nil {
+		anyField(c.field.Plan, func(f *schema.Field) bool {
+			tag = fieldOptions(f).text("policy_tags")
+			return tag != ""
+		})
+	}
+	return tag
 }
 
 // TableName returns the name of a sink's table: the one that it sets, else the

@@ -65,6 +65,12 @@ var overrides = map[string][]Type{
 
 var synonyms = map[string]string{"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD", "DECIMAL": "NUMERIC", "BIGDECIMAL": "BIGNUMERIC"}
 
+// BigQueryType returns, of the names of one of BigQuery's types, the one that is used here.
+func BigQueryType(name string) string {
+	name = strings.ToUpper(name)
+	return cmp.Or(synonyms[name], name)
+}
+
 // takeOptions names and describes the column of a field of some message.
 func (c *Column) takeOptions(of *schema.Plan) error {
 	o := fieldOptions(c.field)
@@ -77,8 +83,8 @@ func (c *Column) takeOptions(of *schema.Plan) error {
 	c.Description = description(c.field.Descriptor, o.text("description"))
 	c.Required = o.set("require") || c.field.Descriptor.Cardinality() == protoreflect.Required
 	c.BigQuery.PolicyTags, c.BigQuery.Default = o.text("policy_tags"), o.text("default_value_expression")
-	name := strings.ToUpper(o.text("type_override"))
-	if name = cmp.Or(synonyms[name], name); name == "" {
+	name := BigQueryType(o.text("type_override"))
+	if name == "" {
 		return nil
 	}
 	switch allowed := overrides[name]; {

@@ -1,0 +1,143 @@
+package bq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/sink"
+)
+
+const (
+	// maxRequestBytes keeps a request well under BigQuery's 10 MB.
+	maxRequestBytes = 8_500_000
+	// rowFrame is the most that a request adds to a row.
+	rowFrame = 5
+)
+
+type writer struct {
+	appender
+	encoder
+	table  *table
+	ledger sink.Ledger
+	// noted is what the ledger has, and created is the creation time of the table.
+	noted   note
+	created int64
+	// room is the bytes that a request has for rows.
+	room int
+}
+
+// request is rows to send together.
+type request struct {
+	rows    [][]byte
+	changes []*change.Change
+	size    int
+	// before and through are the places around them.
+	before, through sink.Place
+}
+
+func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, error) {
+	table, err := t.tableOf(session.Stream)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{table: table, ledger: session.Ledger}
+	if w.noted, err = readNote(session.Note); err != nil {
+		return nil, err
+	}
+	if w.service, err = t.dial(ctx); err != nil {
+		return nil, err
+	}
+	found, err := w.prepare(ctx, table, w.noted.Created)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("table %s: %w", table, err), w.Close())
+	}
+	w.encoder = encoder{reader: table.columns.NewReader(), fields: fieldsOf(table.columns.Columns, found.Schema.Fields), upserts: !table.history}
+	w.appender.descriptor, w.created = w.encoder.descriptor(), found.CreationTime
+	w.room = maxRequestBytes - proto.Size(w.appender.descriptor)
+	return w, nil
+}
+
+func (w *writer) Write(ctx context.Context, commits []sink.Commit) error {
+	r := &request{before: commits[0].Before}
+	var buffer []byte
+	for i := range commits {
+		for j := range commits[i].Changes {
+			c, start := &commits[i].Changes[j], len(buffer)
+			grown, err := w.appendRow(buffer, c)
+			size := len(grown) - start + rowFrame
+			if err == nil && size > w.room {
+				err = fmt.Errorf("as a row it takes %d bytes, and a request to BigQuery has room for %d", size, w.room)
+			}
+			if err != nil {
+				w.ledger.Reject(c, err.Error())
+				continue
+			}
+			if r.size+size > w.room {
+				if err := w.deliver(ctx, r); err != nil {
+					return err
+				}
+				r, grown, start = &request{before: r.through}, slices.Clone(grown[start:]), 0
+			}
+			buffer, r.size, r.through = grown, r.size+size, commits[i].Through(j)
+			r.rows, r.changes = append(r.rows, buffer[start:]), append(r.changes, c)
+		}
+	}
+	return w.deliver(ctx, r)
+}
+
+// deliver sends a request until it lands, each time without the rows that BigQuery named.
+func (w *writer) deliver(ctx context.Context, r *request) error {
+	send := w.upsert
+	if w.table.history {
+		send = w.appendOnce
+	}
+	for len(r.rows) > 0 {
+		err := send(ctx, r)
+		if err == nil {
+			break
+		}
+		if named, ok := errors.AsType[*refusal](err); !ok || !w.reject(r, named.rows) {
+			return fmt.Errorf("table %s: %w", w.table, err)
+		}
+	}
+	return nil
+}
+
+// reject takes rows out of a request, and reports whether there were any.
+func (w *writer) reject(r *request, faults []*storagepb.RowError) bool {
+	reasons, kept := map[int64]string{}, 0
+	for _, fault := range faults {
+		reasons[fault.Index] += " " + fault.Message
+	}
+	for i, c := range r.changes {
+		if reason, bad := reasons[int64(i)]; bad {
+			w.ledger.Reject(c, "BigQuery:"+reason)
+			continue
+		}
+		r.rows[kept], r.changes[kept] = r.rows[i], c
+		kept++
+	}
+	fewer := kept < len(r.rows)
+	r.rows, r.changes = r.rows[:kept], r.changes[:kept]
+	return fewer
+}
+
+func (w *writer) upsert(ctx context.Context, r *request) error {
+	if w.noted.Created == 0 {
+		if err := w.remember(ctx, r, ""); err != nil {
+			return err
+		}
+	}
+	return w.append(ctx, w.table.path()+"/streams/_default", nil, r.rows)
+}
+
+func (w *writer) Close() error {
+	w.hangUp()
+	return w.write.Close()
+}

@@ -1,0 +1,59 @@
+package column
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// BigQueryField is a column as BigQuery's API and its bq tool spell it in JSON.
+type BigQueryField struct {
+	Name        string              `json:"name"`
+	Type        string              `json:"type"`
+	Mode        string              `json:"mode"`
+	Description string              `json:"description,omitzero"`
+	PolicyTags  map[string][]string `json:"policyTags,omitzero"`
+	Default     string              `json:"defaultValueExpression,omitzero"`
+	Fields      []BigQueryField     `json:"fields,omitzero"`
+}
+
+var bigQueryTypes = [...]string{
+	String: "STRING", Bytes: "BYTES", Bool: "BOOLEAN", Int: "INTEGER", Uint64: "NUMERIC", Float: "FLOAT", Decimal: "BIGNUMERIC",
+	Date: "DATE", Timestamp: "TIMESTAMP", Duration: "INTERVAL", JSON: "JSON", Record: "RECORD",
+}
+
+var bigQueryPrefixes = []string{
+	"_TABLE_", "_FILE_", "_PARTITION", "_ROW_TIMESTAMP", "__ROOT__", "_COLIDENTIFIER", "_CHANGE_SEQUENCE_NUMBER", "_CHANGE_TYPE", "_CHANGE_TIMESTAMP",
+}
+
+// BigQuery returns the table's schema, or says which name BigQuery would refuse.
+func (t *Table) BigQuery() ([]BigQueryField, error) { return bigQueryFields(t.Columns, "") }
+
+// bigQueryFields hands a record's policy tag down, since only a leaf can have one.
+func bigQueryFields(columns []*Column, inherited string) (fields []BigQueryField, err error) {
+	for _, c := range columns {
+		reserved := slices.ContainsFunc(bigQueryPrefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToUpper(c.Name), prefix) })
+		if reserved || len(c.Name) > 300 {
+			return nil, c.Misnamed("BigQuery")
+		}
+		f := BigQueryField{
+			Name: c.Name, Type: cmp.Or(c.BigQuery.Type, bigQueryTypes[c.Type]), Mode: "NULLABLE", Description: c.Description, Default: c.BigQuery.Default,
+		}
+		if c.Repeated {
+			f.Mode = "REPEATED"
+		} else if c.Required {
+			f.Mode = "REQUIRED"
+		}
+		tag := cmp.Or(c.BigQuery.PolicyTags, inherited)
+		if c.Type == JSON || c.Type == String {
+			tag = cmp.Or(tag, c.tagWithin())
+		}
+		if f.Fields, err = bigQueryFields(c.Columns, tag); err != nil {
+			return nil, err
+		} else if tag != "" && c.Type != Record {
+			f.PolicyTags = map[string][]string{"names": {tag}}
+		}
+		fields = append(fields, f)
+	}
+	return fields, nil
+}
