@@ -6,13 +6,19 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/freshet-hub/freshet/internal/column"
+	"github.com/freshet-hub/freshet/internal/schema"
+	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/wire"
 )
 
 type streamCommands struct {
 	List   streamListCommand   `cmd:"" default:"1" help:"List the streams."`
 	Show   streamShowCommand   `cmd:"" help:"Print a stream's definition as JSON."`
-	Schema streamSchemaCommand `cmd:"" help:"Print a stream's .proto."`
+	Schema streamSchemaCommand `cmd:"" help:"Print a stream's .proto, or the schema of its BigQuery table."`
 	Put    streamPutCommand    `cmd:"" help:"Make a stream, or change what the flags name."`
 	Remove streamRemoveCommand `cmd:"" help:"Delete a stream's definition. Its keys stay."`
 }
@@ -37,15 +43,48 @@ func (c *streamShowCommand) Run(s *session) error {
 	return s.jsonLine(info)
 }
 
-type streamSchemaCommand named
+type streamSchemaCommand struct {
+	Name     string `arg:""`
+	BigQuery bool   `name:"bigquery" help:"Print the columns that a BigQuery sink writes, as the bq tool reads them."`
+	Mode     string `placeholder:"latest|history" help:"The sink's mode, for --bigquery. The default is history for a stream without a key."`
+}
 
 func (c *streamSchemaCommand) Run(s *session) error {
-	info, err := s.hub.Stream(s.ctx, c.Name)
-	if s.terminal {
-		info.Schema = printableLines(strings.ReplaceAll(info.Schema, "\r\n", "\n"))
+	if err := schema.OneOf("--mode", c.Mode, "latest", "history"); err != nil {
+		return err
+	} else if c.Mode != "" && !c.BigQuery {
+		return errors.New("--mode goes with --bigquery")
 	}
-	s.out.WriteString(info.Schema)
-	return err
+	info, err := s.hub.Stream(s.ctx, c.Name)
+	text := info.Schema
+	if err == nil && c.BigQuery {
+		text, err = c.bigQuery(s, info.Stream)
+	}
+	if err != nil {
+		return err
+	}
+	if s.terminal {
+		text = printableLines(strings.ReplaceAll(text, "\r\n", "\n"))
+	}
+	s.out.WriteString(text)
+	return nil
+}
+
+func (c *streamSchemaCommand) bigQuery(s *session, definition wire.Stream) (string, error) {
+	compiled, err := stream.Compile(s.ctx, c.Name, definition)
+	if err != nil {
+		return "", err
+	}
+	table, err := column.Map(compiled.Plan, column.ForMode(c.Mode, compiled.Template.Keyless))
+	if err != nil {
+		return "", err
+	}
+	fields, err := table.BigQuery()
+	if err != nil {
+		return "", err
+	}
+	text, err := json.Marshal(fields, jsontext.WithIndent("  "))
+	return string(text) + "\n", err
 }
 
 type streamPutCommand struct {

@@ -26,6 +26,11 @@ var bigQueryPrefixes = []string{
 	"_TABLE_", "_FILE_", "_PARTITION", "_ROW_TIMESTAMP", "__ROOT__", "_COLIDENTIFIER", "_CHANGE_SEQUENCE_NUMBER", "_CHANGE_TYPE", "_CHANGE_TIMESTAMP",
 }
 
+// ForMode returns the layout for a BigQuery sink's mode, which may be empty.
+func ForMode(mode string, keyless bool) Layout {
+	return Layout{History: mode == "history" || mode == "" && keyless}
+}
+
 // BigQuery returns the table's schema, or says which name BigQuery would refuse.
 func (t *Table) BigQuery() ([]BigQueryField, error) { return bigQueryFields(t.Columns, "") }
 

@@ -55,7 +55,7 @@ const (
 	Date
 	// Timestamp is Int, the seconds since 1970, and Nanos after them. Its years are a Date's.
 	Timestamp
-	// Duration is Int seconds and Nanos, which have the same sign.
+	// Duration is Int seconds and Nanos, which have the same sign, and Text, the seconds as a JSON number.
 	Duration
 	// JSON is Text, one JSON value: a Struct, a Value, a ListValue, an Any, or a message
 	// that is within itself, has no columns or lies too deep.

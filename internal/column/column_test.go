@@ -121,7 +121,7 @@ func spellOne(c *column.Column, v *column.Value) string {
 	}
 	return map[column.Type]string{
 		column.Bool: fmt.Sprint(v.Int), column.Int: fmt.Sprint(v.Int), column.Float: fmt.Sprint(v.Float), column.Date: v.Day().Format(time.DateOnly),
-		column.Timestamp: v.Time().Format(time.RFC3339Nano), column.Duration: fmt.Sprint(v.Int, v.Nanos),
+		column.Timestamp: v.Time().Format(time.RFC3339Nano), column.Duration: fmt.Sprint(v.Int, v.Nanos, " "),
 	}[c.Type] + string(v.Text)
 }
 
@@ -160,8 +160,8 @@ func TestAValueIsReadWholeOrRefused(t *testing.T) {
 		{stamp, `"2025-06-15T17:06:40"`, "", "not a time with its zone"},
 		{date, `"0001-01-01"`, "0001-01-01", ""},
 		{date, `"2025-06-15T01:00:00Z"`, "", "not a date"},
-		{span, `"-0.000000001s"`, "0 -1", ""},
-		{span, `"90.5s"`, "90 500000000", ""},
+		{span, `"-0.000000001s"`, "0 -1 -0.000000001", ""},
+		{span, `"90.5s"`, "90 500000000 90.5", ""},
 		{span, `"0.0000000001s"`, "", "not a duration"},
 		{"repeated int32 a = 1", `[1,null]`, "[1 NULL]", ""},
 		{"repeated int32 a = 1", `1`, "", "not an array"},

@@ -144,7 +144,7 @@ func duration(text []byte) (v Value, ok bool) {
 	if number[0] == '-' {
 		nanos = -nanos
 	}
-	return Value{Int: seconds, Nanos: int32(nanos)}, ok && max(seconds, -seconds) <= longest
+	return Value{Int: seconds, Nanos: int32(nanos), Text: number}, ok && max(seconds, -seconds) <= longest
 }
 
 // clip shortens users' text for a message.

@@ -24,6 +24,16 @@ type Value struct {
 // warehouses keep them.
 func (v *Value) Micros() int64 { return v.Int*1e6 + int64(v.Nanos/1e3) }
 
+// AppendClock appends a Duration as H:M:S.F, to the microsecond.
+func (v *Value) AppendClock(dst []byte) []byte {
+	micros := v.Micros()
+	if micros < 0 {
+		dst, micros = append(dst, '-'), -micros
+	}
+	seconds := micros / 1e6
+	return fmt.Appendf(dst, "%d:%d:%d.%06d", seconds/3600, seconds/60%60, seconds%60, micros%1e6)
+}
+
 // Time returns a Timestamp, in UTC.
 func (v *Value) Time() time.Time { return time.Unix(v.Int, int64(v.Nanos)).UTC() }
 

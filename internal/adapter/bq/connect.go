@@ -86,8 +86,9 @@ func (t *target) tableOf(stream *sink.Stream) (_ *table, err error) {
 	if stream == nil {
 		return nil, errors.New(`a BigQuery table takes its columns from a stream; name one with "stream"`)
 	}
-	made := &table{project: t.project, dataset: t.dataset, stream: stream.Name, history: t.Mode == "history" || t.Mode == "" && stream.Keyless}
-	if made.columns, err = column.Map(stream.Plan, column.Layout{History: made.history}); err != nil {
+	layout := column.ForMode(t.Mode, stream.Keyless)
+	made := &table{project: t.project, dataset: t.dataset, stream: stream.Name, history: layout.History}
+	if made.columns, err = column.Map(stream.Plan, layout); err != nil {
 		return nil, err
 	}
 	if made.name = made.columns.TableName(t.Table, stream.Name); !tableForm.MatchString(made.name) {

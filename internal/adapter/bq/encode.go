@@ -2,7 +2,6 @@ package bq
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -160,7 +159,7 @@ func (e *encoder) appendValue(dst []byte, number protowire.Number, f *field, v *
 		}
 		return appendBytes(dst, number, e.text), nil
 	case column.Duration:
-		e.text = appendInterval(e.text[:0], v.Micros())
+		e.text = v.AppendClock(append(e.text[:0], "0-0 0 "...)) // no years, months or days
 		return appendBytes(dst, number, e.text), nil
 	case column.Record:
 		dst = protowire.AppendTag(dst, number, protowire.BytesType)
@@ -179,13 +178,4 @@ func appendVarint(dst []byte, number protowire.Number, n int64) []byte {
 
 func appendBytes(dst []byte, number protowire.Number, text []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(dst, number, protowire.BytesType), text)
-}
-
-// appendInterval appends the canonical form, Y-M D H:M:S.F, with all of it in the time part.
-func appendInterval(dst []byte, micros int64) []byte {
-	if dst = append(dst, "0-0 0 "...); micros < 0 {
-		dst, micros = append(dst, '-'), -micros
-	}
-	seconds := micros / 1e6
-	return fmt.Appendf(dst, "%d:%d:%d.%06d", seconds/3600, seconds/60%60, seconds%60, micros%1e6)
 }

@@ -41,13 +41,17 @@ func (s *service) prepare(ctx context.Context, t *table, created int64) (*api.Ta
 	if err != nil {
 		return nil, err
 	}
-	found, err := s.api.Tables.Get(t.project, t.dataset, t.name).Context(ctx).Do()
+	get := s.api.Tables.Get(t.project, t.dataset, t.name).Context(ctx)
+	found, err := get.Do()
 	switch {
 	case created != 0 && (notFound(err) || err == nil && found.CreationTime != created):
 		return nil, errors.New("it was dropped or replaced, and to go on might leave it without the earlier rows; " +
 			`to send the keys that exist again, give the sink another name or another "table"`)
 	case notFound(err):
-		return s.api.Tables.Insert(t.project, t.dataset, wanted).Context(ctx).Do()
+		if _, err := s.api.Tables.Insert(t.project, t.dataset, wanted).Context(ctx).Do(); err != nil {
+			return nil, err
+		}
+		return get.Do()
 	case err != nil:
 		return nil, err
 	}
