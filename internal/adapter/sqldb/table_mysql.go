@@ -1,0 +1,135 @@
+package sqldb
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	mapping "github.com/freshet-hub/freshet/internal/column"
+)
+
+type mysqlTables struct{ valuesTables }
+
+// mysqlTypes keep JSON as text, as MariaDB itself does. MySQL's own type would round a long number.
+var mysqlTypes = []string{
+	mapping.String: "mediumtext", mapping.Bytes: "mediumblob", mapping.Bool: "tinyint(1)", mapping.Int: "bigint", mapping.Uint64: "bigint unsigned",
+	mapping.Float: "double", mapping.Decimal: "decimal(65,30)", mapping.Date: "date", mapping.Timestamp: "datetime(6)",
+	mapping.Duration: "decimal(21,9)", mapping.JSON: "longtext",
+}
+
+// mysqlTexts spell a column's values as typed JSON does, where a cast would not.
+var mysqlTexts = map[mapping.Type]string{
+	mapping.Bool:      `IF(?, 'true', 'false')`,
+	mapping.Bytes:     `REPLACE(TO_BASE64(?), '\n', '')`,
+	mapping.Decimal:   `TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM ?))`,
+	mapping.Timestamp: `DATE_FORMAT(?, '%Y-%m-%dT%H:%i:%s.%f000Z')`,
+	mapping.Duration:  `CONCAT(TRIM(TRAILING '.' FROM TRIM(TRAILING '000' FROM ?)), 's')`,
+}
+
+func (mysqlTables) types() []string { return mysqlTypes }
+
+func (mysqlTables) columnsOf(t *typedTable) fragment {
+	return compose(`SELECT column_name, REPLACE(column_type, 'bigint(20)', 'bigint'), column_key = 'PRI'
+		FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ?`, t.title)
+}
+
+// mysqlComment describes something. COMMENT takes no parameter and no character past U+FFFF.
+// The literal relies on the session's sql_mode, which lets a backslash escape.
+func mysqlComment(text string) string {
+	text = strings.Map(func(r rune) rune { return min(r, '\uFFFD') }, text)
+	return " COMMENT '" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
+}
+
+func mysqlColumn(c *mapping.Column) fragment {
+	return fragment{text: mysqlTypes[c.Type] + mysqlComment(c.Description)}
+}
+
+func (mysqlTables) create(tx *transaction, t *typedTable) error {
+	// The collation that tells "a" from "A" and from "a " has a name of its own in each.
+	var exact string
+	err := tx.run(compose("SELECT collation_name FROM information_schema.collations WHERE collation_name IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin')").into(&exact))
+	if err != nil || exact == "" {
+		return cmp.Or(err, errors.New("the server has no collation that compares keys exactly; use MySQL 8.0.17 or MariaDB 10.2, or later"))
+	}
+	create := createTyped(t, func(c *mapping.Column) string {
+		own := map[string]string{mapping.Key: "varchar(512)", mapping.Version: "char(24)"}
+		return cmp.Or(own[c.Name], mysqlTypes[c.Type]) + mysqlComment(c.Description)
+	})
+	options := " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=" + name(exact).String() + mysqlComment(t.Description)
+	tx.do(create.text + options)
+	return nil
+}
+
+func (mysqlTables) add(t *typedTable, c *mapping.Column) []fragment {
+	return []fragment{compose("ALTER TABLE ? ADD COLUMN ? ?", t.quoted, name(c.Name), mysqlColumn(c))}
+}
+
+func (mysqlTables) widen(tx *transaction, t *typedTable, c *mapping.Column, from mapping.Type, found foundColumns) ([]fragment, error) {
+	column, quote := name(c.Name), c.Type == mapping.JSON && isQuoted(from)
+	if from == mapping.Float && c.Type == mapping.Decimal {
+		var rounded []string
+		err := tx.run(compose("SELECT ? FROM ? WHERE ? LIMIT 1", typedKey, t.quoted, column.of("CAST(? AS decimal(65,30)) <> ?")).collect(&rounded))
+		if err != nil || rounded != nil {
+			return nil, err
+		}
+	}
+	if !quote && mysqlTexts[from] == "" {
+		return []fragment{compose("ALTER TABLE ? MODIFY ? ?", t.quoted, column, mysqlColumn(c))}, nil
+	}
+	// To drop the column would take it out of an index in silence.
+	var index string
+	err := tx.run(compose("SELECT index_name FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = ? AND column_name = ?", t.title, c.Name).into(&index))
+	if err != nil || index != "" {
+		return nil, cmp.Or(err, fmt.Errorf("column %s has to become %s; first drop the index %s, which has it", c.Name, mysqlTypes[c.Type], index))
+	}
+	value := "CONVERT(" + cmp.Or(mysqlTexts[from], "?") + " USING utf8mb4)"
+	if quote {
+		value = "JSON_QUOTE(" + value + ")"
+	}
+	return append(fillSpare(t, column, mysqlTypes[c.Type]+" AFTER "+column.String(), column.of(value), found),
+		compose("ALTER TABLE ? DROP COLUMN ?, CHANGE ? ? ?", t.quoted, column, spareColumn, column, mysqlColumn(c))), nil
+}
+
+func (mysqlTables) cell(c *mapping.Column, v *mapping.Value) (any, error) {
+	switch {
+	case c.Type == mapping.Decimal:
+		plain, err := v.AppendPlain(nil, 35, 30)
+		return string(plain), err
+	case c.Type == mapping.Timestamp:
+		return v.Time().Format("2006-01-02 15:04:05.000000"), nil
+	case c.Type == mapping.Duration:
+		return string(v.Text), nil
+	case c.Type == mapping.Float && math.IsInf(v.Float, 0):
+		return nil, errors.New("the database has no infinity")
+	}
+	return plainCell(c, v)
+}
+
+func (mysqlTables) lock(tx *transaction, _ *typedTable) string {
+	tx.do("SET SESSION lock_wait_timeout = 20, innodb_lock_wait_timeout = 20")
+	return " FOR UPDATE"
+}
+
+// update is only for keys that are there. With a new one, a clash in a user's unique
+// index would overwrite the row that it clashed with.
+func (d mysqlTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
+	for _, insert := range d.inserts(t, rows) {
+		tx.queue(compose("? ON DUPLICATE KEY UPDATE ?", insert, assignments(t, "? = VALUES(?)")).exec())
+	}
+	return nil
+}
+
+// refusal knows bad data, broken constraints and a trigger's SIGNAL. The numbers are those
+// without such a class: a row too large, a value cut short or misspelled, and MySQL's CHECK.
+func (mysqlTables) refusal(err error) string {
+	e, ok := errors.AsType[*mysql.MySQLError](err)
+	if ok && (slices.Contains([]string{"22", "23", "45"}, string(e.SQLState[:2])) || slices.Contains([]uint16{1118, 1265, 1366, 3819}, e.Number)) {
+		return "MySQL: " + e.Message
+	}
+	return ""
+}

@@ -1,0 +1,224 @@
+package sqldb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/freshet-hub/freshet/change"
+	mapping "github.com/freshet-hub/freshet/internal/column"
+	"github.com/freshet-hub/freshet/internal/sink"
+)
+
+const (
+	typedKey     name = mapping.Key
+	typedVersion name = mapping.Version
+
+	// The ledger's note says whether the table is known to have rows. It says so only after
+	// they are committed, and stops before their deletion is. So a table that is empty
+	// against the note was emptied by someone else.
+	noteFilled, noteEmpty = "1 filled", "1 empty"
+)
+
+// tableDialect is what a typed table has to say differently to each kind of database.
+type tableDialect interface {
+	// types has, at each mapping.Type, the column's type as columnsOf spells it.
+	types() []string
+	// columnsOf is a query for each column's name, its type, and whether it is in the primary key.
+	columnsOf(*typedTable) fragment
+	create(*transaction, *typedTable) error
+	add(*typedTable, *mapping.Column) []fragment
+	// widen returns the steps that convert a column, or none if it knows no way.
+	widen(tx *transaction, t *typedTable, c *mapping.Column, from mapping.Type, found foundColumns) ([]fragment, error)
+
+	// cell returns a value that is not null as a parameter.
+	cell(*mapping.Column, *mapping.Value) (any, error)
+	// lock keeps other writers of the table out, such as one that was killed as it
+	// committed, and bounds every wait for a lock, behind which users' queries would
+	// queue. It returns the end of the transaction's first query.
+	lock(*transaction, *typedTable) string
+	// keyTests returns conditions that together match some keys.
+	keyTests(keys []string) []fragment
+	// insert adds rows whose keys are new, and update replaces those whose keys are there.
+	insert(*transaction, *typedTable, []*typedRow) error
+	update(*transaction, *typedTable, []*typedRow) error
+	// refusal returns the database's reason if err is the fault of a row, and otherwise "".
+	refusal(err error) string
+}
+
+// typedRow is a change with, for a put, a parameter for each column.
+type typedRow struct {
+	*change.Change
+	cells []any
+}
+
+type tableWriter struct {
+	db      *database
+	dialect tableDialect
+	table   *typedTable
+	reader  *mapping.Reader
+	ledger  sink.Ledger
+	filled  bool
+}
+
+func (w *tableWriter) Close() error { return w.db.close() }
+
+// Write is one transaction.
+func (w *tableWriter) Write(ctx context.Context, commits []sink.Commit) error {
+	rows := w.read(commits)
+	if len(rows) == 0 {
+		return nil
+	}
+	note := func(text string) error {
+		w.filled = text == noteFilled
+		return w.ledger.Once(ctx, commits[0].Before, text, func() error { return nil })
+	}
+	refused := map[*change.Change]string{}
+	var before, after []string
+	err := w.db.transact(ctx, durable, func(tx *transaction) error {
+		first := w.firstKey("")
+		if err := tx.run(compose("?"+w.dialect.lock(tx, w.table), first).collect(&before)); err != nil {
+			return err
+		} else if w.filled && len(before) == 0 {
+			return errTableLost
+		}
+		if err := w.settle(tx, rows, refused); err != nil {
+			return err
+		}
+		if err := tx.run(first.collect(&after)); err != nil || !w.filled || len(after) > 0 {
+			return err
+		}
+		return note(noteEmpty)
+	})
+	if err == nil && !w.filled && len(after) > 0 {
+		err = note(noteFilled)
+	}
+	if w.filled && w.db.noTable(err) {
+		err = errTableLost
+	}
+	if err != nil {
+		return fmt.Errorf("table %s: %w", w.table.title, err)
+	}
+	for c, reason := range refused {
+		w.ledger.Reject(c, reason)
+	}
+	return nil
+}
+
+// read returns the rows of the changes that fit, and rejects the others.
+func (w *tableWriter) read(commits []sink.Commit) (rows []*typedRow) {
+	for _, commit := range commits {
+		for i := range commit.Changes {
+			row := &typedRow{Change: &commit.Changes[i]}
+			if err := w.fill(row); err != nil {
+				w.ledger.Reject(row.Change, err.Error())
+			} else {
+				rows = append(rows, row)
+			}
+		}
+	}
+	return rows
+}
+
+func (w *tableWriter) fill(row *typedRow) error {
+	if row.Op != change.Put {
+		return nil
+	}
+	values, err := w.reader.Read(row.Change)
+	if err != nil {
+		return err
+	}
+	row.cells = make([]any, len(values))
+	for i, c := range w.table.Columns {
+		if values[i].Null {
+			continue
+		} else if row.cells[i], err = w.dialect.cell(c, &values[i]); err != nil {
+			return c.Refuse("%v", err)
+		}
+	}
+	return nil
+}
+
+// settle applies rows. If the database refuses one, it applies each half in turn, down to
+// the rows at fault. That keeps their order, so a row that only clashed with one which
+// was about to go is not among them.
+func (w *tableWriter) settle(tx *transaction, rows []*typedRow, refused map[*change.Change]string) error {
+	release := compose("RELEASE SAVEPOINT attempt").exec()
+	tx.do("SAVEPOINT attempt")
+	err := w.apply(tx, rows)
+	if err == nil {
+		tx.queue(release)
+		return nil
+	}
+	reason := w.dialect.refusal(err)
+	if reason == "" {
+		return err
+	}
+	if err := tx.run(compose("ROLLBACK TO SAVEPOINT attempt").exec()); err != nil {
+		return err
+	}
+	if tx.queue(release); len(rows) == 1 {
+		refused[rows[0].Change] = reason
+		return nil
+	}
+	if err := w.settle(tx, rows[:len(rows)/2], refused); err != nil {
+		return err
+	}
+	return w.settle(tx, rows[len(rows)/2:], refused)
+}
+
+// apply makes the last change of each key, unless the table has that version or a later one.
+func (w *tableWriter) apply(tx *transaction, rows []*typedRow) error {
+	rows = slices.Clone(rows)
+	slices.SortFunc(rows, func(a, b *typedRow) int {
+		if order := strings.Compare(a.Key, b.Key); order != 0 {
+			return order
+		}
+		return b.Version.Compare(a.Version)
+	})
+	rows = slices.CompactFunc(rows, func(a, b *typedRow) bool { return a.Key == b.Key })
+	stored, err := w.versions(tx, rows)
+	if err != nil {
+		return err
+	}
+	var gone []string
+	var known, fresh []*typedRow
+	for _, row := range rows {
+		switch version, has := stored[row.Key]; {
+		case has && version >= row.Version.String():
+		case has && row.Op != change.Put:
+			gone = append(gone, row.Key)
+		case has:
+			known = append(known, row)
+		case row.Op == change.Put:
+			fresh = append(fresh, row)
+		}
+	}
+	for _, test := range w.dialect.keyTests(gone) {
+		tx.queue(compose("DELETE FROM ? WHERE ?", w.table.quoted, test).exec())
+	}
+	if err := w.dialect.update(tx, w.table, known); err != nil {
+		return err
+	}
+	if err := w.dialect.insert(tx, w.table, fresh); err != nil {
+		return err
+	}
+	return tx.run()
+}
+
+func (w *tableWriter) versions(tx *transaction, rows []*typedRow) (map[string]string, error) {
+	keys, stored := make([]string, len(rows)), map[string]string{}
+	for i, row := range rows {
+		keys[i] = row.Key
+	}
+	for _, test := range w.dialect.keyTests(keys) {
+		tx.queue(compose("SELECT ?, ? FROM ? WHERE ?", typedKey, typedVersion, w.table.quoted, test).rows(func(row scanner) error {
+			var key, version string
+			err := row.Scan(&key, &version)
+			stored[key] = version
+			return err
+		}))
+	}
+	return stored, tx.run()
+}
