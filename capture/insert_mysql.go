@@ -52,7 +52,7 @@ func (s *step) insertMySQL(t *touched, st *statement) error {
 	if err != nil || !st.returning.empty() {
 		return err
 	}
-	return s.findInserted(t, st, keyed, counted, guarded || !upsert)
+	return s.findInserted(t, st, keyed, counted)
 }
 
 // guardMySQL puts an assignment first that changes nothing, and overflows for any row but
@@ -74,24 +74,35 @@ func (t *table) blind(st *statement) bool {
 	})
 }
 
-// identify says how to find the rows of an INSERT afterwards: by the values that they give
-// for each of t.uniques, and so many by the numbers that the database counts up.
-func (t *table) identify(st *statement, upsert bool) (keyed [][][]any, counted int, err error) {
-	keyed = make([][][]any, len(t.uniques))
-	found := make([]bool, len(st.rows))
+// lookup is a way to find rows: by the values of some columns.
+type lookup struct {
+	columns []column
+	tuples  [][]any
+}
+
+// identify says how to find the rows of an INSERT afterwards: by the unique keys that
+// they give, and so many by the numbers that the database counts up.
+//
+// An upsert's row is looked for by all its keys together. If it met a row by one, the
+// others are not locked, and may be another transaction's by now.
+func (t *table) identify(st *statement, upsert bool) (keyed []*lookup, counted int, err error) {
+	columns, tuples := make([][]column, len(st.rows)), make([][]any, len(st.rows))
 	for j, u := range t.uniques {
-		if j > 0 && t.counted != "" && !upsert {
-			break
-		}
 		for i, tuple := range t.given(st, u) {
-			if tuple != nil && !found[i] {
-				keyed[j], found[i] = append(keyed[j], tuple), true
+			if tuple != nil && (upsert || j == 0 || t.counted == "" && tuples[i] == nil) {
+				columns[i], tuples[i] = append(columns[i], u.columns...), append(tuples[i], tuple...)
 			}
 		}
 	}
-	for _, ok := range found {
-		if !ok {
+	for i, tuple := range tuples {
+		j := slices.IndexFunc(keyed, func(l *lookup) bool { return slices.Equal(l.columns, columns[i]) })
+		switch {
+		case tuple == nil:
 			counted++
+		case j < 0:
+			keyed = append(keyed, &lookup{columns[i], [][]any{tuple}})
+		default:
+			keyed[j].tuples = append(keyed[j].tuples, tuple)
 		}
 	}
 	if counted > 0 && t.counted == "" && st.returning.empty() {
@@ -100,10 +111,12 @@ func (t *table) identify(st *statement, upsert bool) (keyed [][][]any, counted i
 	return keyed, counted, err
 }
 
+const exactKeys = "give their keys as plain values that the columns hold exactly"
+
 // findInserted reads the rows of an INSERT that has run. The ids that GORM puts in the structs may be wrong.
-func (s *step) findInserted(t *touched, st *statement, keyed [][][]any, counted int, exact bool) error {
-	for j, tuples := range keyed {
-		if _, err := s.readNew(t, t.uniques[j].columns, tuples); err != nil {
+func (s *step) findInserted(t *touched, st *statement, keyed []*lookup, counted int) error {
+	for _, l := range keyed {
+		if _, err := s.readNew(t, l.columns, l.tuples); err != nil {
 			return err
 		}
 	}
@@ -115,10 +128,32 @@ func (s *step) findInserted(t *touched, st *statement, keyed [][][]any, counted 
 	if err := s.settle(); err != nil {
 		return err
 	}
-	// An inserted row counts once, and an updated one twice.
-	created := int64(len(t.news.rows) - len(t.olds.rows))
-	if created < 0 || exact && created < s.answer.affected-2*int64(len(t.olds.rows)) {
-		return lost(t.table, "give their keys as plain values that the columns hold exactly")
+	switch found := len(t.news.rows); {
+	case found < len(t.olds.rows), st.set.empty() && int64(found) < min(s.answer.affected, int64(len(st.rows))):
+		return lost(t.table, exactKeys)
+	case !st.set.empty() && found < len(st.rows):
+		return s.accountForEach(t, st)
+	}
+	return nil
+}
+
+// accountForEach checks an upsert that left fewer rows than it has: each must have gone into one of them.
+func (s *step) accountForEach(t *touched, st *statement) error {
+	keyed, found := make([]bool, len(st.rows)), make([]bool, len(st.rows))
+	for _, u := range t.uniques {
+		for i, tuple := range t.given(st, u) {
+			if tuple == nil || found[i] {
+				continue
+			}
+			rows, err := s.read(t.keys(), u.columns, [][]any{tuple}, forChange)
+			if err != nil {
+				return err
+			}
+			keyed[i], found[i] = true, len(rows) > 0 && t.news.ids[rows[0].id]
+		}
+	}
+	if !slices.Equal(keyed, found) {
+		return lost(t.table, exactKeys)
 	}
 	return nil
 }

@@ -116,93 +116,65 @@ func (in *interceptor) take(ctx context.Context, text string, args []any, wantsR
 	if tx != nil {
 		db = tx.tx
 	}
-	whole := lex(p.dialect, text, args)
-	parts := statements(p.dialect, whole)
-	var tables []*table
-	var st *statement
-	var c *catalog
-	migrates := false
-	for _, part := range parts {
-		switch {
-		case part.is(part.from, "SAVEPOINT", "RELEASE"), part.is(part.from, "ROLLBACK") && part.has("TO"):
-			if tx != nil && len(parts) == 1 {
-				return tx.savepoint(ctx, part)
-			}
-			fallthrough
-		case part.is(part.from, "BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT") && !part.is(part.from+1, "NOT", "REPLICA", "SLAVE"):
-			if tx != nil || len(parts) == 1 && part.is(part.from, "BEGIN", "START") {
-				return nil, fmt.Errorf("%w: the plugin has to see transactions begin and end; use GORM's Begin, Commit, Rollback and SavePoint", ErrUnseen)
-			}
-		case part.is(part.from, "CREATE", "ALTER", "DROP", "RENAME") && !part.is(part.from+1, "TEMPORARY", "TEMP"):
-			migrates = true
-		}
-		if written := writings(part); len(written) > 0 {
-			var err error
-			if c, err = p.current(ctx, db, written...); err != nil {
-				return nil, err
-			}
-			st = parse(p.dialect, part)
-			tables = append(tables, c.concerned(part, st, written)...)
-		}
-	}
-	if migrates {
+	v, err := p.survey(ctx, db, lex(p.dialect, text, args))
+	switch {
+	case err != nil:
+		return nil, err
+	case v.marks && tx != nil:
+		return tx.savepoint(ctx, v.parts[0])
+	case v.begins || v.controls && (tx != nil || len(v.tables) > 0):
+		return nil, fmt.Errorf("%w: the plugin has to see transactions begin and end; use GORM's Begin, Commit, Rollback and SavePoint", ErrUnseen)
+	case v.defines:
 		if err := tx.migrating(); err != nil {
 			return nil, err
 		}
+		if p.dialect == outbox.MySQL && len(v.tables) > 0 {
+			return nil, errCommitsEarly
+		}
 		defer p.forget()
 	}
-	s := &step{Plugin: p, ctx: ctx, wantsRows: wantsRows}
 	switch {
-	case len(tables) == 0 && migrates && !wantsRows:
-		result, err := in.ConnPool.ExecContext(ctx, text, args...)
-		if err != nil {
-			return nil, err
-		}
-		affected, _ := result.RowsAffected() // a definition may have no count
-		return &answer{affected: affected}, nil
-	case len(tables) == 0:
+	case len(v.tables) > 0:
+		return in.capture(&step{Plugin: p, ctx: ctx, wantsRows: wantsRows}, v)
+	case !v.defines || wantsRows:
 		return nil, nil
-	case len(parts) > 1 || len(tables) > 1 || st != nil && c.find(st.table) != tables[0]:
-		st = nil
 	}
-	names, err := p.namedIn(ctx, c)
+	result, err := in.ConnPool.ExecContext(ctx, text, args...)
 	if err != nil {
 		return nil, err
 	}
-	unnamed := allNamed(tables, names)
-	if unnamed != nil && (in.raw || st == nil) {
+	affected, _ := result.RowsAffected() // a definition may have no count
+	return &answer{affected: affected}, nil
+}
+
+// capture follows SQL exactly where it can, and else by the rows that the application names.
+func (in *interceptor) capture(s *step, v *survey) (*answer, error) {
+	names, err := s.namedIn(s.ctx, v.catalog)
+	if err != nil {
+		return nil, err
+	}
+	unnamed := allNamed(v.tables, names)
+	if unnamed != nil && (in.raw || v.statement == nil) {
 		return nil, unnamed
 	}
-	err = p.within(ctx, conn, s, func() error {
-		if st == nil {
-			return s.trust(whole, names)
+	err = s.within(underlying(in.ConnPool), func() (err error) {
+		switch {
+		case v.statement == nil:
+			return s.trust(v.whole, names)
+		case v.statement.verb == "insert":
+			err = s.insert(s.touch(v.tables[0]), v.statement)
+		default:
+			err = s.change(s.touch(v.tables[0]), v.statement)
 		}
-		err := s.follow(tables[0], st)
 		if errors.Is(err, ErrUnseen) && s.answer == nil && unnamed == nil {
-			return s.trust(whole, names)
+			return s.trust(v.whole, names)
 		}
 		return err
 	})
 	return s.answer, err
 }
 
-func (s *step) follow(t *table, st *statement) error {
-	if st.verb == "insert" {
-		return s.insert(s.touch(t), st)
-	}
-	return s.change(s.touch(t), st)
-}
-
-// statements splits a script. The body of a trigger or a routine is part of its definition.
-func statements(dialect outbox.Dialect, whole span) []span {
-	parts := whole.split(";")
-	for i, part := range parts {
-		if dialect != outbox.PostgreSQL && part.is(part.from, "CREATE") && part.find("BEGIN") < part.to && part.find("TRIGGER", "PROCEDURE", "FUNCTION", "EVENT") < part.to {
-			return parts[:i+1]
-		}
-	}
-	return parts
-}
+var errCommitsEarly = fmt.Errorf("%w: MySQL commits a transaction when it defines a table; commit its writes first", ErrUnseen)
 
 // migrating is called before a table is defined, in a transaction or with nil.
 func (t *transaction) migrating() error {
@@ -215,13 +187,13 @@ func (t *transaction) migrating() error {
 		return nil
 	}
 	if t.unsure.Store(true); len(t.journal) > 0 {
-		return fmt.Errorf("%w: MySQL commits a transaction when it defines a table; commit its writes first", ErrUnseen)
+		return errCommitsEarly
 	}
 	return nil
 }
 
 // within runs a step in the connection's transaction, or in one of its own.
-func (p *Plugin) within(ctx context.Context, conn gorm.ConnPool, s *step, body func() error) error {
+func (s *step) within(conn gorm.ConnPool, body func() error) error {
 	switch own := conn.(type) {
 	case *transaction:
 		return own.capture(s, body)
@@ -230,7 +202,7 @@ func (p *Plugin) within(ctx context.Context, conn gorm.ConnPool, s *step, body f
 	case gorm.TxCommitter:
 		return fmt.Errorf("%w: this transaction was not begun through the plugin; in place of db.Connection use Plugin.Connection, and install the plugin before any session is made", ErrUnseen)
 	}
-	tx, err := p.begin(ctx, conn, nil)
+	tx, err := s.begin(s.ctx, conn, nil)
 	if err != nil {
 		return err
 	}

@@ -60,6 +60,12 @@ const (
 
 var secretName = regexp.MustCompile(`(?i)passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption)_?key|(^|_)(pass|pwd|pw|otp|totp)($|_)`)
 
+// looksSecret passes over the join tables that GORM makes up, which have only the keys of their two sides.
+func looksSecret(field *schema.Field) bool {
+	madeUp := field.Schema.ModelType.Name() == "" && field.PrimaryKey
+	return !madeUp && (secretName.MatchString(field.DBName) || secretName.MatchString(field.Name))
+}
+
 func redacted(field *schema.Field) bool { return field.Tag.Get(tagName) == tagRedact }
 
 func schemaOf(db *gorm.DB, value any) (*schema.Schema, error) {
@@ -113,7 +119,7 @@ func parseModels(db *gorm.DB, options *Options) (models []*model, err error) {
 
 func newModel(db *gorm.DB, s *schema.Schema, prefix, template string) (*model, error) {
 	m := &model{Schema: s}
-	_, m.publishes = reflect.New(s.ModelType).Interface().(Publisher)
+	m.publishes = reflect.PointerTo(s.ModelType).Implements(reflect.TypeFor[Publisher]())
 	if len(s.PrimaryFields) == 0 {
 		return nil, errors.New("it has no primary key to make keys from")
 	}
@@ -142,7 +148,7 @@ func (m *model) checkTags() error {
 		case tag != "" && tag != tagRedact && tag != tagPublish:
 			return fmt.Errorf(`field %s has the tag freshet:%q; write "redact" or "publish"`, field.Name, tag)
 		case field.DBName == "":
-		case tag == "" && !m.publishes && (secretName.MatchString(field.DBName) || secretName.MatchString(field.Name)):
+		case tag == "" && !m.publishes && looksSecret(field):
 			return fmt.Errorf(`column %s looks like a secret; tag its field freshet:"redact" to leave it out, or freshet:"publish" to send it`, field.DBName)
 		}
 		// A tag on an embedded struct would seem to cover its fields.
@@ -174,7 +180,7 @@ func (m *model) parseTemplate(template string) (err error) {
 		if field == nil || text != "{"+field.DBName+"}" {
 			return fmt.Errorf("%s is not one column in braces; the columns are %s", text, strings.Join(m.DBNames, ", "))
 		}
-		if redacted(field) || secretName.MatchString(field.DBName) && field.Tag.Get(tagName) != tagPublish {
+		if redacted(field) || looksSecret(field) && field.Tag.Get(tagName) != tagPublish {
 			return fmt.Errorf(`a key would show the column %s; that needs the tag freshet:"publish"`, field.DBName)
 		}
 		m.template, pattern[i] = append(m.template, chunk{field: field}), "*"

@@ -111,7 +111,9 @@ func (st *statement) parseInsert(s span) bool {
 	open := s.cut(into, s.to).find("(", "DEFAULT", "VALUES", "SELECT", "SET")
 	st.parseTarget(s.cut(into+1, open))
 	values := open + 1
-	if s.is(open, "(") {
+	if s.is(open, "VALUES") {
+		values = open
+	} else if s.is(open, "(") {
 		values = s.cut(open, s.to).find(")") + 1
 		for _, column := range s.cut(open+1, values-1).split(",") {
 			st.columns = append(st.columns, s.name(column.to-1))
@@ -154,7 +156,11 @@ func (st *statement) parseConflict(s span, conflict int) bool {
 // assigned returns the columns that the statement sets in rows that exist.
 func (st *statement) assigned() (columns []string) {
 	for _, assignment := range st.set.split(",") {
-		for i, equals := assignment.from, assignment.find("="); i < equals; i++ {
+		equals := assignment.find("=")
+		if assignment.to == equals+2 && assignment.name(equals+1) == assignment.name(equals-1) {
+			continue // how GORM says "do nothing" to MySQL
+		}
+		for i := assignment.from; i < equals; i++ {
 			if name := assignment.name(i); name != "" {
 				columns = append(columns, name)
 			}
@@ -173,58 +179,5 @@ func (st *statement) valueFor(column string) (value span, ok bool) {
 	return value, false
 }
 
-// writing is one table that a statement of any shape may write.
-type writing struct {
-	table tableName
-	// deletes and updates say what may happen to rows that exist.
-	deletes, updates bool
-}
-
-// writings errs on the side of too many: of a statement with joins it lists all the tables.
-func writings(s span) (found []writing) {
-	nested := s.is(s.from, "WITH") || s.is(s.from, "EXPLAIN", "ANALYZE") && s.cut(s.from, min(s.from+8, s.to)).has("ANALYZE")
-	for i := s.from; i < s.to && (i == s.from || nested); i++ {
-		if i > s.from && !s.is(i-1, "(", ")", "ANALYZE", "VERBOSE") {
-			continue
-		}
-		rest := s.cut(i, s.to)
-		switch verb := s.name(i); verb {
-		case "insert", "replace", "merge", "load":
-			if into := rest.find("INTO"); !s.is(i+1, "(") {
-				replaces := verb == "merge" || s.cut(i, into).has("REPLACE")
-				found = append(found, s.cut(into, min(into+5, s.to)).tables(replaces, replaces || rest.has("UPDATE"), "INTO", "TABLE")...)
-			}
-		case "update":
-			found = append(found, s.cut(i, rest.find("SET")).tables(rest.is(i+2, "REPLACE"), true, "UPDATE", ",", "JOIN", "IGNORE", "LOW_PRIORITY", "REPLACE", "ABORT", "FAIL", "ROLLBACK")...)
-		case "delete":
-			found = append(found, s.cut(i, rest.find("WHERE", "RETURNING")).tables(true, false, "FROM", "USING", ",", "JOIN")...)
-		case "truncate":
-			found = append(found, rest.tables(true, false, "TRUNCATE", "TABLE", ",")...)
-		case "copy":
-			if rest.find("FROM") < s.to {
-				found = append(found, rest.tables(false, false, "COPY")...)
-			}
-		}
-	}
-	return found
-}
-
-func (s span) has(keyword string) bool {
-	for i := s.from; i < s.to; i++ {
-		if s.is(i, keyword) {
-			return true
-		}
-	}
-	return false
-}
-
-// tables lists the names that follow any of these keywords, up to the end of the parentheses that the span starts in.
-func (s span) tables(deletes, updates bool, after ...string) (found []writing) {
-	for i := s.from; i < s.to && s.tokens[i].depth >= s.tokens[s.from].depth; i++ {
-		if s.tokens[i].depth == s.tokens[s.from].depth && s.is(i, after...) {
-			table, _ := s.tableAt(i + 1)
-			found = append(found, writing{table, deletes, updates})
-		}
-	}
-	return found
-}
+// joins reports whether it is an UPDATE of MySQL with several tables, of which it may write any.
+func (st *statement) joins() bool { return st.target.find(",", "JOIN", "STRAIGHT_JOIN") < st.target.to }

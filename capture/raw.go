@@ -68,30 +68,6 @@ func (p *Plugin) namedIn(ctx context.Context, c *catalog) (all []named, err erro
 	return all, nil
 }
 
-// concerned returns the tables that a statement writes and that matter. St is its parsed form, if it has one.
-func (c *catalog) concerned(s span, st *statement, written []writing) (tables []*table) {
-	if st != nil && (st.verb != "update" || st.target.find(",", "JOIN") == st.target.to) {
-		written = []writing{{table: st.table}}
-	}
-	for _, w := range written {
-		t := c.find(w.table)
-		switch {
-		case t == nil || t.absent || slices.Contains(tables, t):
-		case t.model != nil, st != nil && w.table == st.table && t.spreads(st.effect()),
-			(st == nil || w.table != st.table) && (w.deletes && t.spreads(effect{deletes: true}) || w.updates && t.spreads(t.anyUpdate())):
-			tables = append(tables, t)
-		}
-	}
-	if s.is(s.from, "TRUNCATE") && s.is(s.to-1, "CASCADE") {
-		for _, t := range c.byModel {
-			if t.refers && !slices.Contains(tables, t) {
-				tables = append(tables, t)
-			}
-		}
-	}
-	return tables
-}
-
 func allNamed(tables []*table, names []named) error {
 	for _, t := range tables {
 		if !slices.ContainsFunc(names, func(n named) bool { return n.table == t }) {
@@ -127,6 +103,9 @@ func (s *step) trust(whole span, names []named) error {
 		}
 	}
 	if _, err := s.send(&sqlText{text: []byte(whole.text), args: whole.args}, s.wantsRows, shape{}); err != nil {
+		if len(whole.split(";")) > 1 || whole.has("FAIL") {
+			s.answer = &answer{} // a part of it may stand
+		}
 		return err
 	}
 	for _, n := range names {

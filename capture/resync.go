@@ -48,7 +48,7 @@ func (p *Plugin) Resync(ctx context.Context, hub *client.Client, models ...any) 
 	return errors.Join(failures...)
 }
 
-var errAbsent = errors.New("the table does not exist")
+var errAbsent = errors.New("the table does not exist, or lacks a column of its model; migrate it first")
 
 // resync removes nothing without a hub. It calls tick every so often. Unfit tells of rows that no hub would take.
 func (p *Plugin) resync(ctx context.Context, hub *client.Client, m *model, tick func() error) (unfit, err error) {
@@ -57,7 +57,7 @@ func (p *Plugin) resync(ctx context.Context, hub *client.Client, m *model, tick 
 		return nil, err
 	}
 	r := &resync{Plugin: p, ctx: ctx, table: c.byModel[m], tick: tick, seed: maphash.MakeSeed()}
-	if r.table.absent {
+	if r.table.absent || r.table.incomplete {
 		err = errAbsent
 	} else if err = r.walk(r.table.keys(), r.sendPage); err == nil && hub != nil {
 		err = r.removeGone(hub)

@@ -103,7 +103,7 @@ func (t *table) plan() {
 		c := t.column(field.DBName)
 		d, exists := t.declared[c.name]
 		if !exists {
-			t.incomplete = t.incomplete || !field.IgnoreMigration
+			t.incomplete = t.incomplete || field.Creatable && !field.IgnoreMigration
 			continue
 		}
 		if t.model.publishes {
@@ -117,10 +117,10 @@ func (t *table) plan() {
 	}
 }
 
-// indexOn returns the name of the unique index with exactly these columns, or "".
+// indexOn returns the name of a unique index whose columns are all among these, or "".
 func (t *table) indexOn(columns []column) string {
 	for _, u := range t.uniques {
-		if len(u.columns) == len(columns) && !slices.ContainsFunc(columns, func(c column) bool { return !slices.Contains(u.columns, c) }) {
+		if !slices.ContainsFunc(u.columns, func(c column) bool { return !slices.Contains(columns, c) }) {
 			return u.name
 		}
 	}

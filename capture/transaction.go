@@ -81,7 +81,12 @@ type mark struct {
 
 var errEnded = errors.New("capture: the database has ended this transaction, as it does on a deadlock; run it again")
 
-func (t *transaction) GetDBConn() (*sql.DB, error) { return t.plugin.db, nil }
+func (t *transaction) GetDBConn() (*sql.DB, error) {
+	if t == nil {
+		return nil, gorm.ErrInvalidDB
+	}
+	return t.plugin.db, nil
+}
 
 func (t *transaction) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	t.unsure.Store(true)
@@ -155,7 +160,8 @@ func (t *transaction) capture(s *step, body func() error) (err error) {
 	// Until the changes are kept, a panic in a model's method must not leave them to be committed.
 	t.doomed, s.tx = fmt.Errorf("%w: a write of this transaction panicked", ErrUnseen), t.tx
 	if err = body(); err != nil {
-		if t.doomed = nil; s.answer != nil {
+		// A statement that was cut off may have had its effect.
+		if t.doomed = nil; s.answer != nil || s.ctx.Err() != nil {
 			t.doomed = err
 		}
 		if t.unsure.Store(true); strings.Contains(strings.ToLower(err.Error()), "column") && !errors.Is(err, ErrUnseen) {

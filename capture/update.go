@@ -48,7 +48,7 @@ func (s *step) change(t *touched, st *statement) error {
 	if err := s.settle(); err != nil {
 		return err
 	}
-	if s.answer.affected > int64(len(olds)) && st.target.find(",", "JOIN") == st.target.to || !e.deletes && len(t.news.rows) < len(olds) {
+	if s.answer.affected > int64(len(olds)) && !st.joins() || !e.deletes && len(t.news.rows) < len(olds) {
 		return lost(t.table, "try it again, on fewer rows or with plain values for their keys")
 	}
 	return nil

@@ -1,10 +1,13 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 )
+
+const longestPause = 15 * time.Second
 
 // hurry has the catalog refreshed soon.
 func (p *Plugin) hurry() {
@@ -33,11 +36,13 @@ func (p *Plugin) refresh(ctx context.Context) {
 
 // sendExisting resyncs each table that is captured for the first time, or with other columns or keys.
 func (p *Plugin) sendExisting(ctx context.Context) {
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		var open bool
 		for _, m := range p.models {
 			err := p.sendOnce(ctx, m)
-			if open = open || err != nil; err != nil && ctx.Err() == nil && !errors.Is(err, errAbsent) && !errors.Is(err, errElsewhere) {
+			// A migration may be about to run.
+			usual := errors.Is(err, errElsewhere) || errors.Is(err, errAbsent) && pause < longestPause
+			if open = open || err != nil; err != nil && ctx.Err() == nil && !usual {
 				p.options.Logger.Warn("a table's existing rows were not all sent; this will be tried again", "table", m.Table, "error", err)
 			}
 		}
@@ -59,15 +64,8 @@ func (p *Plugin) sendOnce(ctx context.Context, m *model) error {
 	if err != nil || noted == m.fingerprint() {
 		return err
 	}
-	hold := func() error {
-		held, err := p.resyncing.Hold(ctx)
-		if err == nil && !held {
-			return errElsewhere
-		}
-		return err
-	}
-	if err := hold(); err != nil {
-		return err
+	if held, err := p.resyncing.Hold(ctx); !held {
+		return cmp.Or(err, errElsewhere)
 	}
 	defer p.resyncing.Release(ctx)
 	// Once begun, it goes on without the lease: two that took turns at losing it would never end.

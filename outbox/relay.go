@@ -72,7 +72,7 @@ func (r *Relay) Keep(ctx context.Context) {
 	pauses := backoff.NewExponentialBackOff()
 	// The shortest pause lets another relay, which may reach the hub, take the lease.
 	pauses.InitialInterval, pauses.MaxInterval = 3*standby, 5*time.Second
-	for ctx.Err() == nil {
+	for {
 		started := time.Now()
 		err := r.Run(ctx)
 		if ctx.Err() != nil {

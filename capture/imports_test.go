@@ -1,0 +1,33 @@
+package capture_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/internal/testserver"
+)
+
+// An application pays for every package that these import, and a driver would register itself in it.
+func TestThePublicPackagesImportNoServerCodeDriverOrBrokerClient(t *testing.T) {
+	const module = "github.com/freshet-hub/freshet/"
+	public := strings.Fields("capture outbox cache client wire query change keyexpr")
+	libraries := []string{
+		"gorm.io/gorm", "github.com/jinzhu/", "golang.org/x/text/", "golang.org/x/sync/", "github.com/go-json-experiment/json",
+		"github.com/cenkalti/backoff/", "github.com/maypok86/otter/", "github.com/cespare/xxhash/",
+	}
+	for _, name := range public {
+		listing, err := testserver.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", module+name).Output()
+		testkit.Must(t, err)
+		paths := strings.Fields(string(listing))
+		testkit.Equal(t, paths[len(paths)-1], module+name)
+		for _, path := range paths {
+			own := strings.TrimPrefix(path, module)
+			library := slices.IndexFunc(libraries, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
+			if !slices.Contains(public, own) && own != "internal/rawjson" && (library < 0 || library == 0 && name != "capture") {
+				t.Errorf("%s imports %s", name, path)
+			}
+		}
+	}
+}
