@@ -1,0 +1,204 @@
+package kafka_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/pipetest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const events = `sources: [{name: in, stream: events, url: "URL", group: "URL"}]`
+
+// awaitTaken waits until the source has counted so many records since the hub started, and has no lag.
+func awaitTaken(t *testing.T, h *hubtest.Hub, accepted, rejected int64) {
+	t.Helper()
+	var s wire.SourceStatus
+	testkit.Eventually(t, "the records are taken", func() bool {
+		s = h.AwaitSource("in", wire.Live)
+		return s.Accepted >= accepted && s.Rejected >= rejected && s.Lag != nil && *s.Lag == 0
+	})
+	testkit.Equal(t, [2]int64{s.Accepted, s.Rejected}, [2]int64{accepted, rejected})
+}
+
+func numbered(partition int32, n int) *kgo.Record {
+	return record(partition, fmt.Sprintf(`{"n":%d}`, n))
+}
+
+// numbers returns the field n of each event, in order of size.
+func numbers(h *hubtest.Hub) string {
+	all := strings.Join(slices.Sorted(maps.Values(h.Dump("events/*", ""))), " ")
+	return strings.NewReplacer(`{"id":null,"n":`, "", `,"note":null}`, "").Replace(all)
+}
+
+func theSourceSurvivesKillsAndAnOutage(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(3)
+	down := false
+	pipetest.Source(t, pipetest.SourceRig{
+		Settings: `url: "` + tp.url + `?timeout=2s"`, Largest: 900_000,
+		Outage: func() func() {
+			end := c.outage()
+			down = true
+			return func() {
+				end()
+				down = false
+			}
+		},
+		Send: func(n int, lines []byte) {
+			if r := record(int32(n%3), string(lines)); down {
+				tp.Produce(context.Background(), r, nil)
+			} else {
+				tp.send(r)
+			}
+		},
+	})
+}
+
+func headersNameStreamFormatAndSinks(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	out := c.topic(t).make(1)
+	h := tp.hub(`sources: [{name: in, stream: events, streams: [orders], url: "URL"}]
+sinks: [{name: out, stream: orders, url: "` + out.url + `", from: now}, {name: other, stream: orders, url: "target:other"}]`)
+	tp.send(
+		numbered(0, 1),
+		record(0, "id,n\n1,2\n2,3\n", "Stream", "orders", "Content-Type", "text/csv", "to", "other"),
+		record(0, "\x08\x03\x10\x04", "stream", "orders", "content-type", "protobuf"),
+		record(0, `{"n":5}`, "stream", "secrets"),
+		record(0, `{"n":"six"}`),
+		&kgo.Record{Key: []byte("gone"), Headers: record(0, "", "content-type", "protobuf").Headers},
+		numbered(0, 7),
+	)
+	awaitTaken(t, h, 5, 3)
+	testkit.Equal(t, numbers(h), "1 7")
+	testkit.Equal(t, len(h.Dump("orders/*", "")), 3)
+	h.AwaitSink("out", wire.Live)
+	passed := out.read()
+	testkit.Equal(t, [2]any{len(passed), string(passed[0].Key)}, [2]any{1, "orders/3"})
+	for rejected, err := range h.Rejected(t.Context(), "events") {
+		testkit.Must(t, err)
+		testkit.Equal(t, rejected.File[:len(rejected.File)-1], "topic "+tp.name+" partition 0 offset ")
+	}
+}
+
+func onlyCommittedMessagesAreRead(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h, producer := tp.hub(events), tp.client(kgo.TransactionalID(tp.name))
+	for n, end := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit, kgo.TryAbort} {
+		testkit.Must(t, producer.BeginTransaction())
+		testkit.Must(t, producer.ProduceSync(t.Context(), numbered(0, n)).FirstErr())
+		testkit.Must(t, producer.EndTransaction(t.Context(), end))
+	}
+	awaitTaken(t, h, 1, 0)
+	testkit.Equal(t, numbers(h), "1")
+	tp.awaitCommitted(6)
+}
+
+// awaitCommitted waits for the offset of the group of events on partition 0.
+func (tp *topic) awaitCommitted(offset int64) {
+	tp.t.Helper()
+	testkit.Eventually(tp.t, "the group has the offset", func() bool {
+		offsets, _ := tp.admin.FetchOffsets(tp.t.Context(), tp.url) // until the group is there
+		return offsets[tp.name][0].At == offset
+	})
+}
+
+func theCursorOutranksTheGroup(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h := tp.hub(events)
+	tp.send(numbered(0, 1))
+	awaitTaken(t, h, 1, 0)
+	h.Stop()
+	// Another hub takes the group further.
+	other := tp.hub(events)
+	tp.send(numbered(0, 2))
+	awaitTaken(t, other, 2, 0)
+	tp.awaitCommitted(2)
+	other.Stop()
+	h.Restart()
+	awaitTaken(t, h, 1, 0)
+	testkit.Equal(t, numbers(h), "1 2")
+}
+
+func nowIsRemembered(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(2)
+	tp.send(numbered(0, 1), numbered(1, 2))
+	h := tp.hub(`sources: [{name: in, stream: events, url: "URL", from: now}]`)
+	awaitTaken(t, h, 0, 0)
+	h.Stop()
+	tp.send(numbered(0, 3), numbered(1, 4))
+	h.Restart()
+	awaitTaken(t, h, 2, 0)
+	testkit.Equal(t, numbers(h), "3 4")
+}
+
+func aNewTopicOfTheSameNameIsRead(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h := tp.hub(events)
+	tp.send(numbered(0, 1), numbered(0, 2))
+	awaitTaken(t, h, 2, 0)
+	_, err := tp.admin.DeleteTopic(t.Context(), tp.name)
+	testkit.Must(t, err)
+	tp.Client = tp.make(1).client()
+	tp.send(numbered(0, 3), numbered(0, 4), numbered(0, 5))
+	awaitTaken(t, h, 5, 0)
+	testkit.Equal(t, numbers(h), "1 2 3 4 5")
+}
+
+func whatRetentionTookIsReported(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h := tp.hub(events)
+	tp.send(numbered(0, 0))
+	awaitTaken(t, h, 1, 0)
+	h.Stop()
+	tp.send(numbered(0, 1), numbered(0, 2), numbered(0, 3))
+	_, err := tp.admin.DeleteRecords(t.Context(), kadm.Offsets{tp.name: {0: {Topic: tp.name, At: 3}}})
+	testkit.Must(t, err)
+	h.Restart()
+	awaitTaken(t, h, 1, 1)
+	testkit.Equal(t, numbers(h), "0 3")
+	const words = "offsets 1 to 2, which Kafka deleted"
+	testkit.Equal(t, strings.Contains(h.AwaitSource("in", wire.Live).Error, words), true)
+	h.Restart()
+	awaitTaken(t, h, 0, 0)
+	for rejected, err := range h.Rejected(t.Context(), "events") {
+		testkit.Must(t, err)
+		testkit.Equal(t, strings.Contains(rejected.File, words), true)
+	}
+}
+
+func newPartitionsAreRead(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h := tp.hub(`sources: [{name: in, stream: events, url: "URL", from: now}]`)
+	awaitTaken(t, h, 0, 0)
+	_, err := tp.admin.CreatePartitions(t.Context(), 1, tp.name)
+	testkit.Must(t, err)
+	testkit.Eventually(t, "the partition takes a message", func() bool {
+		return tp.client().ProduceSync(t.Context(), numbered(1, 1)).FirstErr() == nil
+	})
+	awaitTaken(t, h, 1, 0)
+}
+
+func aSharedGroupIsReported(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(2)
+	h := tp.hub(events)
+	awaitTaken(t, h, 0, 0)
+	tp.client(kgo.ConsumeTopics(tp.name), kgo.ConsumerGroup(tp.url), kgo.Balancers(kgo.RangeBalancer()))
+	testkit.Equal(t, strings.Contains(h.AwaitSource("in", wire.Failed).Error, "1 of the 2 partitions"), true)
+	// A second hub with the same settings puts the first out, and so neither misses a message.
+	tp = c.topic(t).make(2)
+	h = tp.hub(events)
+	awaitTaken(t, h, 0, 0)
+	other := tp.hub(events)
+	h.AwaitLog("another hub reads", 1)
+	tp.send(numbered(0, 1), numbered(1, 2))
+	testkit.Eventually(t, "both have all", func() bool { return numbers(h) == "1 2" && numbers(other) == "1 2" })
+}
