@@ -18,9 +18,9 @@ import (
 // typed or a writer put by hand, first goes through a Converter, which thus decides
 // what fits and words the refusal.
 type Encoder struct {
-	converter Converter
-	typed     []byte
-	numbers   map[*enum]map[string]int32
+	converter      Converter
+	typed, checked []byte
+	numbers        map[*enum]map[string]int32
 }
 
 // NewEncoder returns an encoder of a plan's message.
@@ -30,21 +30,32 @@ func NewEncoder(plan *Plan) *Encoder {
 
 // Append appends the message that a valid JSON value stands for. A null field is left out.
 func (e *Encoder) Append(dst, value []byte) ([]byte, *Error) {
-	plan := e.converter.plan
-	if value = rawjson.Trim(value); !nestsPast(value, rawjson.MaxDepth) {
-		if encoded, err := e.message(dst, plan, value); err == nil {
-			return encoded, nil
-		}
+	encoded, done, err := e.direct(dst, value)
+	if !done && err == nil {
+		encoded, err = e.message(dst, e.converter.plan, e.typed)
 	}
-	var err *Error
-	if e.typed, err = e.converter.FromJSON(e.typed[:0], value); err != nil {
-		return dst, err
-	}
-	encoded, err := e.message(dst, plan, e.typed)
 	if err != nil {
 		return dst, err
 	}
 	return encoded, nil
+}
+
+// Check says why a valid JSON value does not fit the schema. It passes what typed JSON
+// can hold and Protobuf cannot, such as a null in a list.
+func (e *Encoder) Check(value []byte) (err *Error) {
+	e.checked, _, err = e.direct(e.checked[:0], value)
+	return err
+}
+
+// direct encodes a value in one pass, or else types it.
+func (e *Encoder) direct(dst, value []byte) (_ []byte, done bool, err *Error) {
+	if value = rawjson.Trim(value); !nestsPast(value, rawjson.MaxDepth) {
+		if encoded, err := e.message(dst, e.converter.plan, value); err == nil {
+			return encoded, true, nil
+		}
+	}
+	e.typed, err = e.converter.FromJSON(e.typed[:0], value)
+	return dst, false, err
 }
 
 func (e *Encoder) message(dst []byte, p *Plan, object []byte) (_ []byte, err *Error) {

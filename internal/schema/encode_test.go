@@ -95,6 +95,7 @@ func TestWhatDoesNotFitIsRefusedWithItsField(t *testing.T) {
 		}
 		testkit.ErrorHas(t, fault, words...)
 		testkit.Equal(t, string(encoded), "kept")
+		testkit.Equal(t, encoder.Check([]byte(value)) == nil, value == `{"packed":[1,null]}`)
 	}
 }
 

@@ -42,7 +42,7 @@ type writer struct {
 
 func newWriter(s Settings, session sink.Session, p Publisher) *writer {
 	w := &writer{
-		Settings: s, Publisher: p, ledger: session.Ledger, valueType: "bytes", scratch: []byte{},
+		Settings: s, Publisher: p, ledger: session.Ledger, valueType: "bytes",
 		origin: []Header{{source.HubHeader, []byte(s.hub)}, {source.SinkHeader, []byte(s.sink)}},
 	}
 	if session.Stream != nil {
@@ -113,8 +113,8 @@ func (w *writer) tooLarge(size int) string {
 	return fmt.Sprintf("its message needs %d bytes, and the topic takes %d", size, w.Limit())
 }
 
-// encode returns a value as the stream's Protobuf, until its next call. That is also
-// how a value that goes as JSON is held to the schema. With no stream it does nothing.
+// encode holds a value to the schema, if there is one. If the format is Protobuf it
+// returns that form, which lasts until its next call.
 func (w *writer) encode(value []byte, isJSON bool) ([]byte, error) {
 	if w.encoder == nil {
 		return nil, nil
@@ -122,7 +122,12 @@ func (w *writer) encode(value []byte, isJSON bool) ([]byte, error) {
 		return nil, errors.New("the value is not JSON, so it does not fit " + w.valueType)
 	}
 	var fault *schema.Error
-	if w.scratch, fault = w.encoder.Append(w.scratch[:0], value); fault != nil {
+	if w.protobuf {
+		w.scratch, fault = w.encoder.Append(w.scratch[:0], value)
+	} else {
+		fault = w.encoder.Check(value)
+	}
+	if fault != nil {
 		return nil, fmt.Errorf("the value does not fit %s: %w", w.valueType, fault)
 	}
 	return w.scratch, nil
