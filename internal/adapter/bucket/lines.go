@@ -1,0 +1,167 @@
+package bucket
+
+import (
+	"bytes"
+	"encoding/base64"
+	"io"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/column"
+	"github.com/freshet-hub/freshet/internal/rawjson"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const linesBuffer = 256 << 10
+
+// lines writes JSON lines. Values are spelled as in typed JSON.
+type lines struct {
+	out io.Writer
+	// table and reader are nil where there is no stream.
+	table   *column.Table
+	reader  *column.Reader
+	buffer  []byte
+	written int64
+}
+
+func newLines(out io.Writer, table *column.Table) *lines {
+	l := &lines{out: out, table: table}
+	if table != nil {
+		l.reader = table.NewReader()
+	}
+	return l
+}
+
+func (l *lines) add(c *change.Change) (refusal, err error) {
+	if l.table == nil {
+		l.buffer = appendUntyped(l.buffer, c)
+	} else if row, refusal := l.reader.Read(c); refusal != nil {
+		return refusal, nil
+	} else {
+		l.buffer = appendRecord(l.buffer, l.table.Columns, row)
+	}
+	if l.buffer = append(l.buffer, '\n'); len(l.buffer) >= linesBuffer {
+		err = l.finish()
+	}
+	return nil, err
+}
+
+func (l *lines) size() int64 { return l.written + int64(len(l.buffer)) }
+
+func (l *lines) finish() error {
+	_, err := l.out.Write(l.buffer)
+	l.written, l.buffer = l.size(), l.buffer[:0]
+	return err
+}
+
+// appendUntyped spells the value as the API does, from which its exact bytes can be had.
+func appendUntyped(dst []byte, c *change.Change) []byte {
+	dst = rawjson.AppendQuoted(append(dst, `{"`+column.Key+`":`...), c.Key)
+	dst = c.Version.AppendString(append(dst, `,"`+column.Version+`":"`...))
+	dst = appendTime(append(dst, `","`+column.Arrival+`":`...), c.Version.Wall())
+	dst = rawjson.AppendQuoted(append(dst, `,"`+column.Op+`":`...), c.Op.String())
+	if c.Op == change.Put {
+		dst = wire.AppendPayload(dst, c)
+	}
+	return append(dst, '}')
+}
+
+func appendRecord(dst []byte, columns []*column.Column, row []column.Value) []byte {
+	dst = append(dst, '{')
+	for i, c := range columns {
+		// A column's name needs no escape.
+		dst = append(append(append(rawjson.Separate(dst), '"'), c.Name...), '"', ':')
+		if v := &row[i]; c.Repeated && !v.Null {
+			dst = appendSeveral(dst, c, v.Items)
+		} else {
+			dst = appendValue(dst, c, v)
+		}
+	}
+	return append(dst, '}')
+}
+
+func appendSeveral(dst []byte, c *column.Column, items []column.Value) []byte {
+	if !c.Map {
+		dst = append(dst, '[')
+		for i := range items {
+			dst = appendValue(rawjson.Separate(dst), c, &items[i])
+		}
+		return append(dst, ']')
+	}
+	dst = append(dst, '{')
+	for _, entry := range items {
+		key := entry.Items[0].Text
+		if key == nil {
+			key = appendValue(nil, c.Columns[0], &entry.Items[0])
+		}
+		dst = appendValue(rawjson.AppendName(dst, key), c.Columns[1], &entry.Items[1])
+	}
+	return append(dst, '}')
+}
+
+func appendValue(dst []byte, c *column.Column, v *column.Value) []byte {
+	if v.Null {
+		return append(dst, "null"...)
+	}
+	switch c.Type {
+	case column.String:
+		return rawjson.AppendQuoted(dst, v.Text)
+	case column.Bytes:
+		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), v.Text), '"')
+	case column.Bool:
+		return strconv.AppendBool(dst, v.Int != 0)
+	case column.Int:
+		return strconv.AppendInt(dst, v.Int, 10)
+	case column.Float:
+		return appendFloat(dst, v.Float)
+	case column.Date:
+		return append(v.Day().AppendFormat(append(dst, '"'), time.DateOnly), '"')
+	case column.Timestamp:
+		return appendTime(dst, v.Time())
+	case column.Duration:
+		return appendDuration(dst, v)
+	case column.Record:
+		return appendRecord(dst, c.Columns, v.Items)
+	}
+	return rawjson.AppendCompact(dst, v.Text)
+}
+
+func appendFloat(dst []byte, f float64) []byte {
+	switch {
+	case math.IsNaN(f):
+		return append(dst, `"NaN"`...)
+	case math.IsInf(f, 1):
+		return append(dst, `"Infinity"`...)
+	case math.IsInf(f, -1):
+		return append(dst, `"-Infinity"`...)
+	}
+	return jsontext.AppendFloat(dst, f, 64)
+}
+
+// appendTime goes by way of the one layout that package time writes fast.
+func appendTime(dst []byte, t time.Time) []byte {
+	dst = t.AppendFormat(append(dst, '"'), time.RFC3339)
+	return append(appendNanos(dst[:len(dst)-len("Z")], int32(t.Nanosecond())), 'Z', '"')
+}
+
+func appendDuration(dst []byte, v *column.Value) []byte {
+	if dst = append(dst, '"'); v.Int < 0 || v.Nanos < 0 {
+		dst = append(dst, '-')
+	}
+	if dst = strconv.AppendInt(dst, max(v.Int, -v.Int), 10); v.Nanos != 0 {
+		dst = bytes.TrimSuffix(bytes.TrimSuffix(appendNanos(dst, max(v.Nanos, -v.Nanos)), []byte("000")), []byte("000"))
+	}
+	return append(dst, 's', '"')
+}
+
+// appendNanos appends a point and nine digits.
+func appendNanos(dst []byte, nanos int32) []byte {
+	point := len(dst)
+	dst = strconv.AppendInt(dst, 1e9+int64(nanos), 10)
+	dst[point] = '.'
+	return dst
+}
