@@ -30,6 +30,7 @@ import (
 const (
 	emulatorVariable = "BIGQUERY_EMULATOR_HOST"
 	defaultTimeout   = 20 * time.Second
+	maxUpsertColumns = 2000
 )
 
 var (
@@ -93,6 +94,9 @@ func (t *target) tableOf(stream *sink.Stream) (_ *table, err error) {
 	}
 	if made.name = made.columns.TableName(t.Table, stream.Name); !tableForm.MatchString(made.name) {
 		return nil, fmt.Errorf(`%.80q cannot name a table; set "table" to letters, digits, "_" and "-"`, made.name)
+	}
+	if n := len(made.columns.Columns); !made.history && n > maxUpsertColumns {
+		return nil, fmt.Errorf(`the table would have %d columns, and BigQuery upserts into at most %d; nest some fields, or set "mode" to "history"`, n, maxUpsertColumns)
 	}
 	made.fields, err = made.columns.BigQuery()
 	return made, err

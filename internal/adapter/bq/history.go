@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -99,7 +100,8 @@ func spent(err error) bool {
 			return true
 		}
 	}
-	return answer.Code() == codes.NotFound || answer.Code() == codes.AlreadyExists || answer.Code() == codes.OutOfRange
+	return slices.Contains([]codes.Code{codes.NotFound, codes.AlreadyExists, codes.OutOfRange}, answer.Code()) ||
+		strings.Contains(answer.Message(), "finalized")
 }
 
 // Landed implements sink.Resolver.

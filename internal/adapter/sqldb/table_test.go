@@ -286,6 +286,7 @@ func anothersTableIsLeftAlone(r *tableRig) {
 		r.define("string note = 2;")
 		r.hub.Set("orders/1", `{"id":2}`)
 		r.fails(c.words)
+		// The comment keeps the library from using a statement that it prepared for the last table.
 		testkit.Equal(r.t, r.query("SELECT * FROM orders /* "+c.columns+" */"), []string{strings.NewReplacer(", ", "|", "'", "").Replace(c.row)})
 	}
 }
