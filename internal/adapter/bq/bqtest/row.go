@@ -98,14 +98,15 @@ func readRecord(message protoreflect.Message, fields []*api.TableFieldSchema) (r
 }
 
 func readValue(f *api.TableFieldSchema, v protoreflect.Value) (any, error) {
-	text, ok := "", true
+	var text string
+	var ok bool
 	switch f.Type {
 	case "RECORD":
 		return readRecord(v.Message(), f.Fields)
 	case "BOOLEAN", "INTEGER", "FLOAT":
 		return v.Interface(), nil
 	case "BYTES":
-		text = string(v.Bytes())
+		return string(v.Bytes()), nil
 	case "DATE":
 		text, ok = time.Unix(v.Int()*86400, 0).UTC().Format(time.DateOnly), v.Int() >= -719162 && v.Int() <= 2932896
 	case "TIMESTAMP":

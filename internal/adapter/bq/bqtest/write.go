@@ -199,10 +199,11 @@ func (s *writeService) append(st *stream, message protoreflect.MessageDescriptor
 var sequenceForm = regexp.MustCompile(`^[[:xdigit:]]{1,16}(/[[:xdigit:]]{1,16}){0,3}$`)
 
 func (t *table) upsert(row Row) {
-	var key string
+	var parts []string
 	for _, name := range t.primaryKey() {
-		key += fmt.Sprint(row[name], "\x00")
+		parts = append(parts, fmt.Sprint(row[name]))
 	}
+	key := strings.Join(parts, "\x00")
 	next := upsert{row: row}
 	for group := range strings.SplitSeq(fmt.Sprint(row[changeSequence]), "/") {
 		n, _ := strconv.ParseUint(group, 16, 64)
