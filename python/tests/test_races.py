@@ -134,6 +134,20 @@ def test_a_deadlock_that_the_application_ignores_publishes_nothing_false(blockin
     assert blocking.check() == ["update users/1", "update users/2"]
 
 
+def test_a_transaction_that_the_server_ended_without_an_error_does_not_commit(blocking: Database) -> None:
+    if not blocking.mysql:
+        pytest.skip("only MySQL does that")
+    seed(blocking)
+    with blocking.session() as session:
+        session.execute(update(User).values(visits=1))
+        session.connection().connection.rollback()
+        elsewhere(blocking, lambda s: s.execute(update(User).values(visits=2)))
+        session.execute(delete(Order))
+        with pytest.raises(OperationalError, match="Run it again"):
+            session.commit()
+    assert len(blocking.check()) == 3
+
+
 def test_resync_waits_for_a_locked_row_without_holding_others(blocking: Database) -> None:
     seed(blocking)
     with ThreadPoolExecutor() as pool, blocking.session() as session:

@@ -20,7 +20,7 @@ from sqlalchemy import (
 from . import statement as parts
 from .errors import CaptureError
 from .journal import Journal, Pending
-from .table import Row, Values, Watched
+from .table import Row, Values, Watched, is_mysql
 
 Given = dict[str, Any]
 
@@ -48,7 +48,7 @@ class _Insert:
             sets,
         )
         self.dialect = connection.dialect.name
-        self.mysql = self.dialect in ("mysql", "mariadb")
+        self.mysql = is_mysql(connection)
         on_conflict, prefixes = parts.set_on_conflict(statement), parts.prefixes(statement)
         self.changed, self.replaces = on_conflict or frozenset(), "REPLACE" in prefixes
         self.upsert = on_conflict is not None or self.replaces or "IGNORE" in prefixes

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, CursorResult, type_coerce
+from sqlalchemy.exc import DBAPIError
 
 from .errors import CaptureError
 from .outbox import Change
-from .table import Link, Row, Values, Watched
+from .table import Link, Row, Values, Watched, is_mysql
 
 Changed = frozenset[str] | None
 """The columns that a write sets, or None for a delete."""
@@ -41,6 +42,23 @@ class Journal:
         self.failure: str | None = None
         """Why the journal may lack a change. The transaction then must not commit."""
         self._savepoints: list[tuple[str, int, str | None]] = []
+
+    def begin(self, connection: Connection) -> None:
+        """MySQL can roll a transaction back without an error, as 9.6 does on a deadlock in ON UPDATE CASCADE.
+
+        The locks are then gone, and what is noted here is false. Only the loss of a savepoint shows it.
+        """
+        if is_mysql(connection):
+            connection.exec_driver_sql("SAVEPOINT freshet_whole")
+
+    def end(self, connection: Connection) -> None:
+        """Raises if this is no longer the transaction that `begin` was called in."""
+        try:
+            if is_mysql(connection):
+                connection.exec_driver_sql("RELEASE SAVEPOINT freshet_whole")
+        except DBAPIError as error:
+            error.add_note("The server ended the transaction before its commit, probably on a deadlock. Run it again.")
+            raise
 
     def savepoint(self, name: str) -> None:
         self._savepoints.append((name, len(self.before), self.failure))
@@ -78,6 +96,7 @@ class Journal:
     def changes(self, connection: Connection) -> Iterator[Change]:
         if self.failure:
             raise CaptureError(f"the transaction was rolled back, as its changes are not all known: {self.failure}")
+        self.end(connection)
         keys = defaultdict(list)
         for table, key in self.before:
             keys[table].append(key)

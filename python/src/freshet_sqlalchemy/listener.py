@@ -18,7 +18,7 @@ from .outbox import Outbox, outside_sqlite_transaction
 from .schema import Schema
 from .scope import RequestScope
 from .statement import Parameters, Statement, assigned_tables, rewrap, writing
-from .table import Watched
+from .table import Watched, is_mysql
 
 TOUCHES = "freshet_touches"
 _MYSQL_DEADLOCK = 1213
@@ -46,7 +46,10 @@ class Listener:
             event.listen(engine, name, self._forget)
 
     def _journal(self, connection: Connection) -> Journal:
-        return self._journals.get(connection) or self._journals.setdefault(connection, Journal())
+        if (journal := self._journals.get(connection)) is None:
+            journal = self._journals[connection] = Journal()
+            journal.begin(connection)
+        return journal
 
     def _pending(self, connection: Connection, context: ExecutionContext | None) -> Pending | None:
         journal = self._journals.get(connection)
@@ -130,9 +133,10 @@ class Listener:
             self._refuse_unseen(connection, effect.writes, context)
         if effect.control == "commit":
             self._commit(connection)
-        elif effect.control == "savepoint" and outside_sqlite_transaction(connection):
-            # The driver begins no transaction for a savepoint, whose release would then commit.
-            self.outbox.begin_writing(connection)
+        elif effect.control == "savepoint":
+            self._journal(connection)  # its own savepoint must come first
+            if outside_sqlite_transaction(connection):  # the driver begins none for this, so a release would commit
+                self.outbox.begin_writing(connection)
 
     def _refuse_unseen(
         self, connection: Connection, writes: tuple[rawsql.Write, ...], context: ExecutionContext | None
@@ -182,7 +186,7 @@ class Listener:
         if connection is None or (journal := self._journals.get(connection)) is None:
             return
         pending = journal.pending.pop(id(getattr(context, "invoked_statement", None)), None)
-        if connection.dialect.name in ("mysql", "mariadb") and error.original_exception.args[:1] == (_MYSQL_DEADLOCK,):
+        if is_mysql(connection) and error.original_exception.args[:1] == (_MYSQL_DEADLOCK,):
             self._forget(connection)  # the server has rolled back, whatever the application does next
         elif pending and context and context.executemany:
             journal.failure = "a statement with many rows failed part of the way; put it in begin_nested()"

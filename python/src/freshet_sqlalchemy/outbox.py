@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from .errors import CaptureError
 from .shape import Shape
+from .table import is_mysql
 from .values import encode
 
 _FORMAT = 1
@@ -43,7 +44,7 @@ class Outbox:
         self._source = {"source": source} if source else {}
         self._rows = table(name, column("format"), column("commit_id"), column("body"))
         self._state = table(name + "_state", column("name"), column("value"))
-        self._mysql = connection.dialect.name in ("mysql", "mariadb")
+        self._mysql = is_mysql(connection)
         self._max_body = _MAX_BODY
         self._insert = insert(self._rows).values(body=bindparam("text"))
         if self._mysql:  # in hex, a body is the same bytes whatever the connection's character set

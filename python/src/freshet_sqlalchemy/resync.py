@@ -6,7 +6,7 @@ from sqlalchemy import Connection, and_, or_, select
 
 from .journal import difference
 from .outbox import Outbox
-from .table import Values, Watched
+from .table import Values, Watched, is_mysql
 
 _BATCH = 500
 
@@ -24,9 +24,11 @@ def send_rows(connection: Connection, outbox: Outbox, table: Watched) -> None:
 
 
 def _send(connection: Connection, outbox: Outbox, table: Watched, keys: list[Values], skip_locked: bool) -> set[Values]:
+    # SQLAlchemy 2.0 spells MySQL's shared lock in a way that cannot skip.
+    query = table.select().with_for_update(read=not is_mysql(connection), skip_locked=skip_locked)
     with connection.begin():
         outbox.begin_writing(connection)
-        rows = table.by_key(connection, keys, table.select().with_for_update(read=True, skip_locked=skip_locked))
+        rows = table.by_key(connection, keys, query)
         changes = (change for row in rows for change in difference(table, None, row.stored))
         outbox.write(connection, changes, {"resync": "true"})
     return {row.key for row in rows}

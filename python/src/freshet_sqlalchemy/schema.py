@@ -11,7 +11,7 @@ from sqlalchemy.exc import SAWarning
 
 from .errors import CaptureError
 from .shape import Shape
-from .table import Link, Watched
+from .table import Link, Watched, is_mysql
 
 _CASCADING = ("CASCADE", "SET NULL", "SET DEFAULT")
 
@@ -90,7 +90,7 @@ def _describe(connection: Connection, watched: Watched) -> None:
     if not inspector.has_table(table.name, table.schema):
         raise CaptureError(f"table {table.name} does not exist; create or migrate the tables before capturing them")
     primary = tuple(inspector.get_pk_constraint(table.name, table.schema)["constrained_columns"])
-    if dialect in ("mysql", "mariadb") and set(primary) == set(watched.key):
+    if is_mysql(connection) and set(primary) == set(watched.key):
         watched.key_hint = "FORCE INDEX (PRIMARY)"  # or it may scan a small table, and lock all of it
     uniques: list[tuple[Any, ...]] = [primary] if primary else []
     for index in inspector.get_indexes(table.name, table.schema, include_auto_indexes=True):

@@ -12,6 +12,10 @@ from .shape import Image, Shape, key_of
 Values = tuple[Any, ...]
 
 
+def is_mysql(connection: Connection) -> bool:
+    return connection.dialect.name in ("mysql", "mariadb")
+
+
 class Row(NamedTuple):
     key: Values
     """The primary key, in the model's types."""

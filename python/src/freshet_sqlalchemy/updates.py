@@ -64,6 +64,7 @@ def prepare(
         if changed is not None and (moves or cascades):
             found = table.by_key(connection, [*locked, *new_keys], table.locking(changed))
             if len({row.key for row in found}) < len(locked):
+                journal.end(connection)  # the locks may be gone instead
                 raise CaptureError(f"the new keys of {table.table.name} cannot be foreseen; give them as values")
             journal.have_changed(connection, table, found, changed)
 
