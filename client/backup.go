@@ -58,13 +58,15 @@ func stagingFor(dir string) (string, error) {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return filepath.Dir(dir), os.MkdirAll(filepath.Dir(dir), 0o700)
+	} else if err != nil {
+		return "", fmt.Errorf("%w; name a new or empty folder for the backup", err)
 	}
 	for _, entry := range entries {
 		if entry.Name() != "lost+found" {
 			return "", fmt.Errorf("%s already holds %s, and a backup replaces nothing; name a new or empty folder", dir, entry.Name())
 		}
 	}
-	return dir, err
+	return dir, nil
 }
 
 // download is a body whose failures, silence among them, are those of the connection.

@@ -74,12 +74,11 @@ func TestAPurgeGivesBackTheRoomOfDeletedValuesWithoutFurtherWrites(t *testing.T)
 	r.apply(change.Delete, 3600, 6000, 0)
 	r.apply(change.Delete, 0, 3000, 0)
 	testkit.Equal(t, r.diskBytes() > 55<<20, true)
-	for !r.purge() {
-	}
+	testkit.Eventually(t, "the pass is complete", r.purge)
 	testkit.Eventually(t, "the disk holds little more than the 6 MB that are left", func() bool { return r.diskBytes() < 14<<20 })
 	report, err := r.Scan(t.Context(), storage.Plan{Tombstones: true}, func(*change.Change) bool { return true })
 	testkit.Must(t, errors.Join(err, r.Sync(t.Context())))
-	testkit.Equal(t, int(report.Fetched), 600)
+	testkit.Equal(t, report.Fetched, 600)
 }
 
 func TestAPurgeOutrunsBatchesThatAreLargerThanItsStep(t *testing.T) {
