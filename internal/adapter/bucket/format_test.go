@@ -155,6 +155,33 @@ func TestADecimalIsScaledExactly(t *testing.T) {
 	})
 }
 
+func TestCopyingAValueGivesTheRowThatReadingItDoes(t *testing.T) {
+	spellings := strings.Fields(`null true false 0 -7 2.5 1e999 1.5e1 999999999999999 9223372036854775808 0.1234567890123456789 "" "x" "7" "a\"b" "\ud800" [] {}
+		"2025-06-15" "2025-02-30" "0000-01-01" "2025-06-15T15:06:40.000000000Z" "2025-06-15T25:06:40.000000000Z" "2025-06-15T15:06:40,000000000Z"
+		"2025-06-15T17:06:40.0000+02:00" "1s" "aGk=" ` + "\"\xff\"")
+	copied := 0
+	for kind := range strings.FieldsSeq("string bytes bool int64 uint64 double State google.type.Decimal google.type.Date google.protobuf.Timestamp google.protobuf.Duration Line") {
+		l := writing(t, "file://"+t.TempDir(), proto(fmt.Sprintf("%s a = 1; %[1]s b = 2;", kind)), wire.Sink{})
+		w := l.Writer.(*writer)
+		for _, spelling := range spellings {
+			for _, form := range []string{`{"a":@,"b":@}`, `{"a":null,"b":@}`, `{"a":@}`, `{"a":@,"b":@,"_op":1}`, "{\"a\":@,\"b\":@\n}", `{"a":@,"b":@`} {
+				c := &l.commit(strings.ReplaceAll(form, "@", spelling))[0].Changes[0]
+				fast, slow := newLines(nil, w.columns, w.verbatim), newLines(nil, w.columns, nil)
+				refusal, _ := fast.add(c)
+				want, _ := slow.add(c)
+				testkit.Equal(t, refusal, want)
+				if w.verbatim.holds(c) {
+					testkit.Equal(t, string(fast.buffer), string(slow.buffer))
+					copied++
+				}
+			}
+		}
+	}
+	if copied < 50 {
+		t.Fatalf("only %d values were copied", copied)
+	}
+}
+
 func TestMemoryDoesNotGrowWithAFile(t *testing.T) {
 	for _, format := range []string{parquetFormat, linesFormat} {
 		dir, rounds := t.TempDir(), testkit.Scale(150, 3000)
@@ -186,7 +213,7 @@ func BenchmarkRow(b *testing.B) {
 		google.protobuf.Timestamp placed = 6; bool gift = 7; string note = 8;`), wire.Sink{})
 	row := &l.commit(`{"id":123456,"email":"a@example.com","state":"PAID","price":12.50,"weight":0.75,"placed":"2025-06-15T15:06:40.000000000Z","gift":true,"note":"by the door"}`)[0].Changes[0]
 	table := l.Writer.(*writer).columns
-	for name, e := range map[string]encoder{parquetFormat: newParquet(io.Discard, table), linesFormat: newLines(io.Discard, table)} {
+	for name, e := range map[string]encoder{parquetFormat: newParquet(io.Discard, table), linesFormat: newLines(io.Discard, table, l.Writer.(*writer).verbatim)} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {

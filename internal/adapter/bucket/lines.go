@@ -22,14 +22,18 @@ const linesBuffer = 256 << 10
 type lines struct {
 	out io.Writer
 	// table and reader are nil where there is no stream.
-	table   *column.Table
-	reader  *column.Reader
-	buffer  []byte
-	written int64
+	table    *column.Table
+	reader   *column.Reader
+	verbatim verbatim
+	buffer   []byte
+	written  int64
+	// arrival is the text of the last row's arrival time up to its fraction, and second that time.
+	arrival []byte
+	second  int64
 }
 
-func newLines(out io.Writer, table *column.Table) *lines {
-	l := &lines{out: out, table: table}
+func newLines(out io.Writer, table *column.Table, usual verbatim) *lines {
+	l := &lines{out: out, table: table, verbatim: usual}
 	if table != nil {
 		l.reader = table.NewReader()
 	}
@@ -38,7 +42,13 @@ func newLines(out io.Writer, table *column.Table) *lines {
 
 func (l *lines) add(c *change.Change) (refusal, err error) {
 	if l.table == nil {
-		l.buffer = appendUntyped(l.buffer, c)
+		// The value is spelled as the API does, from which its exact bytes can be had.
+		if l.buffer = l.appendAdded(append(l.buffer, '{'), c); c.Op == change.Put {
+			l.buffer = wire.AppendPayload(l.buffer, c)
+		}
+		l.buffer = append(l.buffer, '}')
+	} else if l.verbatim.holds(c) {
+		l.buffer = append(l.appendAdded(append(append(l.buffer, c.Value[:len(c.Value)-1]...), ','), c), '}')
 	} else if row, refusal := l.reader.Read(c); refusal != nil {
 		return refusal, nil
 	} else {
@@ -58,16 +68,16 @@ func (l *lines) finish() error {
 	return err
 }
 
-// appendUntyped spells the value as the API does, from which its exact bytes can be had.
-func appendUntyped(dst []byte, c *change.Change) []byte {
-	dst = rawjson.AppendQuoted(append(dst, `{"`+column.Key+`":`...), c.Key)
-	dst = c.Version.AppendString(append(dst, `,"`+column.Version+`":"`...))
-	dst = appendTime(append(dst, `","`+column.Arrival+`":`...), c.Version.Wall())
-	dst = rawjson.AppendQuoted(append(dst, `,"`+column.Op+`":`...), c.Op.String())
-	if c.Op == change.Put {
-		dst = wire.AppendPayload(dst, c)
+// appendAdded appends the members that end a row, for one that no column.Reader has made.
+func (l *lines) appendAdded(dst []byte, c *change.Change) []byte {
+	arrived := c.Version.Wall()
+	if l.arrival == nil || arrived.Unix() != l.second {
+		l.arrival, l.second = arrived.AppendFormat(l.arrival[:0], "2006-01-02T15:04:05"), arrived.Unix()
 	}
-	return append(dst, '}')
+	dst = rawjson.AppendQuoted(append(dst, `"`+column.Key+`":`...), c.Key)
+	dst = c.Version.AppendString(append(dst, `,"`+column.Version+`":"`...))
+	dst = appendNanos(append(append(dst, `","`+column.Arrival+`":"`...), l.arrival...), int32(arrived.Nanosecond()))
+	return append(append(append(dst, `Z","`+column.Op+`":"`...), c.Op.String()...), '"')
 }
 
 func appendRecord(dst []byte, columns []*column.Column, row []column.Value) []byte {

@@ -18,23 +18,11 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-func TestASourceLoadsEachRecordOnceThroughKillsAndAnOutage(t *testing.T) {
-	for _, c := range []struct {
-		name     string
-		rig      func(*testing.T) *rig
-		settings string
-	}{
-		{"folder", folderRig, "poll: 20ms, settle: 20ms"},
-		{"s3", s3Rig, "poll: 50ms"},
-		{"gs", gcsRig, "poll: 50ms"},
-		{"notifications", gcsRig, fmt.Sprintf("notifications: %q", notifications)},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			r := c.rig(t)
-			pipetest.Source(t, pipetest.SourceRig{
-				Settings: fmt.Sprintf("url: %q, %s", r.url("in"), c.settings), Env: r.env, Outage: r.outage, Largest: 2 << 20,
-				Send: func(n int, lines []byte) { r.put(fmt.Sprintf("in/%d.jsonl", n), lines, "") },
-			})
+func loadsOnce(settings string) func(*testing.T, *rig) {
+	return func(t *testing.T, r *rig) {
+		pipetest.Source(t, pipetest.SourceRig{
+			Settings: fmt.Sprintf("url: %q, %s", r.url("in"), settings), Env: r.env, Outage: r.outage, Largest: 2 << 20,
+			Send: func(n int, lines []byte) { r.put(fmt.Sprintf("in/%d.jsonl", n), lines, "") },
 		})
 	}
 }
@@ -64,15 +52,11 @@ func arrivals(t *testing.T, r *rig) (all []pipetest.Arrival) {
 	return all
 }
 
-func TestASinkWritesEachRowOnceThroughKillsAndAnOutage(t *testing.T) {
-	for name, rig := range map[string]func(*testing.T) *rig{"folder/parquet": folderRig, "folder/jsonl": folderRig, "s3/parquet": s3Rig, "gs/jsonl": gcsRig} {
-		t.Run(name, func(t *testing.T) {
-			r := rig(t)
-			_, format, _ := strings.Cut(name, "/")
-			pipetest.Sink(t, pipetest.SinkRig{
-				Settings: fmt.Sprintf("url: %q, format: %s, roll_size: 100KiB, roll_age: 50ms", r.url(""), format),
-				Env:      r.env, Promise: pipetest.ExactlyOnce, Outage: r.outage, Arrived: func() []pipetest.Arrival { return arrivals(t, r) },
-			})
+func writesOnce(format string) func(*testing.T, *rig) {
+	return func(t *testing.T, r *rig) {
+		pipetest.Sink(t, pipetest.SinkRig{
+			Settings: fmt.Sprintf("url: %q, format: %s, roll_size: 100KiB, roll_age: 50ms", r.url(""), format),
+			Env:      r.env, Promise: pipetest.ExactlyOnce, Outage: r.outage, Arrived: func() []pipetest.Arrival { return arrivals(t, r) },
 		})
 	}
 }
@@ -110,26 +94,23 @@ func TestAHugeFileGoesOnWhereAKillStoppedIt(t *testing.T) {
 	testkit.Equal(t, []int{count(t, h, ""), count(t, h, fmt.Sprint("n < ", records/2))}, []int{records, records / 2})
 }
 
-func TestObjectsStoredCompressedAreLoaded(t *testing.T) {
-	eachBucket(t, func(t *testing.T, r *rig) {
-		var packed bytes.Buffer
-		packer := gzip.NewWriter(&packed)
-		fmt.Fprint(packer, "n\n1\n2\n")
-		testkit.Must(t, packer.Close())
-		r.put("in/header.csv", packed.Bytes(), "gzip")
-		r.put("in/name.csv.gz", packed.Bytes(), "")
-		r.put("in/both.csv.gz", packed.Bytes(), "gzip")
-		r.put("in/a b+c%20é__0x2f__.csv", []byte("n\n1\n2\n"), "utf-8")
-		r.put("in/_SUCCESS", []byte("{}"), "")
-		r.put("in-old/other.csv", []byte("n\n1\n"), "")
-		h := pipetest.Start(t, pipetest.Streams+fmt.Sprintf("sources: [{name: in, stream: events, url: %q}]", r.url("in")), r.env...)
-		testkit.Equal(t, h.AwaitSource("in", drained).Reports, nil)
-		testkit.Equal(t, count(t, h, ""), 8)
-	})
+func objectsStoredCompressedAreLoaded(t *testing.T, r *rig) {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	fmt.Fprint(packer, "n\n1\n2\n")
+	testkit.Must(t, packer.Close())
+	r.put("in/header.csv", packed.Bytes(), "gzip")
+	r.put("in/name.csv.gz", packed.Bytes(), "")
+	r.put("in/both.csv.gz", packed.Bytes(), "gzip")
+	r.put("in/a b+c%20é__0x2f__.csv", []byte("n\n1\n2\n"), "utf-8")
+	r.put("in/_SUCCESS", []byte("{}"), "")
+	r.put("in-old/other.csv", []byte("n\n1\n"), "")
+	h := pipetest.Start(t, pipetest.Streams+fmt.Sprintf("sources: [{name: in, stream: events, url: %q}]", r.url("in")), r.env...)
+	testkit.Equal(t, h.AwaitSource("in", drained).Reports, nil)
+	testkit.Equal(t, count(t, h, ""), 8)
 }
 
-func TestBadCredentialsRejectNothing(t *testing.T) {
-	r := s3Rig(t)
+func badCredentialsRejectNothing(t *testing.T, r *rig) {
 	r.put("in/a.csv", []byte("n\n1\n"), "")
 	h := pipetest.Start(t, pipetest.Streams+fmt.Sprintf("sources: [{name: in, stream: events, url: %q}]\nsinks: [{name: out, stream: orders, url: %q, roll_age: 1ms}]",
 		r.url("in"), r.url("")), testserver.S3Env(testserver.S3Key, "hunter2")...)

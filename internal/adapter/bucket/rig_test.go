@@ -2,11 +2,15 @@ package bucket
 
 import (
 	"bytes"
+	"fmt"
 	"io"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -81,23 +85,25 @@ func folderRig(t *testing.T) *rig {
 	}
 }
 
-func s3Rig(t *testing.T) *rig {
-	server := testserver.S3(t)
+var buckets atomic.Int64
+
+func s3Rig(t *testing.T, server *testserver.Server) *rig {
+	bucket := fmt.Sprint("lake", buckets.Add(1))
 	proxy := testserver.NewProxy(t, server.Addr)
 	r := &rig{env: testserver.S3Env(testserver.S3Key, testserver.S3Secret), outage: cutting(proxy)}
 	r.url = func(path string) string {
-		return "s3://lake/" + path + "?region=eu-west-1&endpoint=" + url.QueryEscape("http://"+proxy.Addr)
+		return "s3://" + bucket + "/" + path + "?region=eu-west-1&endpoint=" + url.QueryEscape("http://"+proxy.Addr)
 	}
 	setEnv(t, r.env)
-	r.files = connected(t, "s3://lake?endpoint="+server.URL)
+	r.files = connected(t, "s3://"+bucket+"?endpoint="+server.URL)
 	client := r.files.(remote).service.(s3Service).client
-	_, err := client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new("lake")})
+	_, err := client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &bucket})
 	testkit.Must(t, err)
 	r.put = func(name string, content []byte, encoding string) {
-		_, err := client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new("lake"), Key: &name, Body: bytes.NewReader(content), ContentEncoding: &encoding})
+		_, err := client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: &name, Body: bytes.NewReader(content), ContentEncoding: &encoding})
 		testkit.Must(t, err)
 	}
-	r.put("first", []byte("it waits for a volume"), "")
+	r.put("first", []byte("the server may take a while to have room for it"), "")
 	return r
 }
 
@@ -133,9 +139,43 @@ func gcsRig(t *testing.T) *rig {
 	return r
 }
 
-func eachBucket(t *testing.T, test func(*testing.T, *rig)) {
-	t.Run("s3", func(t *testing.T) { test(t, s3Rig(t)) })
-	t.Run("gs", func(t *testing.T) { test(t, gcsRig(t)) })
+type behaviours map[string]func(*testing.T, *rig)
+
+var (
+	ofAll = behaviours{
+		"ASinkWritesParquetOnceThroughKillsAndAnOutage": writesOnce(parquetFormat),
+		"ASinkWritesLinesOnceThroughKillsAndAnOutage":   writesOnce(linesFormat),
+		"AFileWhoseAnswerWasLostHasLanded":              aFileWhoseAnswerWasLostHasLanded,
+	}
+	ofBuckets = behaviours{
+		"ASourceLoadsEachRecordOnceThroughKillsAndAnOutage": loadsOnce("poll: 50ms"),
+		"ObjectsStoredCompressedAreLoaded":                  objectsStoredCompressedAreLoaded,
+		"OnlyTheListedGenerationOfAnObjectIsRead":           onlyTheListedGenerationOfAnObjectIsRead,
+		"AListingHasManyPagesAndKeepsNothingOfOldFiles":     aListingHasManyPagesAndKeepsNothingOfOldFiles,
+		"AnUploadCannotLandAfterItWasGivenUp":               anUploadCannotLandAfterItWasGivenUp,
+	}
+)
+
+func hold(t *testing.T, fresh func(*testing.T) *rig, sets ...behaviours) {
+	for _, set := range sets {
+		for _, name := range slices.Sorted(maps.Keys(set)) {
+			t.Run(name, func(t *testing.T) { set[name](t, fresh(t)) })
+		}
+	}
+}
+
+func TestFolder(t *testing.T) {
+	hold(t, folderRig, ofAll, behaviours{"ASourceLoadsEachRecordOnceThroughKillsAndAnOutage": loadsOnce("poll: 20ms, settle: 20ms")})
+}
+
+// TestS3 shares a server, since a new one stores nothing for fifteen seconds.
+func TestS3(t *testing.T) {
+	server := testserver.S3(t)
+	hold(t, func(t *testing.T) *rig { return s3Rig(t, server) }, ofAll, ofBuckets, behaviours{"BadCredentialsRejectNothing": badCredentialsRejectNothing})
+}
+
+func TestCloudStorage(t *testing.T) {
+	hold(t, gcsRig, ofAll, ofBuckets, behaviours{"NotificationsLoadEachRecordOnce": loadsOnce(fmt.Sprintf("notifications: %q", notifications))})
 }
 
 // contents returns the files that start with a prefix.

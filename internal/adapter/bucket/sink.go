@@ -100,6 +100,8 @@ func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, e
 	var err error
 	if w.format, w.columns, err = t.layout(session.Stream); err != nil {
 		return nil, err
+	} else if session.Stream != nil {
+		w.verbatim = newVerbatim(session.Stream.Plan, w.columns)
 	}
 	if session.Note != "" {
 		last, err := readNote(session.Note)

@@ -166,42 +166,36 @@ func TestAHiddenDraftReplacesTheOneThatACrashLeft(t *testing.T) {
 	testkit.Equal(t, append(namesIn(t, dir), string(content)), []string{"a.jsonl", "whole"})
 }
 
-func TestAnUploadCannotLandAfterItWasGivenUp(t *testing.T) {
-	eachBucket(t, func(t *testing.T, r *rig) {
-		for _, format := range []string{parquetFormat, linesFormat} {
-			l := writing(t, r.url(""), pipetest.Schema, wire.Sink{Format: format})
-			l.around = func(late func() error) error {
-				testkit.Equal(t, l.landed(), false)
-				err := late()
-				testkit.Equal(t, l.landed(), false)
-				return err
-			}
-			l.write(`{"n":1}`)
-			testkit.Equal(t, errors.Is(l.flush(), errTaken), true)
+func anUploadCannotLandAfterItWasGivenUp(t *testing.T, r *rig) {
+	for _, format := range []string{parquetFormat, linesFormat} {
+		l := writing(t, r.url(""), pipetest.Schema, wire.Sink{Format: format})
+		l.around = func(late func() error) error {
+			testkit.Equal(t, l.landed(), false)
+			err := late()
+			testkit.Equal(t, l.landed(), false)
+			return err
 		}
-		testkit.Equal(t, arrivals(t, r), nil)
-		for name, content := range r.contents(t, "out/") {
-			if strings.HasSuffix(name, ".parquet") {
-				file, err := parquet.OpenFile(bytes.NewReader(content), int64(len(content)))
-				testkit.Must(t, err)
-				testkit.Equal(t, len(file.Schema().Columns()), 7)
-			}
+		l.write(`{"n":1}`)
+		testkit.Equal(t, errors.Is(l.flush(), errTaken), true)
+	}
+	testkit.Equal(t, arrivals(t, r), nil)
+	for name, content := range r.contents(t, "out/") {
+		if strings.HasSuffix(name, ".parquet") {
+			file, err := parquet.OpenFile(bytes.NewReader(content), int64(len(content)))
+			testkit.Must(t, err)
+			testkit.Equal(t, len(file.Schema().Columns()), 7)
 		}
-	})
+	}
 }
 
-func TestAFileWhoseAnswerWasLostHasLanded(t *testing.T) {
-	test := func(t *testing.T, r *rig) {
-		l := writing(t, r.url(""), pipetest.Schema, wire.Sink{})
-		l.write(`{"n":1}`)
-		testkit.Must(t, l.flush())
-		testkit.Equal(t, l.landed(), true)
-		defer r.outage()()
-		_, err := l.Target.(sink.Resolver).Landed(t.Context(), l.note)
-		testkit.Equal(t, err != nil, true)
-	}
-	test(t, folderRig(t))
-	eachBucket(t, test)
+func aFileWhoseAnswerWasLostHasLanded(t *testing.T, r *rig) {
+	l := writing(t, r.url(""), pipetest.Schema, wire.Sink{})
+	l.write(`{"n":1}`)
+	testkit.Must(t, l.flush())
+	testkit.Equal(t, l.landed(), true)
+	defer r.outage()()
+	_, err := l.Target.(sink.Resolver).Landed(t.Context(), l.note)
+	testkit.Equal(t, err != nil, true)
 }
 
 func TestASinksSettingsAreChecked(t *testing.T) {

@@ -231,38 +231,44 @@ func TestAnUnreadableFileHoldsUpNoOther(t *testing.T) {
 	testkit.Must(t, w.trouble)
 }
 
-func TestOnlyTheListedGenerationOfAnObjectIsRead(t *testing.T) {
-	eachBucket(t, func(t *testing.T, r *rig) {
-		w := watching(t, r.url("in"), wire.Source{})
-		r.put("in/a", []byte("1"), "")
-		r.put("in/b", []byte("old"), "")
-		w.before = func(name string) {
-			if name == "in/a" {
-				r.put("in/b", []byte("new"), "")
-			}
+func onlyTheListedGenerationOfAnObjectIsRead(t *testing.T, r *rig) {
+	w := watching(t, r.url("in"), wire.Source{})
+	r.put("in/a", []byte("1"), "")
+	r.put("in/b", []byte("old"), "")
+	w.before = func(name string) {
+		if name == "in/a" {
+			r.put("in/b", []byte("new"), "")
 		}
-		w.after(0, "in/a=1")
-		w.after(0, "in/b=new")
-		w.after(0)
-	})
+	}
+	w.after(0, "in/a=1")
+	w.after(0, "in/b=new")
+	w.after(0)
 }
 
-func TestAListingHasManyPagesAndKeepsNothingOfOldFiles(t *testing.T) {
-	eachBucket(t, func(t *testing.T, r *rig) {
-		const files = 1100
-		for n := range files {
-			r.put(fmt.Sprintf("in/%d/%d", n%7, n), []byte("x"), "")
-		}
-		w := watching(t, r.url("in"), wire.Source{})
-		testkit.Must(t, r.files.list(t.Context(), "in/", func(e *entry) error {
-			w.has[e.name] = e.generation
-			return nil
-		}))
-		testkit.Equal(t, len(w.has), files)
-		delete(w.has, "in/6/993")
-		w.after(0, "in/6/993=x")
-		testkit.Equal(t, len(w.waiting), 0)
-	})
+func aListingHasManyPagesAndKeepsNothingOfOldFiles(t *testing.T, r *rig) {
+	const files = 1100
+	for n := range files {
+		r.put(fmt.Sprintf("in/%d/%d", n%7, n), []byte("x"), "")
+	}
+	w := watching(t, r.url("in"), wire.Source{})
+	testkit.Must(t, r.files.list(t.Context(), "in/", func(e *entry) error {
+		w.has[e.name] = e.generation
+		return nil
+	}))
+	testkit.Equal(t, len(w.has), files)
+	delete(w.has, "in/6/993")
+	w.after(0, "in/6/993=x")
+	testkit.Equal(t, len(w.waiting), 0)
+}
+
+type counting struct {
+	store
+	listings int
+}
+
+func (c *counting) list(ctx context.Context, prefix string, visit func(*entry) error) error {
+	c.listings++
+	return c.store.list(ctx, prefix, visit)
 }
 
 func TestNotificationsTakeThePlaceOfListing(t *testing.T) {
@@ -274,7 +280,9 @@ func TestNotificationsTakeThePlaceOfListing(t *testing.T) {
 		testkit.Must(t, w.Check(t.Context()))
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
-		running.Go(func() { _ = w.Run(ctx, w.intake) })
+		files := &counting{store: w.files}
+		w.files = files
+		running.Go(func() { _ = w.listen(ctx) })
 		var loaded []string
 		await := func(last string) {
 			testkit.Eventually(t, last, func() bool {
@@ -292,6 +300,7 @@ func TestNotificationsTakeThePlaceOfListing(t *testing.T) {
 		stop()
 		running.Wait()
 		testkit.Equal(t, loaded, []string{"in/early=1", "in/late=2", "in/early=3"})
+		testkit.Equal(t, files.listings == 1, mode == "append")
 	}
 }
 

@@ -31,6 +31,7 @@ type writer struct {
 	ledger    sink.Ledger
 	format    string
 	columns   *column.Table
+	verbatim  verbatim
 	lastNamed time.Time
 
 	draft   *draft
@@ -81,7 +82,7 @@ func (w *writer) start() error {
 	if w.draft = d; w.format == parquetFormat {
 		w.encoder = newParquet(d, w.columns)
 	} else {
-		w.encoder = newLines(d, w.columns)
+		w.encoder = newLines(d, w.columns, w.verbatim)
 	}
 	return nil
 }
