@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/freshet-hub/freshet/internal/cli"
+	"github.com/freshet-hub/freshet/internal/cluster"
 	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/source"
@@ -18,11 +19,12 @@ import (
 
 // Adapters are what a binary can connect to, by the scheme of its URL. The volumes
 // embedded, memory and none need no entry.
-// Sources and Sinks take only those of this module.
+// Sources, Sinks and Logs take only those of this module.
 type Adapters struct {
 	Volumes map[string]storage.Connect
 	Sources map[string]source.Connect
 	Sinks   map[string]sink.Connect
+	Logs    map[string]cluster.Connect
 }
 
 // Main runs the command line, and exits.

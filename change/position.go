@@ -6,12 +6,16 @@ import (
 	"fmt"
 )
 
+// MaxPartitions is how many a cluster may have.
+const MaxPartitions = 64
+
 const (
 	positionFormat = 1
 	positionSize   = 1 + 8 + 2 + 8 + VersionSize
 )
 
-// Position is a place in one log: just after one of its entries. Users see only
+// Position is a place in one log, just after one of its entries, or in a cluster a
+// place in each of some partitions. Users see only
 // its text, which is opaque and safe in a URL.
 type Position struct {
 	// Log is drawn at random when the log is made, and is never zero.
@@ -22,18 +26,59 @@ type Position struct {
 	// Version is the one found at Index. A copy of the log that went its own way
 	// has another there.
 	Version Version
+
+	// more has the binary forms of its places in further partitions.
+	more string
 }
 
 // IsZero reports whether p names no log.
 func (p Position) IsZero() bool { return p == Position{} }
 
-// AppendString appends the text form.
-func (p Position) AppendString(dst []byte) []byte {
-	b := append(make([]byte, 0, positionSize), positionFormat)
-	b = binary.BigEndian.AppendUint64(b, p.Log)
+// JoinPositions returns the position that has the places of all, of which some may be zero.
+func JoinPositions(positions ...Position) Position {
+	var b []byte
+	for _, p := range positions {
+		if !p.IsZero() {
+			b = p.appendBytes(b)
+		}
+	}
+	return positionFromBytes(b)
+}
+
+// In returns its place in one partition, or the zero Position.
+func (p Position) In(partition int) Position {
+	for ; !p.IsZero(); p = positionFromBytes([]byte(p.more)) {
+		if int(p.Partition) == partition {
+			p.more = ""
+			break
+		}
+	}
+	return p
+}
+
+func (p Position) appendBytes(b []byte) []byte {
+	b = binary.BigEndian.AppendUint64(append(b, positionFormat), p.Log)
 	b = binary.BigEndian.AppendUint16(b, p.Partition)
 	b = binary.BigEndian.AppendUint64(b, p.Index)
-	return base64.RawURLEncoding.AppendEncode(dst, p.Version.AppendBytes(b))
+	return append(p.Version.AppendBytes(b), p.more...)
+}
+
+func positionFromBytes(b []byte) Position {
+	if len(b) < positionSize {
+		return Position{}
+	}
+	return Position{
+		Log:       binary.BigEndian.Uint64(b[1:]),
+		Partition: binary.BigEndian.Uint16(b[9:]),
+		Index:     binary.BigEndian.Uint64(b[11:]),
+		Version:   VersionFromBytes(b[19:]),
+		more:      string(b[positionSize:]),
+	}
+}
+
+// AppendString appends the text form.
+func (p Position) AppendString(dst []byte) []byte {
+	return base64.RawURLEncoding.AppendEncode(dst, p.appendBytes(make([]byte, 0, positionSize)))
 }
 
 func (p Position) String() string { return string(p.AppendString(nil)) }
@@ -41,15 +86,10 @@ func (p Position) String() string { return string(p.AppendString(nil)) }
 // ParsePosition reads the text form.
 func ParsePosition(text string) (Position, error) {
 	b, err := base64.RawURLEncoding.Strict().DecodeString(text)
-	if err != nil || len(b) != positionSize || b[0] != positionFormat {
+	if err != nil || len(b) == 0 || len(b)%positionSize != 0 || len(b) > MaxPartitions*positionSize || b[0] != positionFormat {
 		return Position{}, fmt.Errorf("%.60q is not a position; take one from the answer to a write or from a watch", text)
 	}
-	return Position{
-		Log:       binary.BigEndian.Uint64(b[1:]),
-		Partition: binary.BigEndian.Uint16(b[9:]),
-		Index:     binary.BigEndian.Uint64(b[11:]),
-		Version:   VersionFromBytes(b[19:]),
-	}, nil
+	return positionFromBytes(b), nil
 }
 
 // MarshalText returns the text form.

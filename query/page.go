@@ -77,6 +77,13 @@ func (p *Page) keep(row *change.Change, rank []byte) {
 	p.insert(kept)
 }
 
+// Cut says that there are rows after the page's last, which it was not offered.
+func (p *Page) Cut() {
+	if len(p.rows) > 0 {
+		p.cutoff = append(slices.Clip(p.last().rank), 0)
+	}
+}
+
 // Merge moves into p the rows of another page of the same query.
 func (p *Page) Merge(other *Page) {
 	for _, row := range other.rows {

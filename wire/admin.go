@@ -16,15 +16,19 @@ type Status struct {
 	Streams  []StreamStatus  `json:"streams"`
 	Sources  []SourceStatus  `json:"sources"`
 	Sinks    []SinkStatus    `json:"sinks"`
+	// Cluster is nil for a single hub.
+	Cluster *ClusterStatus `json:"cluster,omitzero"`
 }
 
 // LogStatus is the state of the log.
 type LogStatus struct {
 	// Start is the oldest position from which a watch can resume.
-	Start       change.Position `json:"start"`
-	Head        change.Position `json:"head"`
-	Bytes       int64           `json:"bytes"`
-	BudgetBytes int64           `json:"budget_bytes"`
+	Start change.Position `json:"start"`
+	Head  change.Position `json:"head"`
+	// Commits counts the entries that it has ever had.
+	Commits     uint64 `json:"commits"`
+	Bytes       int64  `json:"bytes"`
+	BudgetBytes int64  `json:"budget_bytes"`
 	// Refusing says why writes are refused, if they are.
 	Refusing Code `json:"refusing,omitzero"`
 }

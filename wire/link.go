@@ -58,6 +58,8 @@ type Reseed struct {
 // Spans and Have; with none it asks where the log ends.
 type LinkRequest struct {
 	Keys keyexpr.Expr `json:"keys"`
+	// Share is set by a partition of a cluster, which wants only its own keys.
+	Share *Share `json:"share,omitzero"`
 	// Follower is the id of the asking hub's log.
 	Follower string `json:"follower,omitzero"`
 	// After asks for the commits past a position, and waits a while for one.

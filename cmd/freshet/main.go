@@ -13,6 +13,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/adapter/redis"
 	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
+	"github.com/freshet-hub/freshet/internal/cluster"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/storage"
@@ -34,6 +35,7 @@ func main() {
 			"bigtable":    bigtabledb.Connect,
 			"cosmos":      cosmosdb.Connect,
 		},
+		Logs: map[string]cluster.Connect{"kafka": kafka.ConnectLog},
 		Sources: map[string]source.Connect{
 			"file":       bucket.ConnectSource,
 			"gs":         bucket.ConnectSource,

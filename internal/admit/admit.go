@@ -59,6 +59,9 @@ type Lease struct {
 // lease has stalled and its memory is needed. It must make the stalled call fail.
 func (b *Budget) Lease(evict func()) *Lease { return &Lease{budget: b, evict: evict} }
 
+// Sibling returns an empty lease for another goroutine of the same request.
+func (l *Lease) Sibling() *Lease { return l.budget.Lease(l.evict) }
+
 // Try raises the lease to bytes if there is room. A lease larger than the whole
 // budget takes all of it.
 func (l *Lease) Try(bytes int) bool {

@@ -39,6 +39,7 @@ const (
 	Messages     = "messages"
 	Objects      = "objects"
 	Reports      = "reports"
+	Cluster      = "cluster"
 	Links        = "links"
 	Wildcards    = "wildcards"
 	Progresses   = "progresses"

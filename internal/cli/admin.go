@@ -20,12 +20,29 @@ func (statusCommand) Run(s *session) error {
 	if !s.terminal {
 		return s.jsonLine(status)
 	}
-	s.say("The log holds %.1f MiB of its %d MiB, up to position %s.\n", float64(status.Log.Bytes)/(1<<20), status.Log.BudgetBytes>>20, status.Log.Head)
+	s.say("The log has had %s, and holds %.1f MiB of its %d MiB.\n", count(int(status.Log.Commits), "commit"), float64(status.Log.Bytes)/(1<<20), status.Log.BudgetBytes>>20)
+	if status.Cluster != nil {
+		s.showCluster(status.Cluster)
+	}
 	if status.Log.Refusing != "" {
 		s.say("It refuses writes: %s.\n", status.Log.Refusing)
 	}
 	return cmp.Or(s.listStorages(status.Storages), s.section(len(status.Streams)), s.listStreams(status.Streams),
 		s.section(len(status.Sources)), s.listSources(status.Sources), s.section(len(status.Sinks)), s.listSinks(status.Sinks))
+}
+
+func (s *session) showCluster(cluster *wire.ClusterStatus) {
+	var rows [][]string
+	for _, node := range cluster.Nodes {
+		rows = append(rows, []string{node.Address, strings.Trim(fmt.Sprint(node.Partitions), "[]"), map[bool]string{true: "(this one)"}[node.Address == cluster.Node]})
+	}
+	s.table([]string{"node", "partitions", ""}, rows, 0)
+	for _, p := range cluster.Partitions {
+		if p.Error != "" {
+			s.say("partition %d, last on %s: %s", p.Number, cmp.Or(p.Owner, "no node"), p.Error)
+		}
+	}
+	s.say("")
 }
 
 // section leaves a line free before a table that has rows.

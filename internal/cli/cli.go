@@ -42,7 +42,7 @@ type commands struct {
 
 	Rejected rejectedCommand `cmd:"" help:"List, retry or drop the records that a stream could not read."`
 	Stream   streamCommands  `cmd:"" help:"Manage streams."`
-	Storage  storageCommands `cmd:"" help:"Inspect and repair storages."`
+	Storage  storageCommands `cmd:"" help:"Add, move, compare and repair storages."`
 	Sink     sinkCommands    `cmd:"" help:"Manage sinks."`
 	Link     linkCommands    `cmd:"" help:"Mend a link to another hub."`
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`

@@ -31,7 +31,7 @@ type Entry struct {
 // Record sets one key of the catalog. A nil value removes the key.
 type Record struct {
 	Key   string
-	Value []byte
+	Value []byte `json:",omitzero"`
 }
 
 // ErrTrimmed is returned by a read of entries that the log no longer has.

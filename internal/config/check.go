@@ -12,14 +12,7 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 
-	"github.com/freshet-hub/freshet/keyexpr"
-	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
-)
-
-const (
-	maxIndexes    = 16
-	maxIndexPaths = 8
 )
 
 var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,39}$`)
@@ -71,6 +64,7 @@ func (c *checker) check() error {
 		c.require(s.Name != "" && s.Schema != "", at, "a stream needs a name and a schema")
 		c.require(slices.IndexFunc(c.Streams, func(other Stream) bool { return other.Name == s.Name }) == i, at+".name", "two streams are named %q", s.Name)
 	}
+	c.cluster()
 	checkPipes(c, "source", c.Sources, func(s *wire.Source) string { return s.Volume })
 	checkPipes(c, "sink", c.Sinks, func(s *wire.Sink) string { return s.Volume })
 	for i, app := range c.Dapr {
@@ -94,19 +88,10 @@ func (c *checker) volume(at, name string) {
 func (c *checker) storage(i int) {
 	s, at := &c.Storages[i], fmt.Sprintf("storages[%d]", i)
 	s.Volume = cmp.Or(s.Volume, c.DefaultVolume)
-	c.require(namePattern.MatchString(s.Name), at+".name", "a storage needs a name of %s", nameRule)
-	c.require(s.Name != DefaultStorage, at+".name", `the storage "default" always exists; default_volume says where`)
+	definition := s.Definition()
+	setting, err := CheckStorage(s.Name, &definition)
+	s.StripPrefix = definition.StripPrefix
+	c.require(err == nil, at+"."+setting, "%v", err)
 	c.require(slices.IndexFunc(c.Storages, func(other Storage) bool { return other.Name == s.Name }) == i, at+".name", "two storages are named %q", s.Name)
-	c.require(s.Keys.Value.String() != "", at, `storage %q needs keys, such as "shop/orders/**"`, s.Name)
 	c.volume(at+".volume", s.Volume)
-	if s.StripPrefix = strings.TrimSuffix(s.StripPrefix, "/"); s.StripPrefix != "" {
-		under := strings.HasPrefix(s.Keys.Value.Prefix()+"/", s.StripPrefix+"/") && keyexpr.ValidateKey(s.StripPrefix) == nil
-		c.require(under, at+".strip_prefix", "strip_prefix %q must be whole chunks at the start of %s", s.StripPrefix, s.Keys.Value)
-	}
-	c.require(len(s.Indexes) <= maxIndexes, at+".indexes", "a storage may have %d indexes", maxIndexes)
-	for j, index := range s.Indexes {
-		c.require(len(index) > 0 && len(index) <= maxIndexPaths, at+".indexes", "an index has 1 to %d paths", maxIndexPaths)
-		first := slices.IndexFunc(s.Indexes, func(other Index) bool { return query.Index(index).Equal(query.Index(other)) })
-		c.require(first == j, at+".indexes", "index %s is declared twice", query.Index(index))
-	}
 }

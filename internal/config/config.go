@@ -4,9 +4,11 @@ package config
 
 import (
 	"encoding"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"time"
 
 	"github.com/goccy/go-yaml"
@@ -39,6 +41,12 @@ type Config struct {
 	Sinks         []Pipe[wire.Sink]   `json:"sinks"`
 	Dapr          []DaprApp           `json:"dapr"`
 
+	// Log is the kafka:// URL of a cluster's log, and is empty for a single hub.
+	Log        string      `json:"log"`
+	Partitions Text[Count] `json:"partitions"`
+	Spread     []string    `json:"spread"`
+	Peers      Peers       `json:"peers"`
+
 	LogBudget    Text[wire.Size] `json:"log_budget"`
 	LogKeep      Duration        `json:"log_keep"`
 	Tombstones   Duration        `json:"tombstones"`
@@ -51,6 +59,26 @@ type Config struct {
 	// File is where the settings are from, and Dir the folder that relative paths start from.
 	File string `json:"-"`
 	Dir  string `json:"-"`
+}
+
+// Peers is how the nodes of a cluster reach this one.
+type Peers struct {
+	// Listen defaults to a free port on the host of the hub's own address.
+	Listen string `json:"listen"`
+	// Address is what the others dial, if that is not Listen.
+	Address string `json:"address"`
+}
+
+// Count is a whole number.
+type Count int
+
+// UnmarshalText reads a Count.
+func (n *Count) UnmarshalText(text []byte) error {
+	value, err := strconv.Atoi(string(text))
+	if *n = Count(value); err != nil || value < 1 {
+		return fmt.Errorf("%.40q is not a whole number above zero", text)
+	}
+	return nil
 }
 
 // TLS names PEM files. With neither, the hub speaks plain HTTP.

@@ -11,6 +11,11 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
+const (
+	maxIndexes    = 16
+	maxIndexPaths = 8
+)
+
 // Definition returns the storage as the API has it.
 func (s *Storage) Definition() wire.Storage {
 	definition := wire.Storage{Keys: s.Keys.Value, Volume: s.Volume, StripPrefix: s.StripPrefix}

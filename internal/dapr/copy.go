@@ -36,7 +36,7 @@ func (a *App) Copied(w *writer.Writer, name string) (bool, error) {
 
 // Copy brings in the rows that Dapr wrote for a store, and returns how many it added.
 func (a *App) Copy(ctx context.Context, w *writer.Writer, name string, from daprstate.Reader) (rows int, err error) {
-	s, bulk := a.stores[name], w.NewBulk()
+	s := a.stores[name]
 	state, err := copies.Get(w.Catalog, s.folder, w.Clock.Now())
 	if state == nil {
 		state = new(copied)
@@ -52,12 +52,13 @@ func (a *App) Copy(ctx context.Context, w *writer.Writer, name string, from dapr
 			break
 		}
 		state.Done, rows = state.Cursor == "", rows+len(changes)
-		err = bulk.Submit(ctx, &sequencer.Request{
+		_, err = w.Load(ctx, &sequencer.Request{
 			Commit: change.Commit{Source: a.caller.Name, Changes: changes}, Records: []commitlog.Record{copies.Put(s.folder, *state)},
 		})
 	}
 	if err == nil {
-		_, err = bulk.Wait(ctx)
+		keys, _ := Keys(a.config, s.DaprStore) // NewApp has checked them
+		err = w.Reach(ctx, keys, w.Keeper.Feed.End().Index)
 	}
 	return rows, err
 }

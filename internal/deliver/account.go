@@ -50,11 +50,7 @@ func (s *Sink) load(ctx context.Context, records ...commitlog.Record) error {
 	if err != nil {
 		return err
 	}
-	feed.Steady(func(base commitlog.Point) {
-		if found != nil && found.Place.Point.Index < base.Index {
-			s.health.Logger.Warn("the log was trimmed while this sink was not configured, so it starts as a new one")
-			found = nil
-		}
+	feed.Steady(func(commitlog.Point) {
 		if found == nil {
 			found = &stored{Place: sink.Place{Point: feed.End(), Snapshot: s.definition.From != "now"}}
 		}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -61,7 +60,7 @@ func (r *run) taken(commit *change.Commit, index uint64) []change.Change {
 }
 
 func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sink.Place, err error) {
-	rows, token, err := r.snapshot.Page(ctx, query.Query{Keys: r.Keys(), Token: r.next.Token, Limit: 4000}, replica.Reader{})
+	rows, token, err := r.snapshot.Page(ctx, query.Query{Keys: r.Keys(), Token: r.next.Token, Limit: 4000})
 	if err != nil {
 		return nil, next, fmt.Errorf("reading the keys that exist: %w", err)
 	}

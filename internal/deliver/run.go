@@ -9,9 +9,11 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
+	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/internal/watch"
+	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -47,6 +49,9 @@ func (s *Sink) work(ctx context.Context) (err error) {
 	if r.from, r.traits, err = s.prepare(); err != nil {
 		return wire.Errorf(wire.Conflict, "%v", err)
 	}
+	if s.account.Place.Point.Index < s.Writer.Keeper.Feed.Base().Index {
+		return wire.Errorf(wire.Conflict, "the log no longer has changes that it had yet to deliver; to start again from the keys that exist, remove it and add it, or give it a new name in the file")
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// Nothing is under way until there is a writer, so a stop need not wait.
@@ -61,7 +66,9 @@ func (s *Sink) work(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, r.writer.Close()) }()
 	r.next = s.account.Place
-	r.snapshot = watch.Snapshot{Feed: s.Writer.Keeper.Feed, Storages: s.Writer.Storages, At: r.next.Point}
+	r.snapshot = watch.Snapshot{Feed: s.Writer.Keeper.Feed, At: r.next.Point, Query: func(ctx context.Context, q query.Query) (*replica.Result, error) {
+		return s.Writer.Storages.Query(ctx, &q, replica.Reader{})
+	}}
 	for s.stopping.Err() == nil {
 		commits, next, err := r.read(ctx)
 		if err != nil {

@@ -5,79 +5,39 @@ package deliver
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
-	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
-	"github.com/freshet-hub/freshet/internal/sink"
-	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// definitions holds the sinks that were added at run time.
-const definitions = catalog.Table[wire.Sink](catalog.Sinks)
-
-// Options are what Sinks is made of.
-type Options struct {
-	Writer  *writer.Writer
-	Streams *stream.Streams
-	// Connect returns the target of a sink, and the scheme of its URL.
-	Connect func(name string, definition wire.Sink) (target sink.Target, kind string, err error)
-	// Vet refuses a sink that would feed its own source.
-	Vet func(Outlet) error
-}
-
-// Sinks is the sinks of a hub.
+// Sinks is the sinks of one partition.
 type Sinks struct {
 	Options
+	writer *writer.Writer
 	// changing is held while one is added or removed.
 	changing sync.Mutex
 	// all is in order of name, and is replaced whole.
 	all atomic.Pointer[[]*Sink]
 }
 
-// Fault is what is wrong with the definition of a declared sink.
-type Fault struct {
-	Sink  string
-	Cause error
-}
-
-func (f *Fault) Error() string { return fmt.Sprintf("sink %q: %v", f.Sink, f.Cause) }
-
-// Open loads the sinks, which hold the log from then on. They deliver after Start.
-func Open(ctx context.Context, options Options, declared map[string]wire.Sink) (*Sinks, error) {
-	ss, defined := &Sinks{Options: options}, map[string]wire.Sink{}
-	err := definitions.Scan(ss.Writer.Catalog, definitions.Span(""), func(name string, definition *wire.Sink) bool {
-		defined[name] = *definition
-		return true
-	})
+// Open loads a partition's sinks, which hold its log from then on. They deliver after Start.
+func Open(ctx context.Context, w *writer.Writer, options Options) (*Sinks, error) {
+	directory, err := options.Read(w.Catalog)
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(defined, declared)
-	var all []*Sink
-	for _, name := range slices.Sorted(maps.Keys(defined)) {
-		s := ss.newSink(name, defined[name])
-		// One that was added at run time must not keep the hub from starting, since
-		// only a running hub can remove it.
-		if _, s.declared = declared[name]; s.declared && s.broken != nil {
-			return nil, &Fault{name, s.broken}
-		}
-		all = append(all, s)
-	}
-	for _, s := range all {
+	ss, all := &Sinks{Options: options, writer: w}, make([]*Sink, len(directory))
+	for i, e := range directory {
 		var records []commitlog.Record
-		if s.declared {
-			records = append(records, definitions.Delete(s.name))
+		if all[i] = ss.newSink(e); e.declared {
+			records = append(records, definitions.Delete(e.name))
 		}
-		if err := s.load(ctx, records...); err != nil {
+		if err := all[i].load(ctx, records...); err != nil {
 			return nil, err
 		}
 	}
@@ -85,8 +45,10 @@ func Open(ctx context.Context, options Options, declared map[string]wire.Sink) (
 	return ss, nil
 }
 
-// Start sets the sinks going.
+// Start sets going those that are not yet.
 func (ss *Sinks) Start() {
+	ss.changing.Lock()
+	defer ss.changing.Unlock()
 	for _, s := range ss.List() {
 		s.start()
 	}
@@ -113,7 +75,7 @@ func (ss *Sinks) Get(name string) (*Sink, error) {
 			return s, nil
 		}
 	}
-	return nil, wire.Errorf(wire.NotFound, "there is no sink %.80q; see: freshet sink list", name)
+	return nil, errNoSink(name)
 }
 
 // Holders returns the sinks, as what holds the log back.
@@ -122,19 +84,6 @@ func (ss *Sinks) Holders() (holders []follow.Holder) {
 		holders = append(holders, s)
 	}
 	return holders
-}
-
-// Destinations checks a list of sinks as people write it, and returns it as wire.AttributeTo has it.
-func (ss *Sinks) Destinations(lists ...string) (string, error) {
-	names := strings.FieldsFunc(strings.Join(lists, ","), func(r rune) bool { return r == ',' || r == ' ' })
-	slices.Sort(names)
-	to := strings.Join(slices.Compact(names), ",")
-	for _, name := range names {
-		if _, err := ss.Get(name); err != nil {
-			return to, wire.Errorf(wire.Invalid, `"to" names an unknown destination: %v`, err)
-		}
-	}
-	return to, nil
 }
 
 // put replaces the sink of a name, or with nil removes it.
@@ -155,16 +104,16 @@ func (s *Sink) changeable() error {
 }
 
 // Define adds a sink, or changes one, which then goes on from its place.
-func (ss *Sinks) Define(ctx context.Context, name string, definition wire.Sink) (*Sink, error) {
+func (ss *Sinks) Define(ctx context.Context, name string, definition wire.Sink) error {
 	ss.changing.Lock()
 	defer ss.changing.Unlock()
 	old, _ := ss.Get(name)
 	if err := old.changeable(); err != nil {
-		return nil, err
+		return err
 	}
-	s := ss.newSink(name, definition)
+	s := ss.newSink(ss.entry(name, definition))
 	if _, _, err := s.prepare(); err != nil {
-		return nil, wire.Errorf(wire.Invalid, "%s: %v", s, err)
+		return wire.Errorf(wire.Invalid, "%s: %v", s, err)
 	}
 	if old != nil {
 		old.stop()
@@ -172,10 +121,10 @@ func (ss *Sinks) Define(ctx context.Context, name string, definition wire.Sink) 
 	// It holds all of the log until it has its place.
 	ss.put(name, s)
 	if err := s.load(context.WithoutCancel(ctx), definitions.Put(name, s.definition)); err != nil {
-		return nil, err // the log has failed, and the hub is stopping
+		return err // the log has failed, and the hub is stopping
 	}
 	s.start()
-	return s, nil
+	return nil
 }
 
 // Remove stops a sink and forgets its place and its rejected changes. What it
@@ -193,5 +142,5 @@ func (ss *Sinks) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	defer ss.put(name, nil)
-	return ss.Writer.Sequencer.Write(ctx, nil, definitions.Delete(name), accounts.Delete(name))
+	return ss.writer.Sequencer.Write(ctx, nil, definitions.Delete(name), accounts.Delete(name))
 }

@@ -33,7 +33,8 @@ func NewEntry(point commitlog.Point, commit *change.Commit, size int) *Entry {
 // Feed hands out the commits of one partition. No follower can slow it: each
 // keeps its own place and pulls at its own pace.
 type Feed struct {
-	log commitlog.Log
+	log       commitlog.Log
+	partition uint16
 	// trimming is held from the choice of a new base until the log has it.
 	trimming sync.Mutex
 
@@ -46,10 +47,10 @@ type Feed struct {
 	sleepers sleepers
 }
 
-// NewFeed returns the feed of a log. Whoever appends to the log must Publish.
-func NewFeed(log commitlog.Log) *Feed {
+// NewFeed returns the feed of one partition's log. Whoever appends to the log must Publish.
+func NewFeed(log commitlog.Log, partition int) *Feed {
 	_, head := log.Bounds()
-	return &Feed{log: log, head: head, late: head.Index, grown: make(chan struct{}), sleepers: sleepers{}}
+	return &Feed{log: log, partition: uint16(partition), head: head, late: head.Index, grown: make(chan struct{}), sleepers: sleepers{}}
 }
 
 // Publish announces entries that the log has made durable.
@@ -69,6 +70,19 @@ func (f *Feed) Publish(entries []*Entry) {
 		f.bytes -= f.tail[0].Bytes
 		f.tail[0], f.tail = nil, f.tail[1:]
 	}
+	close(f.grown)
+	f.grown = make(chan struct{})
+}
+
+// Skip moves the head past entries that were trimmed before they were published. A
+// follower that is behind it is woken, and finds them gone.
+func (f *Feed) Skip(to commitlog.Point) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for prefix := range f.sleepers {
+		f.sleepers.wakePrefix(prefix, f.head)
+	}
+	f.head, f.late, f.tail, f.bytes = to, to.Index, nil, 0
 	close(f.grown)
 	f.grown = make(chan struct{})
 }

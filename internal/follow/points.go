@@ -13,13 +13,13 @@ var ErrForeign = wire.Errorf(wire.PositionGone, "the position belongs to another
 
 // Position returns a point as users see it.
 func (f *Feed) Position(p commitlog.Point) change.Position {
-	return change.Position{Log: f.log.ID(), Index: p.Index, Version: p.Version}
+	return change.Position{Log: f.log.ID(), Partition: f.partition, Index: p.Index, Version: p.Version}
 }
 
 // Resolve returns the point of a position. The error wraps ErrForeign or
 // commitlog.ErrTrimmed when the log does not have it.
 func (f *Feed) Resolve(ctx context.Context, position change.Position) (commitlog.Point, error) {
-	if position.Log != f.log.ID() || position.Partition != 0 || position.Index > f.End().Index {
+	if position.Log != f.log.ID() || position.Partition != f.partition || position.Index > f.End().Index {
 		return commitlog.Point{}, ErrForeign
 	}
 	point, err := f.Point(ctx, position.Index)

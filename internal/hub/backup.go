@@ -20,14 +20,14 @@ func (h *Hub) Backup(ctx context.Context, c *auth.Caller, to io.Writer) error {
 	if err := h.Root(c); err != nil {
 		return err
 	}
-	ctx, unbind := c.Bind(ctx)
-	defer unbind()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(h.open, func() { cancel(context.Cause(h.open)) })()
+	if h.Backups == nil {
+		return wire.Errorf(wire.Conflict, "a cluster's nodes keep no data; back up its databases and its two Kafka topics with their own tools")
+	}
+	ctx, release := h.lasting(ctx, c)
+	defer release()
 	backup, err := h.Backups.Write(ctx, to)
 	if err == nil {
-		h.writer.Logger.Info("a backup was sent", "position", backup.Position, "by", c.Name)
+		h.partitions.Logger.Info("a backup was sent", "position", backup.Position, "by", c.Name)
 	}
 	return err
 }

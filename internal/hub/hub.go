@@ -5,35 +5,37 @@ package hub
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/deliver"
-	"github.com/freshet-hub/freshet/internal/ingest"
-	"github.com/freshet-hub/freshet/internal/replica"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/stream"
-	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// Hub is one running hub.
+// Hub is one running hub, or one node of a cluster.
 type Hub struct {
 	Tokens  *Tokens
 	Metrics *Metrics
 	// Memory holds the budgets that a door leases from before it reads a request.
-	Memory    Memory
-	Backups   Backups
-	Wildcards *writer.Wildcards
-	Sinks     *deliver.Sinks
-	Sources   []*ingest.Source
+	Memory Memory
+	// Backups is nil in a cluster.
+	Backups Backups
+	// Sinks is replaced whenever their definitions change.
+	Sinks atomic.Pointer[deliver.Directory]
 
-	writer       *writer.Writer
-	storages     *replica.Set
+	partitions   *partition.Set
 	streams      *stream.Streams
 	queryTimeout time.Duration
+	calls
+	// parts has the Part of each core.
+	parts sync.Map
 
 	open  context.Context
 	drain context.CancelCauseFunc
@@ -44,16 +46,17 @@ type Memory struct {
 	Writes, Uploads, Reads, Watches *admit.Budget
 }
 
-// New puts a hub together.
-func New(w *writer.Writer, streams *stream.Streams, tokens *Tokens, metrics *Metrics, queryTimeout time.Duration) *Hub {
+// New puts a hub together. It owns no partition yet.
+func New(partitions *partition.Set, streams *stream.Streams, tokens *Tokens, metrics *Metrics, queryTimeout time.Duration) *Hub {
 	h := &Hub{
-		Tokens: tokens, Metrics: metrics, writer: w, storages: w.Storages, streams: streams, queryTimeout: queryTimeout,
+		Tokens: tokens, Metrics: metrics, partitions: partitions, streams: streams, queryTimeout: queryTimeout,
 		Memory: Memory{
 			Writes: admit.NewBudget("writes", 48<<20), Uploads: admit.NewBudget("uploads", 64<<20),
 			Reads: admit.NewBudget("reads", 48<<20), Watches: admit.NewBudget("watches", 32<<20),
 		},
 	}
 	h.open, h.drain = context.WithCancelCause(context.Background())
+	h.defineCalls()
 	metrics.registry.MustRegister(gauges{h})
 	return h
 }
@@ -86,7 +89,7 @@ func Invalid(err error) error {
 }
 
 // Now returns the time by which keys expire.
-func (h *Hub) Now() time.Time { return h.writer.Clock.Now() }
+func (h *Hub) Now() time.Time { return h.partitions.Clock.Now() }
 
 func (h *Hub) permit(c *auth.Caller, right auth.Right, key string) error {
 	if err := keyexpr.ValidateKey(key); err != nil {

@@ -5,42 +5,70 @@ import (
 	"context"
 
 	"github.com/freshet-hub/freshet/internal/admit"
-	"github.com/freshet-hub/freshet/internal/align"
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/link"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// Alignment returns the comparison of two storages, for an admin of the keys of both.
-func (h *Hub) Alignment(c *auth.Caller, first, second string) (*align.Storages, error) {
-	a, errA := h.storage(c, first, true)
-	b, errB := h.storage(c, second, true)
-	return &align.Storages{Writer: h.writer, A: a, B: b}, cmp.Or(errA, errB)
+// ReseedOptions say how a link is reseeded.
+type ReseedOptions struct {
+	DryRun bool `json:"dry_run"`
 }
 
-// Link returns a source that follows another hub, for an admin of the whole hub.
-func (h *Hub) Link(c *auth.Caller, name string) (*link.Link, error) {
-	if err := h.Root(c); err != nil {
-		return nil, err
-	}
-	for _, s := range h.Sources {
-		called, source := s.Named()
-		if l, ok := source.(*link.Link); ok && called == name {
-			return l, nil
-		}
-	}
-	return nil, wire.Errorf(wire.NotFound, "no source named %.80q follows another hub; see: freshet status", name)
-}
-
-// AnswerLink serves a hub that follows this one, if it may read all of the keys.
-func (h *Hub) AnswerLink(ctx context.Context, c *auth.Caller, request *wire.LinkRequest, lease *admit.Lease) (wire.LinkAnswer, error) {
-	if request.Keys.String() == "" {
-		return wire.LinkAnswer{}, wire.Errorf(wire.Invalid, `the request needs "keys"`)
-	} else if !c.MayAll(auth.Read, request.Keys) {
-		return wire.LinkAnswer{}, c.Lacks(auth.Read, "all of "+request.Keys.String())
+// Reseed is link.Link.Reseed, for an admin of the whole hub.
+func (h *Hub) Reseed(ctx context.Context, c *auth.Caller, name string, options ReseedOptions) (total wire.Reseed, err error) {
+	if err := root(c); err != nil {
+		return total, err
 	}
 	ctx, release := h.lasting(ctx, c)
 	defer release()
-	answer, err := link.Answer(ctx, h.writer, request, lease.Grower(ctx))
+	parts, err := h.reseed.Each(ctx, h.everywhere(), order{Name: name, Act: !options.DryRun})
+	found := false
+	for _, part := range parts {
+		if part != nil {
+			total.Copied, total.Deleted, total.Kept, found = total.Copied+part.Copied, total.Deleted+part.Deleted, total.Kept+part.Kept, true
+		}
+	}
+	if err == nil && !found {
+		err = wire.Errorf(wire.NotFound, "no source named %.80q follows another hub; see: freshet status", name)
+	}
+	return total, err
+}
+
+func (p *Part) reseed(ctx context.Context, o order) (*wire.Reseed, error) {
+	for _, s := range p.Sources {
+		name, source := s.Named()
+		if l, ok := source.(*link.Link); ok && name == o.Name {
+			result, err := l.Reseed(ctx, !o.Act)
+			return &result, err
+		}
+	}
+	return nil, nil
+}
+
+// AnswerLink serves a hub that follows this one, if it may read all of the keys.
+func (h *Hub) AnswerLink(ctx context.Context, c *auth.Caller, request wire.LinkRequest, lease *admit.Lease) (answer wire.LinkAnswer, err error) {
+	partitions := h.partitions.Placement().In(request.Keys)
+	switch {
+	case request.Keys.String() == "":
+		return answer, wire.Errorf(wire.Invalid, `the request needs "keys"`)
+	case !c.MayAll(auth.Read, request.Keys):
+		return answer, c.Lacks(auth.Read, "all of "+request.Keys.String())
+	case len(partitions) > 1:
+		return answer, wire.Errorf(wire.Conflict, "the other hub is a cluster, which is followed one space at a time, and not in a spread space; "+
+			`give each link keys like "shop/**"`)
+	}
+	ctx, release := h.lasting(ctx, c)
+	defer release()
+	if core := h.partitions.Sole(); core != nil {
+		answer, err = link.Answer(ctx, core.Writer, &request, lease.Grower(ctx))
+	} else if answer, err = h.link.On(ctx, partitions[0], request); err == nil {
+		err = lease.Grow(ctx, 3*len(answer.Commits))
+	}
 	return answer, cmp.Or(err, c.Revoked())
+}
+
+func answerLink(ctx context.Context, core *partition.Core, request wire.LinkRequest) (wire.LinkAnswer, error) {
+	return link.Answer(ctx, core.Writer, &request, func(int) error { return nil })
 }

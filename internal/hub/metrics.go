@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"time"
@@ -86,7 +87,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 		metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), prometheus.GaugeValue, value)
 	}
 	flag := map[bool]float64{true: 1}
-	status := g.Status(auth.NewCaller("", auth.Root()))
+	status := g.Status(context.Background(), auth.NewCaller("", auth.Root()))
 	free, total := g.Metrics.disk()
 	gauge("freshet_ready", "Whether the hub is ready.", flag[status.Ready], nil)
 	gauge("freshet_log_bytes", "Bytes in the log.", float64(status.Log.Bytes), nil)
@@ -101,6 +102,12 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, s := range status.Streams {
 		gauge("freshet_stream_has_rejected", "Whether a stream keeps rejected records.", flag[s.HasRejected], prometheus.Labels{"stream": s.Name})
+	}
+	if status.Cluster != nil {
+		gauge("freshet_cluster_nodes", "Members of the cluster.", float64(len(status.Cluster.Nodes)), nil)
+		for _, p := range status.Cluster.Partitions {
+			gauge("freshet_partition_up", "Whether a partition's owner answers.", flag[p.Error == ""], prometheus.Labels{"partition": strconv.Itoa(p.Number)})
+		}
 	}
 	for _, s := range status.Sinks {
 		labels := prometheus.Labels{"sink": s.Name}
@@ -124,9 +131,9 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 
 // Gatherer returns the metrics without those of the parts that the caller's status
 // does not show.
-func (h *Hub) Gatherer(c *auth.Caller) prometheus.Gatherer {
+func (h *Hub) Gatherer(ctx context.Context, c *auth.Caller) prometheus.Gatherer {
 	return prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
-		status, shown := h.Status(c), map[[2]string]bool{}
+		status, shown := h.Status(ctx, c), map[[2]string]bool{}
 		for _, s := range status.Storages {
 			shown[[2]string{"storage", s.Name}] = true
 		}

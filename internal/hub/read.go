@@ -9,6 +9,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/watch"
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -21,26 +22,22 @@ func (h *Hub) Get(ctx context.Context, c *auth.Caller, key string, after change.
 	if err := h.permit(c, auth.Read, key); err != nil {
 		return change.Change{}, err
 	}
-	index, err := h.storages.Index(ctx, after)
-	if err != nil {
-		return change.Change{}, err
-	}
-	row, err := h.storages.Get(ctx, key, index)
-	if err == nil && !row.Live(h.Now()) {
+	row, err := h.partitions.Get(ctx, key, after)
+	if err == nil && row.Op == 0 {
 		err = wire.Errorf(wire.NotFound, "%s has no value", key).About(key)
 	}
 	return row, err
 }
 
-// sight returns the test of which among keys the caller may read, or nil for all.
-func sight(c *auth.Caller, keys keyexpr.Expr) (func(string) bool, error) {
+// sight returns the caller if it may read only some of keys, and nil if all.
+func sight(c *auth.Caller, keys keyexpr.Expr) (*auth.Caller, error) {
 	switch {
 	case c.MayAll(auth.Read, keys):
 		return nil, nil
 	case !c.MaySome(auth.Read, keys):
 		return nil, c.Lacks(auth.Read, keys.String())
 	}
-	return func(key string) bool { return c.May(auth.Read, key) }, nil
+	return c, nil
 }
 
 // typed holds a query to the schema of the stream that it reads, if it reads one.
@@ -67,7 +64,7 @@ func (h *Hub) Query(ctx context.Context, c *auth.Caller, q *query.Query, lease *
 	if err := q.Validate(); err != nil {
 		return nil, Invalid(err)
 	}
-	sees, err := sight(c, q.Keys)
+	only, err := sight(c, q.Keys)
 	if err != nil {
 		return nil, err
 	}
@@ -76,11 +73,11 @@ func (h *Hub) Query(ctx context.Context, c *auth.Caller, q *query.Query, lease *
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.queryTimeout)
 	defer cancel()
-	result, err := h.storages.Query(ctx, q, replica.Reader{Sees: sees, Grow: lease.Grower(ctx)})
-	if err == nil && sees != nil {
+	result, err := h.partitions.Query(ctx, q, partition.Reader{Only: only, Grow: lease.Grower(ctx)})
+	if err == nil && only != nil && q.Explain {
+		seen := h.Status(ctx, c).Storages
 		result.Scans = slices.DeleteFunc(result.Scans, func(scan wire.Scan) bool {
-			_, err := h.storage(c, scan.Storage, false)
-			return err != nil
+			return !slices.ContainsFunc(seen, func(s wire.StorageStatus) bool { return s.Name == scan.Storage })
 		})
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -92,7 +89,7 @@ func (h *Hub) Query(ctx context.Context, c *auth.Caller, q *query.Query, lease *
 // Watch prepares a watch. Run delivers what the caller may read, until ctx ends,
 // the caller is revoked or the hub drains.
 func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filter query.Filter, from string, lease *admit.Lease) (run func(watch.Sink) error, err error) {
-	sees, err := sight(c, keys)
+	only, err := sight(c, keys)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +97,7 @@ func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filt
 	if err := h.typed(c, &q); err != nil {
 		return nil, err
 	}
-	w := &watch.Watch{Keys: keys, Filter: q.Filter, Sees: sees, Allowed: c.Revoked, Lease: lease, Feed: h.writer.Keeper.Feed, Storages: h.storages}
+	w := &watch.Watch{Keys: keys, Filter: q.Filter, Only: only, Allowed: c.Revoked, Lease: lease, Hub: h.partitions}
 	if err := w.Seek(ctx, from); err != nil {
 		return nil, err
 	}

@@ -1,39 +1,63 @@
 package hub
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"slices"
+	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/partition"
+	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// Ready reports whether the hub takes requests. A storage that is down does not
-// count against it, since the other keys are served.
+// statusTime is how long the owner of a partition has to tell its state.
+const statusTime = 2 * time.Second
+
+// Ready reports whether the hub takes requests. A storage that is down does not count
+// against it, since the other keys are served; nor, in a cluster, does another node.
 func (h *Hub) Ready() bool {
-	if h.open.Err() != nil || h.writer.Keeper.Refusal() != nil {
-		return false
+	core := h.partitions.Sole()
+	if h.open.Err() != nil || core == nil {
+		return h.open.Err() == nil
 	}
-	for _, s := range h.storages.List() {
-		if s.Status().State == wire.Live {
-			return true
-		}
-	}
-	return false
+	return core.Keeper.Refusal() == nil && slices.ContainsFunc(core.Storages.List(), func(s *replica.Storage) bool { return s.Status().State == wire.Live })
 }
 
 // Status tells of the storages and streams on whose keys the caller has any right, and
 // of the sources and sinks all of whose keys it may read.
-func (h *Hub) Status(c *auth.Caller) wire.Status {
-	keeper := h.writer.Keeper
-	base, head := keeper.Feed.Base(), keeper.Feed.End()
-	status := wire.Status{Ready: h.Ready(), Log: wire.LogStatus{
-		Start: keeper.Feed.Position(base), Head: keeper.Feed.Position(head),
-		Bytes: head.Offset - base.Offset, BudgetBytes: keeper.Budget, Refusing: wire.CodeOf(keeper.Refusal()),
-	}}
-	for _, s := range h.storages.List() {
-		if c.MaySome(auth.Any, s.Keys()) {
-			status.Storages = append(status.Storages, s.Status())
+func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
+	ctx, cancel := context.WithTimeoutCause(ctx, statusTime, partition.ErrNoOwner)
+	defer cancel()
+	status, parts, failures := wire.Status{Ready: h.Ready()}, make([]wire.Status, h.partitions.Partitions), make([]error, h.partitions.Partitions)
+	_ = partition.Together(append(h.everywhere(), -1), func(_, number int) error { // it never fails
+		if number >= 0 {
+			parts[number], failures[number] = h.status.Try(ctx, number, orderOf(c, ""))
+		} else if h.partitions.Peers != nil {
+			status.Cluster = h.partitions.Peers.Status(ctx)
+		}
+		return nil
+	})
+	for number := range parts {
+		if cluster := status.Cluster; cluster != nil {
+			p := &cluster.Partitions[number]
+			if p.Commits, p.Bytes = parts[number].Log.Commits, parts[number].Log.Bytes; failures[number] != nil {
+				p.Error, status.Ready = cmp.Or(context.Cause(ctx), failures[number]).Error(), false
+			}
+			cluster.Spread = h.partitions.Placement().Spread
+		}
+		add(&status, &parts[number], number)
+	}
+	for i := range status.Sinks {
+		lacking := func(number int) bool {
+			return failures[number] == nil && !slices.ContainsFunc(parts[number].Sinks, func(s wire.SinkStatus) bool { return s.Name == status.Sinks[i].Name })
+		}
+		if slices.ContainsFunc(h.everywhere(), lacking) {
+			status.Sinks[i].State, status.Sinks[i].Error = wire.Failed, "only some partitions have it; add it again or remove it, or give every node the same file"
 		}
 	}
 	for _, s := range h.streams.List() {
@@ -41,22 +65,84 @@ func (h *Hub) Status(c *auth.Caller) wire.Status {
 			status.Streams = append(status.Streams, wire.StreamStatus{Name: s.Name, Keys: s.Keys, HasRejected: h.streams.HasRejected(s)})
 		}
 	}
-	for _, s := range h.Sources {
+	return status
+}
+
+func (p *Part) status(_ context.Context, o order) (wire.Status, error) {
+	c, feed := o.caller(), p.Keeper.Feed
+	base, head := feed.Base(), feed.End()
+	status := wire.Status{Log: wire.LogStatus{
+		Start: feed.Position(base), Head: feed.Position(head), Commits: head.Index,
+		Bytes: head.Offset - base.Offset, BudgetBytes: p.Keeper.Budget, Refusing: wire.CodeOf(p.Keeper.Refusal()),
+	}}
+	for _, s := range p.Storages.List() {
+		if c.MaySome(auth.Any, s.Keys()) {
+			status.Storages = append(status.Storages, s.Status())
+		}
+	}
+	for _, s := range p.Sources {
 		// Its reports and errors quote its input, so a right on some of its keys will not do.
-		if keys := s.Inlet().Keys; h.Root(c) == nil || len(keys) > 0 && !slices.ContainsFunc(keys, func(e keyexpr.Expr) bool { return !c.MayAll(auth.Read, e) }) {
+		if keys := s.Inlet().Keys; root(c) == nil || len(keys) > 0 && !slices.ContainsFunc(keys, func(e keyexpr.Expr) bool { return !c.MayAll(auth.Read, e) }) {
 			status.Sources = append(status.Sources, s.Status())
 		}
 	}
-	for _, s := range h.Sinks.List() {
+	for _, s := range p.Sinks.List() {
 		if c.MayAll(auth.Read, s.Keys()) {
 			status.Sinks = append(status.Sinks, s.Status())
 		}
 	}
-	return status
+	return status, nil
+}
+
+// add sums a partition's status into the hub's. Each thing is in its worst partition's state.
+func add(total, part *wire.Status, number int) {
+	log := &total.Log
+	log.Start, log.Head = change.JoinPositions(log.Start, part.Log.Start), change.JoinPositions(log.Head, part.Log.Head)
+	log.Commits, log.Bytes, log.BudgetBytes = log.Commits+part.Log.Commits, log.Bytes+part.Log.Bytes, log.BudgetBytes+part.Log.BudgetBytes
+	log.Refusing = cmp.Or(log.Refusing, part.Log.Refusing)
+	worse := func(state *wire.State, text *string, other wire.State, otherText string) {
+		order := []wire.State{wire.Live, wire.CatchingUp, wire.Filling, wire.Starting, wire.Down, wire.Failed}
+		isWorse := slices.Index(order, other) > slices.Index(order, *state)
+		if otherText != "" && (isWorse || *text == "") {
+			*text = fmt.Sprintf("partition %d: %s", number, otherText)
+		}
+		if isWorse {
+			*state = other
+		}
+	}
+	total.Storages = merge(total.Storages, part.Storages, func(s *wire.StorageStatus) string { return s.Volume + "/" + s.Name }, func(a, b *wire.StorageStatus) {
+		worse(&a.State, &a.Error, b.State, b.Error)
+		a.LagCommits, a.LagBytes, a.Copied, a.Pending = a.LagCommits+b.LagCommits, a.LagBytes+b.LagBytes, a.Copied+b.Copied, a.Pending || b.Pending
+		if len(b.Building) > len(a.Building) {
+			a.Indexes, a.Building = b.Indexes, b.Building
+		}
+	})
+	total.Sources = merge(total.Sources, part.Sources, func(s *wire.SourceStatus) string { return s.Name }, func(a, b *wire.SourceStatus) {
+		worse(&a.State, &a.Error, b.State, b.Error)
+		a.Accepted, a.Rejected, a.Reports, a.ErrorAt = a.Accepted+b.Accepted, a.Rejected+b.Rejected, append(a.Reports, b.Reports...), cmp.Or(a.ErrorAt, b.ErrorAt)
+	})
+	total.Sinks = merge(total.Sinks, part.Sinks, func(s *wire.SinkStatus) string { return s.Name }, func(a, b *wire.SinkStatus) {
+		worse(&a.State, &a.Error, b.State, b.Error)
+		a.LagCommits, a.LagBytes, a.Delivered = a.LagCommits+b.LagCommits, a.LagBytes+b.LagBytes, a.Delivered+b.Delivered
+		a.HasRejected, a.ErrorAt = a.HasRejected || b.HasRejected, cmp.Or(a.ErrorAt, b.ErrorAt)
+	})
+}
+
+func merge[T any](total, more []T, name func(*T) string, add func(into, other *T)) []T {
+	for i := range more {
+		if at := slices.IndexFunc(total, func(item T) bool { return name(&item) == name(&more[i]) }); at >= 0 {
+			add(&total[at], &more[i])
+		} else {
+			total = append(total, more[i])
+		}
+	}
+	return total
 }
 
 // Root refuses a caller who is not admin of the whole hub.
-func (h *Hub) Root(c *auth.Caller) error {
+func (*Hub) Root(c *auth.Caller) error { return root(c) }
+
+func root(c *auth.Caller) error {
 	if !c.MayAll(auth.Admin, keyexpr.Everything()) {
 		return c.Lacks(auth.Admin, "**")
 	}

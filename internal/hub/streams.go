@@ -108,10 +108,11 @@ func (h *Hub) Upload(ctx context.Context, c *auth.Caller, name string, input str
 	if err := cmp.Or(err, checkLabel("Idempotency-Key", cursor), checkLabel("file name", input.Options.File)); err != nil {
 		return wire.Upload{}, err
 	}
-	if input.Options.To, err = h.Sinks.Destinations(input.Options.To); err != nil {
+	if input.Options.To, err = h.Sinks.Load().Destinations(input.Options.To); err != nil {
 		return wire.Upload{}, err
 	}
-	if err := lease.Grow(ctx, uploadMemory(size, input)); err != nil {
+	width := min(4, len(h.partitions.Placement().In(s.Keys)))
+	if err := lease.Grow(ctx, uploadMemory(size, input)*(1+width)/2); err != nil {
 		return wire.Upload{}, err
 	}
 	ctx, unbind := c.Bind(ctx)
@@ -126,17 +127,17 @@ func (h *Hub) ForgetUpload(ctx context.Context, c *auth.Caller, name, cursor str
 	if err := cmp.Or(err, checkLabel("Idempotency-Key", cursor)); err != nil {
 		return err
 	}
-	return h.writer.Sequencer.Write(ctx, nil, s.Forget(stream.Uploader{Caller: c, Cursor: cursor}))
+	return h.streams.Forget(ctx, s, stream.Uploader{Caller: c, Cursor: cursor}, 0)
 }
 
 // Rejected lists rejected records. They have no keys, so it takes the read right
 // on all that they might have had.
-func (h *Hub) Rejected(c *auth.Caller, name, token string) (wire.RejectedPage, error) {
+func (h *Hub) Rejected(ctx context.Context, c *auth.Caller, name, token string) (wire.RejectedPage, error) {
 	s, err := h.stream(c, name, auth.Read, auth.Read)
 	if err != nil {
 		return wire.RejectedPage{}, err
 	}
-	return h.streams.Rejected(s, token)
+	return h.streams.Rejected(ctx, s, token)
 }
 
 // RetryRejected takes both rights, since its errors quote the records.

@@ -1,19 +1,19 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/catalog"
-	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -37,35 +37,59 @@ var tokenName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$`)
 
 // Tokens turns secrets into callers.
 type Tokens struct {
-	writer *writer.Writer
+	hub *partition.Set
 	// anyone is the caller of a hub without tokens. It is revoked by the first.
 	anyone *auth.Caller
-	byHash atomic.Pointer[map[string]*auth.Caller]
-
-	mu     sync.Mutex
-	stored map[string]token
+	// environment has the admin token that the environment gives, if any, by its hash.
+	environment map[string]*auth.Caller
+	byHash      atomic.Pointer[map[string]*auth.Caller]
 }
 
 var errNoToken = wire.Errorf(wire.Unauthenticated, "this hub needs a valid token; send it as \"Authorization: Bearer TOKEN\", or set FRESHET_TOKEN for the command line")
 
-// OpenTokens loads the stored tokens. AdminSecret, if set, is an admin's too.
-func OpenTokens(w *writer.Writer, adminSecret string) (*Tokens, error) {
-	t := &Tokens{writer: w, anyone: auth.NewCaller("", auth.Root()), stored: map[string]token{}}
-	byHash := map[string]*auth.Caller{}
-	t.byHash.Store(&byHash)
-	if adminSecret != "" {
+// OpenTokens loads the stored tokens, and keeps up with them. AdminSecret, if set, is an admin's too.
+func OpenTokens(hub *partition.Set, adminSecret string) (*Tokens, error) {
+	t := &Tokens{hub: hub, anyone: auth.NewCaller("", auth.Root()), environment: map[string]*auth.Caller{}}
+	if t.byHash.Store(&t.environment); adminSecret != "" {
 		if len(adminSecret) < 16 {
 			return nil, errors.New("FRESHET_ADMIN_TOKEN must have at least 16 characters; make one with: openssl rand -hex 20")
 		}
-		byHash[auth.Hash(adminSecret)] = auth.NewCaller(environmentToken, auth.Root())
+		t.environment[auth.Hash(adminSecret)] = auth.NewCaller(environmentToken, auth.Root())
 		t.anyone.Revoke(errNoToken)
 	}
-	return t, tokenRecords.Scan(w.Catalog, tokenRecords.Span(""), func(name string, record *token) bool {
-		if t.anyone.Revoke(errNoToken); record.Hash != "" {
-			t.stored[name], byHash[record.Hash] = *record, auth.NewCaller(name, record.Rights)
+	return t, hub.OnDefinitions(t.load)
+}
+
+func (t *Tokens) load(from commitlog.Catalog) error {
+	before, byHash, some := *t.byHash.Load(), maps.Clone(t.environment), false
+	err := tokenRecords.Scan(from, tokenRecords.Span(""), func(name string, record *token) bool {
+		if some = true; record.Hash != "" {
+			byHash[record.Hash] = cmp.Or(before[record.Hash], auth.NewCaller(name, record.Rights))
 		}
 		return true
 	})
+	if err != nil {
+		return err
+	}
+	if t.byHash.Store(&byHash); some {
+		t.anyone.Revoke(errNoToken)
+	}
+	for hash, caller := range before {
+		if byHash[hash] == nil {
+			caller.Revoke(wire.Errorf(wire.Unauthenticated, "token %q was revoked", caller.Name))
+		}
+	}
+	return nil
+}
+
+// read returns a name's record, and its token if that is not revoked.
+func (t *Tokens) read(name string) (commitlog.Record, *token, error) {
+	record, err := tokenRecords.Read(t.hub.Mirror(0), name)
+	stored, damage := tokenRecords.Decode(record, time.Time{})
+	if stored != nil && stored.Hash == "" {
+		stored = nil
+	}
+	return record, stored, cmp.Or(err, damage)
 }
 
 // Required reports whether callers need a token.
@@ -94,12 +118,12 @@ func governs(c *auth.Caller, rights wire.Rights) bool {
 
 // Create makes a token with rights that the caller is admin of.
 func (t *Tokens) Create(ctx context.Context, c *auth.Caller, request wire.NewToken) (wire.Token, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	caller := auth.NewCaller(request.Name, request.Rights)
 	grants := slices.Concat(request.Read, request.Write, request.Admin)
-	_, taken := t.stored[request.Name]
+	before, taken, err := t.read(request.Name)
 	switch {
+	case err != nil:
+		return wire.Token{}, err
 	case c.Revoked() != nil:
 		return wire.Token{}, c.Revoked()
 	case !tokenName.MatchString(request.Name):
@@ -108,21 +132,17 @@ func (t *Tokens) Create(ctx context.Context, c *auth.Caller, request wire.NewTok
 		return wire.Token{}, wire.Errorf(wire.Invalid, "a token needs 1 to %d key expressions under read, write or admin", maxGrants)
 	case !governs(c, request.Rights):
 		return wire.Token{}, c.Lacks(auth.Admin, "all that the new token would cover")
-	case taken || request.Name == environmentToken:
+	case taken != nil || request.Name == environmentToken:
 		return wire.Token{}, wire.Errorf(wire.Conflict, "the name %q is taken; choose another, or revoke that token", request.Name)
 	case !t.Required() && !caller.MayAll(auth.Admin, keyexpr.Everything()):
 		return wire.Token{}, wire.Errorf(wire.Conflict, "the first token closes the hub to callers without one, so it must be able to make the others: freshet token new admin --admin '**'")
 	}
 	secret := auth.NewSecret()
-	record := token{auth.Hash(secret), request.Rights, t.writer.Clock.Now().UTC().Truncate(time.Second)}
-	if err := t.writer.Sequencer.Write(context.WithoutCancel(ctx), nil, tokenRecords.Put(request.Name, record)); err != nil {
+	record := token{auth.Hash(secret), request.Rights, t.hub.Clock.Now().UTC().Truncate(time.Second)}
+	if err := t.hub.Redefine(ctx, []commitlog.Record{before}, tokenRecords.Put(request.Name, record)); err != nil {
 		return wire.Token{}, err
 	}
-	byHash := maps.Clone(*t.byHash.Load())
-	t.stored[request.Name], byHash[record.Hash] = record, caller
-	t.byHash.Store(&byHash)
-	t.anyone.Revoke(errNoToken)
-	t.writer.Logger.Info("a token was made", "token", request.Name, "by", c.Name)
+	t.hub.Logger.Info("a token was made", "token", request.Name, "by", c.Name)
 	return wire.Token{Name: request.Name, Rights: record.Rights, Created: record.Created, Secret: secret}, nil
 }
 
@@ -131,35 +151,29 @@ func (t *Tokens) List(c *auth.Caller) (list []wire.Token, err error) {
 	if len(c.Rights.Admin) == 0 {
 		return nil, c.Lacks(auth.Admin, "any key")
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for name, record := range t.stored {
-		if governs(c, record.Rights) {
+	err = tokenRecords.Scan(t.hub.Mirror(0), tokenRecords.Span(""), func(name string, record *token) bool {
+		if record.Hash != "" && governs(c, record.Rights) {
 			list = append(list, wire.Token{Name: name, Rights: record.Rights, Created: record.Created})
 		}
-	}
-	slices.SortFunc(list, func(a, b wire.Token) int { return strings.Compare(a.Name, b.Name) })
-	return list, nil
+		return true
+	})
+	return list, err
 }
 
 // Revoke ends one of those tokens, and its open watches and uploads with it.
 func (t *Tokens) Revoke(ctx context.Context, c *auth.Caller, name string) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	record, ok := t.stored[name]
-	if len(c.Rights.Admin) == 0 || ok && !governs(c, record.Rights) {
+	before, record, err := t.read(name)
+	switch {
+	case err != nil:
+		return err
+	case len(c.Rights.Admin) == 0 || record != nil && !governs(c, record.Rights):
 		return c.Lacks(auth.Admin, "all that this token covers")
-	} else if !ok {
+	case record == nil:
 		return wire.Errorf(wire.NotFound, "there is no stored token %.80q; see: freshet token list", name)
 	}
-	if err := t.writer.Sequencer.Write(context.WithoutCancel(ctx), nil, tokenRecords.Put(name, token{Created: record.Created})); err != nil {
+	if err := t.hub.Redefine(ctx, []commitlog.Record{before}, tokenRecords.Put(name, token{Created: record.Created})); err != nil {
 		return err
 	}
-	byHash := maps.Clone(*t.byHash.Load())
-	byHash[record.Hash].Revoke(wire.Errorf(wire.Unauthenticated, "token %q was revoked", name))
-	delete(byHash, record.Hash)
-	delete(t.stored, name)
-	t.byHash.Store(&byHash)
-	t.writer.Logger.Info("a token was revoked", "token", name, "by", c.Name)
+	t.hub.Logger.Info("a token was revoked", "token", name, "by", c.Name)
 	return nil
 }

@@ -20,7 +20,7 @@ func permitAll(c *auth.Caller, keys keyexpr.Expr) error {
 // CountWildcard returns how many keys Wildcard would change.
 func (h *Hub) CountWildcard(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, ch change.Change) (result wire.Wildcard, err error) {
 	if err = permitAll(c, keys); err == nil {
-		result.Count, err = h.Wildcards.Count(ctx, keys, ch)
+		result.Count, err = h.partitions.Count(ctx, keys, ch)
 	}
 	return result, err
 }
@@ -29,7 +29,7 @@ func (h *Hub) CountWildcard(ctx context.Context, c *auth.Caller, keys keyexpr.Ex
 func (h *Hub) Wildcard(ctx context.Context, c *auth.Caller, id string, keys keyexpr.Expr, ch change.Change) (wire.Wildcard, error) {
 	err := cmp.Or(permitAll(c, keys), checkLabel("content type", ch.ContentType), checkLabel("commit id", id))
 	if err == nil && len(ch.Value) > 16<<10 { // some volume may not take it
-		_, err = h.Wildcards.Count(ctx, keys, ch)
+		_, err = h.partitions.Count(ctx, keys, ch)
 	}
 	if err != nil {
 		return wire.Wildcard{}, err
@@ -37,5 +37,5 @@ func (h *Hub) Wildcard(ctx context.Context, c *auth.Caller, id string, keys keye
 	classify(&ch)
 	ctx, release := h.lasting(ctx, c)
 	defer release()
-	return h.Wildcards.Apply(ctx, c.Name, id, keys, ch)
+	return h.partitions.Wildcard(ctx, c.Name, id, keys, ch)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/cluster"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/sink"
@@ -43,22 +44,23 @@ type Hub struct {
 	// Dir is where the configuration file is.
 	Dir string
 	FS  *vfs.MemFS
-	// Volumes, Sources and Sinks add adapters.
+	// Volumes, Sources, Sinks and Logs add adapters.
 	Volumes map[string]storage.Connect
 	Sources map[string]source.Connect
 	Sinks   map[string]sink.Connect
+	Logs    map[string]cluster.Connect
 
 	t         *testing.T
 	skew      atomic.Int64
 	databases map[string]*Database
-	targets   sync.Map
+	targets   *sync.Map
 	crashing  atomic.Bool
 	log       syncBuffer
 }
 
 // New returns a hub that has yet to start.
 func New(t *testing.T, settings string) *Hub {
-	h := &Hub{t: t, Settings: settings, Dir: t.TempDir(), FS: vfs.NewCrashableMem(), databases: map[string]*Database{}}
+	h := &Hub{t: t, Settings: settings, Dir: t.TempDir(), FS: vfs.NewCrashableMem(), databases: map[string]*Database{}, targets: new(sync.Map)}
 	t.Cleanup(func() {
 		h.Stop()
 		for _, db := range h.databases {
@@ -103,7 +105,7 @@ func (h *Hub) TryStart() error {
 	}}
 	maps.Copy(sinks, h.Sinks)
 	h.Node, err = server.Start(context.Background(), settings, server.Options{
-		Adapters:   server.Adapters{Volumes: volumes, Sources: h.Sources, Sinks: sinks},
+		Adapters:   server.Adapters{Volumes: volumes, Sources: h.Sources, Sinks: sinks, Logs: h.Logs},
 		AdminToken: h.AdminToken, Abandon: h.Abandon, FS: h.FS,
 		Logger: slog.New(slog.NewJSONHandler(&h.log, nil)),
 		Now:    func() time.Time { return time.Now().Add(time.Duration(h.skew.Load())) },

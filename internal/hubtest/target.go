@@ -2,6 +2,7 @@ package hubtest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/sink"
 )
 
@@ -22,15 +24,21 @@ type Target struct {
 	down    bool
 	lose    int
 	refuse  func(*change.Change) bool
+	held    func(*change.Change) bool
+	until   <-chan struct{}
 	changes []change.Change
-	steps   int
+	// steps has the notes of those that took effect.
+	steps map[string]bool
 }
 
 // Target returns the one that the URL "target:NAME" stands for.
 func (h *Hub) Target(name string) *Target {
-	target, _ := h.targets.LoadOrStore(name, &Target{name: name, hub: h})
+	target, _ := h.targets.LoadOrStore(name, &Target{name: name, hub: h, steps: map[string]bool{}})
 	return target.(*Target)
 }
+
+// ShareTargets makes another hub's targets this one's too.
+func (h *Hub) ShareTargets(other *Hub) { h.targets = other.targets }
 
 func (t *Target) locked(fn func()) {
 	t.mu.Lock()
@@ -49,6 +57,11 @@ func (t *Target) LoseAnswers(n int) { t.locked(func() { t.lose = n }) }
 
 // Refuse sets which changes it refuses for good; nil for none.
 func (t *Target) Refuse(which func(*change.Change) bool) { t.locked(func() { t.refuse = which }) }
+
+// Hold makes a write that has one of some changes wait until a channel is closed.
+func (t *Target) Hold(which func(*change.Change) bool, until <-chan struct{}) {
+	t.locked(func() { t.held, t.until = which, until })
+}
 
 // Arrived returns the changes that it has taken, in order.
 func (t *Target) Arrived() (changes []change.Change) {
@@ -83,7 +96,7 @@ func (t *Target) Check(context.Context) (err error) {
 
 // Landed implements sink.Resolver.
 func (t *Target) Landed(ctx context.Context, note string) (landed bool, _ error) {
-	t.locked(func() { landed = note == fmt.Sprint(t.steps) })
+	t.locked(func() { landed = t.steps[note] })
 	return landed, t.Check(ctx)
 }
 
@@ -105,9 +118,9 @@ func (w targetWriter) Write(ctx context.Context, commits []sink.Commit) error {
 		done := 0
 		for part := range slices.Chunk(commit.Changes, 100) {
 			done += len(part)
-			var note string
-			w.locked(func() { part, note = slices.DeleteFunc(slices.Clone(part), w.rejects), fmt.Sprint(w.steps+1) })
-			if err := w.Once(ctx, commit.Through(done-1), note, func() error { return w.take(ctx, part) }); err != nil {
+			note := rand.Text()
+			w.locked(func() { part = slices.DeleteFunc(slices.Clone(part), w.rejects) })
+			if err := w.Once(ctx, commit.Through(done-1), note, func() error { return w.take(ctx, note, part) }); err != nil {
 				return err
 			}
 		}
@@ -123,13 +136,24 @@ func (w targetWriter) rejects(c change.Change) bool {
 	return refused
 }
 
-func (t *Target) take(ctx context.Context, changes []change.Change) error {
+func (t *Target) take(ctx context.Context, note string, changes []change.Change) error {
+	until := follow.Ready
+	t.locked(func() {
+		if t.held != nil && slices.ContainsFunc(changes, func(c change.Change) bool { return t.held(&c) }) {
+			until = t.until
+		}
+	})
+	select {
+	case <-until:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	if err := t.Check(ctx); err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.changes, t.steps, t.lose = append(t.changes, changes...), t.steps+1, t.lose-1; t.lose >= 0 {
+	if t.changes, t.steps[note], t.lose = append(t.changes, changes...), true, t.lose-1; t.lose >= 0 {
 		return errors.New("the answer was lost")
 	}
 	return nil

@@ -8,9 +8,6 @@ import (
 	"io"
 	"path"
 
-	"github.com/cespare/xxhash/v2"
-	"github.com/go-json-experiment/json"
-
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
@@ -44,14 +41,11 @@ func (s *Source) settings() (*stream.Stream, func() string, error) {
 	if err != nil {
 		return nil, nil, wire.Errorf(wire.Conflict, "%v", err)
 	}
-	return fed, func() string {
-		text, _ := json.Marshal([]any{fed.StreamInfo, s.definition.Format}, json.Deterministic(true)) // every field can be encoded
-		return fmt.Sprintf("%x", xxhash.Sum64(text))
-	}, nil
+	return fed, func() string { return fed.Print() + s.definition.Format }, nil
 }
 
 func (s *Source) lastSnapshot() (string, error) {
-	last, err := objects.Get(s.Writer.Catalog, s.name, s.Writer.Clock.Now())
+	last, err := objects.Get(s.Partitions.Mirror(s.partition), s.name, s.Partitions.Clock.Now())
 	if last == nil {
 		return "", err
 	}
@@ -60,7 +54,7 @@ func (s *Source) lastSnapshot() (string, error) {
 
 // Wants implements source.Intake.
 func (s *Source) Wants(name, generation string) (bool, error) {
-	before, err := objects.Get(s.Writer.Catalog, s.name+"/"+name, s.Writer.Clock.Now())
+	before, err := objects.Get(s.Partitions.Mirror(s.partition), s.name+"/"+name, s.Partitions.Clock.Now())
 	switch {
 	case before == nil || before.Generation != generation:
 		return true, err
@@ -89,7 +83,7 @@ func (s *Source) Object(ctx context.Context, object source.Object) error {
 	by := stream.Uploader{Caller: s.caller, Cursor: object.Name, Lasting: true, Counted: func(accepted, rejected int) { s.count(fed, accepted, rejected) }}
 	result, fault, err := s.load(ctx, by, fed, object)
 	if errors.Is(fault, errDoubles) && (!fed.Template.Keyless || result.Accepted == 0) {
-		if err = s.Writer.Sequencer.Write(ctx, nil, fed.Forget(by)); err == nil {
+		if err = s.Streams.Forget(ctx, fed, by, s.partition); err == nil {
 			result, fault, err = s.load(ctx, by, fed, object)
 		}
 	}
@@ -110,13 +104,13 @@ func (s *Source) Object(ctx context.Context, object source.Object) error {
 			fault = fmt.Errorf("%d keys that it lacks were not deleted, as by freshet load --replace: %s", result.Replace.Withheld, result.Replace.Why)
 		}
 	case !fed.Template.Keyless:
-		records = append(records, fed.Forget(by))
+		return s.Streams.Forget(ctx, fed, by, s.partition, append(records, objects.Put(name, record))...)
 	}
 	if fault != nil {
 		s.health.Logger.Warn("an object was not loaded in full", "object", object.Name, "reason", fault)
-		records[0] = catalog.Report(s.name, object.Name, fault.Error(), s.Writer.Clock.Now())
+		records[0] = catalog.Report(s.name, object.Name, fault.Error(), s.Partitions.Clock.Now())
 	}
-	return s.Writer.Sequencer.Write(ctx, nil, append(records, objects.Put(name, record))...)
+	return s.Partitions.Write(ctx, s.partition, nil, append(records, objects.Put(name, record))...)
 }
 
 var errDoubles = errors.New("it was rewritten, and was not loaded again: the stream has no key, so its rows would double; " +
@@ -181,7 +175,7 @@ func (f *fetch) Read(p []byte) (int, error) {
 }
 
 func (s *Source) reports() (texts []string) {
-	err := reports.Scan(s.Writer.Catalog, reports.Span(s.name+"/"), func(_ string, text *string) bool {
+	err := reports.Scan(s.Partitions.Mirror(s.partition), reports.Span(s.name+"/"), func(_ string, text *string) bool {
 		texts = append(texts, *text)
 		return len(texts) < maxReports
 	})

@@ -13,25 +13,23 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/format"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/stream"
-	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
 // Hub is what a source needs of the hub around it.
 type Hub struct {
-	Writer  *writer.Writer
-	Streams *stream.Streams
-	// ID is sink.Spec.Hub.
-	ID string
-	// CommitAll is hub.Hub.CommitAll, and Destinations deliver.Sinks.Destinations.
-	CommitAll    func(context.Context, *auth.Caller, []wire.Commit) (wire.Logged, error)
+	Partitions *partition.Set
+	Streams    *stream.Streams
+	// Relay is hub.Hub.Relay, and Destinations deliver.Directory.Destinations.
+	Relay        func(context.Context, *auth.Caller, []wire.Commit) (wire.Logged, error)
 	Destinations func(...string) (string, error)
-	// Follows reports whether a sink follows some of keys.
-	Follows func(sink string, keys keyexpr.Expr) bool
+	// Wrote reports whether a message's headers name a sink of this hub that follows some of keys.
+	Wrote func(hub, sink string, keys keyexpr.Expr) bool
 	// Vet refuses sources and sinks that feed each other.
 	Vet func() error
 	// Counted is told of the records that a stream has read.
@@ -46,10 +44,12 @@ type Source struct {
 	source     source.Source
 	caller     *auth.Caller
 
+	// running lasts as long as Run, and partition keeps its objects and its reports.
+	running   context.Context
+	partition int
+
 	health                  follow.Health
 	lag, accepted, rejected atomic.Int64
-	// relayed is the index of the log after its last commits.
-	relayed uint64
 }
 
 // Check says what is wrong with the settings that the hub reads itself.
@@ -61,20 +61,20 @@ func Check(definition wire.Source) error {
 }
 
 // New returns a source that has yet to run. Kind is the scheme of its URL.
-func New(hub *Hub, name, kind string, definition wire.Source, from source.Source) *Source {
+func New(hub *Hub, partition int, name, kind string, definition wire.Source, from source.Source) *Source {
 	rights := auth.Root()
 	if definition.Keys.String() != "" {
 		rights = wire.Rights{Write: []keyexpr.Expr{definition.Keys}}
 	}
-	s := &Source{Hub: hub, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
-	s.health.Logger = hub.Writer.Logger.With("source", name)
+	s := &Source{Hub: hub, partition: partition, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
+	s.health.Logger = hub.Partitions.Logger.With("source", name)
 	s.lag.Store(-1)
 	return s
 }
 
 // Run keeps the source going until ctx ends.
 func (s *Source) Run(ctx context.Context) {
-	for {
+	for s.running = ctx; ; {
 		err := s.try(ctx)
 		if ctx.Err() != nil || follow.Pause(ctx, s.health.Fail(cmp.Or(err, errEnded))) != nil {
 			return
@@ -85,10 +85,8 @@ func (s *Source) Run(ctx context.Context) {
 var errEnded = errors.New("the other side ended the connection")
 
 func (s *Source) try(ctx context.Context) error {
-	for _, name := range Streams(s.definition) {
-		if _, err := s.Streams.Get(name); err != nil {
-			return wire.Errorf(wire.Conflict, "%v", err)
-		}
+	if _, err := s.fed(); err != nil {
+		return err
 	}
 	if err := s.source.Check(ctx); err != nil {
 		return err
@@ -96,11 +94,18 @@ func (s *Source) try(ctx context.Context) error {
 	if err := s.Vet(); err != nil {
 		return wire.Errorf(wire.Conflict, "%v", err)
 	}
-	// An earlier try may have left commits on their way, with their cursors.
-	if err := s.Writer.Sequencer.Drain(ctx); err != nil {
-		return err
-	}
 	return s.source.Run(ctx, s)
+}
+
+func (s *Source) fed() (streams []*stream.Stream, err error) {
+	for _, name := range Streams(s.definition) {
+		fed, err := s.Streams.Get(name)
+		if err != nil {
+			return nil, wire.Errorf(wire.Conflict, "%v", err)
+		}
+		streams = append(streams, fed)
+	}
+	return streams, nil
 }
 
 // Streams returns the names of those that a source may feed, its usual one first.
@@ -166,20 +171,9 @@ func (s *Source) count(fed *stream.Stream, accepted, rejected int) {
 	s.Counted(fed.Name, accepted, rejected)
 }
 
-// Commits implements source.Intake. It stays one call ahead of the homes.
+// Commits implements source.Intake.
 func (s *Source) Commits(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {
-	for _, commit := range commits {
-		for _, c := range commit.Changes {
-			if err := s.Writer.Storages.Home(c.Key).Room(ctx, s.relayed); err != nil {
-				return wire.Logged{}, err
-			}
-		}
-	}
-	if err := s.Writer.Keeper.AdmitBulk(ctx); err != nil {
-		return wire.Logged{}, err
-	}
-	logged, err := s.CommitAll(ctx, s.caller, commits)
-	s.relayed = s.Writer.Keeper.Feed.End().Index
+	logged, err := s.Relay(ctx, s.caller, commits)
 	for _, commit := range commits[:logged.Count] {
 		s.Took(len(commit.Changes))
 	}

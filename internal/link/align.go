@@ -42,7 +42,7 @@ func (r remote) Exchange(ctx context.Context, have wire.Have) (align.Page, error
 
 func (l *Link) compare(ctx context.Context, hello *wire.LinkAnswer, visit func(theirs, ours []change.Change) error) error {
 	horizon := change.VersionAt(l.Clock.Now().Add(-l.lifespan(hello)))
-	return (&align.Run{Own: side(l.Writer, l.keys, horizon), Other: remote{l, horizon}, Visit: visit}).Compare(ctx)
+	return (&align.Run{Own: side(l.Writer, l.keys, nil, horizon), Other: remote{l, horizon}, Visit: visit}).Compare(ctx)
 }
 
 func has(rows []change.Change, key string) bool {

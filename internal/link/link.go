@@ -45,6 +45,7 @@ type Link struct {
 	*writer.Wildcards
 	name  string
 	keys  keyexpr.Expr
+	share func() *wire.Share
 	other *client.Client
 
 	// yield asks a run to make way for a reseed.
@@ -58,7 +59,8 @@ type Link struct {
 }
 
 // Connect returns the source.Connect of links. Without a hub they can only be checked.
-func Connect(hub *writer.Wildcards) source.Connect {
+// A partition of a cluster gives what returns its share of the keys.
+func Connect(hub *writer.Wildcards, share func() *wire.Share) source.Connect {
 	return func(spec source.Spec) (source.Source, error) {
 		if err := spec.Takes("keys", "token"); err != nil {
 			return nil, err
@@ -81,7 +83,7 @@ func Connect(hub *writer.Wildcards) source.Connect {
 		}
 		address.RawQuery = ""
 		other, invalid := client.New(address.String(), client.Options{Token: spec.Token, TLS: trust, Patience: -1})
-		return &Link{Wildcards: hub, name: spec.Name, keys: spec.Keys, other: other, yield: make(chan struct{})}, cmp.Or(err, invalid)
+		return &Link{Wildcards: hub, share: share, name: spec.Name, keys: spec.Keys, other: other, yield: make(chan struct{})}, cmp.Or(err, invalid)
 	}
 }
 
@@ -103,7 +105,7 @@ func (l *Link) ask(ctx context.Context, request wire.LinkRequest, patience time.
 	defer cancel()
 	if request.Keys = l.keys; l.Wildcards != nil {
 		feed := l.Keeper.Feed
-		request.Follower = hubID(feed.Position(feed.End()))
+		request.Follower, request.Share = hubID(feed.Position(feed.End())), l.share()
 	}
 	answer, err := l.other.Link(ctx, request)
 	if err == nil && hubID(answer.Position) == request.Follower {

@@ -23,9 +23,9 @@ const (
 	maxSpans  = 1000
 )
 
-func side(w *writer.Writer, keys keyexpr.Expr, horizon change.Version) align.Side {
+func side(w *writer.Writer, keys keyexpr.Expr, share *wire.Share, horizon change.Version) align.Side {
 	return align.Side{Horizon: horizon, Walk: func(ctx context.Context, from, to string, yield func(*change.Change) bool) error {
-		return w.Storages.Walk(ctx, "", keys, from, to, w.Keeper.Feed.End().Index, yield)
+		return w.Storages.Walk(ctx, "", keys, from, to, w.Keeper.Feed.End().Index, func(row *change.Change) bool { return !share.Holds(row.Key) || yield(row) })
 	}}
 }
 
@@ -39,7 +39,9 @@ func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, gr
 	head := feed.End()
 	answer.Position = feed.Position(head)
 	var commits []change.Commit
-	switch own := side(w, request.Keys, request.Horizon); {
+	switch own := side(w, request.Keys, request.Share, request.Horizon); {
+	case request.Share != nil && request.Share.Partitions < 1:
+		err = wire.Errorf(wire.Invalid, "a share needs its number of partitions")
 	case len(request.Spans) > maxSpans:
 		err = wire.Errorf(wire.LimitExceeded, "a request may have %d spans", maxSpans)
 	case !request.After.IsZero():
@@ -113,7 +115,7 @@ func forFollower(commit *change.Commit, request *wire.LinkRequest) *change.Commi
 	}
 	taken := change.Commit{Source: commit.Source, Attributes: commit.Attributes}
 	for _, c := range commit.Changes {
-		if request.Keys.Matches(c.Key) {
+		if request.Keys.Matches(c.Key) && request.Share.Holds(c.Key) {
 			taken.Changes = append(taken.Changes, c)
 		}
 	}

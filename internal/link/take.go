@@ -58,11 +58,12 @@ func (l *Link) take(ctx context.Context, answer *wire.LinkAnswer, commits []chan
 
 // merge logs what is newer of commits that came from the hub of a position.
 func (l *Link) merge(ctx context.Context, from change.Position, commits []change.Commit, records ...commitlog.Record) error {
+	share := l.share()
 	for i := range commits {
 		commit := &commits[i]
 		for j := range commit.Changes {
 			c := &commit.Changes[j]
-			if keyexpr.ValidateKey(c.Key) != nil || !l.keys.Matches(c.Key) {
+			if keyexpr.ValidateKey(c.Key) != nil || !l.keys.Matches(c.Key) || !share.Holds(c.Key) {
 				return fmt.Errorf("the other side sent the key %.100q, which is not one of %s", c.Key, l.keys)
 			} else if err := l.checkVersion(c.Key, c.Version); err != nil {
 				return err

@@ -42,7 +42,7 @@ func open(t *testing.T, storages ...replica.Config) bare {
 	testkit.Must(t, err)
 	log, err := pebbledb.OpenLog(disk)
 	testkit.Must(t, err)
-	feed, clock, databases := follow.NewFeed(log), change.NewClock(1, time.Now), hubtest.New(t, "")
+	feed, clock, databases := follow.NewFeed(log, 0), change.NewClock(1, time.Now), hubtest.New(t, "")
 	b, seq := bare{t: t, db: databases.Database("db"), other: databases.Database("other")}, sequencer.New(log, feed, clock)
 	ctx, stop := context.WithCancel(context.Background())
 	ended := make(chan error)

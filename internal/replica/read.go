@@ -195,17 +195,3 @@ func both(a, b func(string) bool) func(string) bool {
 	}
 	return func(key string) bool { return a(key) && b(key) }
 }
-
-// Each passes all the rows of a query to visit, a page at a time.
-func (set *Set) Each(ctx context.Context, q query.Query, reader Reader, visit func([]change.Change) error) error {
-	for {
-		result, err := set.Query(ctx, &q, reader)
-		if err == nil {
-			err = visit(result.Rows)
-		}
-		if err != nil || result.Token == "" {
-			return err
-		}
-		q.Token = result.Token
-	}
-}

@@ -95,10 +95,16 @@ func (s *Storage) Adopt(ctx context.Context) error {
 		if err := w.set.forgetOrigins(ctx, w.serving.wants); err != nil {
 			return err
 		}
-		w.set.Feed.Steady(func(base commitlog.Point) {
-			w.now.at = base
+		// It has had the old puts of a backup, and may have purged the tombstones that beat them.
+		had, _ := parseMark(w.now.text)
+		horizon := change.VersionAt(w.set.Clock.Now().Add(-w.set.Tombstones))
+		w.set.Feed.Steady(func(commitlog.Point) {
+			w.now.at, err = w.set.Feed.Last(ctx, func(p commitlog.Point) bool { return horizon.After(p.Version) && had.Position.Version.After(p.Version) })
 			w.holdsWholeOfLog.Store(true)
 		})
+		if err != nil {
+			return err
+		}
 		m := w.afterPruning(w.serving.firstMark())
 		m.Extra, m.Adopted, w.now.fault = true, true, nil
 		return w.checkpoint(ctx, m)

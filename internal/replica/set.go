@@ -186,13 +186,23 @@ func (set *Set) HomesIn(keys keyexpr.Expr) []*Storage { return set.now().homesIn
 
 // CheckValue refuses a put that a volume following its key cannot hold.
 func (set *Set) CheckValue(c *change.Change) error {
-	if len(c.Value) > change.MaxValueBytes || len(c.Before) > change.MaxValueBytes {
-		return wire.Errorf(wire.TooLarge, "the value of %s has %d bytes; the limit is 4 MiB", c.Key, max(len(c.Value), len(c.Before))).About(c.Key)
+	if err := CheckSize(c, "", 0); err != nil {
+		return err
 	}
 	for _, s := range set.now().listed {
-		if limit := s.traits.ValueBytes; limit > 0 && len(c.Value) > limit && !s.doomed && s.duty.Load().follows(c.Key) {
-			return wire.Errorf(wire.TooLarge, "the value of %s has %d bytes; the limit of volume %q is %d", c.Key, len(c.Value), s.Volume, limit).About(c.Key)
+		if err := CheckSize(c, s.Volume, s.traits.ValueBytes); err != nil && !s.doomed && s.duty.Load().follows(c.Key) {
+			return err
 		}
+	}
+	return nil
+}
+
+// CheckSize refuses a put that is past the hub's limit, or a volume's if that is not zero.
+func CheckSize(c *change.Change, volume string, limit int) error {
+	if size := max(len(c.Value), len(c.Before)); size > change.MaxValueBytes {
+		return wire.Errorf(wire.TooLarge, "the value of %s has %d bytes; the limit is 4 MiB", c.Key, size).About(c.Key)
+	} else if limit > 0 && len(c.Value) > limit {
+		return wire.Errorf(wire.TooLarge, "the value of %s has %d bytes; the limit of volume %q is %d", c.Key, len(c.Value), volume, limit).About(c.Key)
 	}
 	return nil
 }

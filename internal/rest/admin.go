@@ -8,7 +8,7 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-func (c *call) status() error { return c.reply(c.hub.Status(c.caller), nil) }
+func (c *call) status() error { return c.reply(c.hub.Status(c.Ctx, c.caller), nil) }
 
 func (c *call) tokens() error {
 	tokens, err := c.hub.Tokens.List(c.caller)
@@ -36,7 +36,7 @@ func (c *call) ready() error {
 }
 
 func (c *call) metrics() error {
-	promhttp.HandlerFor(c.hub.Gatherer(c.caller), promhttp.HandlerOpts{}).ServeHTTP(c.W, c.R)
+	promhttp.HandlerFor(c.hub.Gatherer(c.Ctx, c.caller), promhttp.HandlerOpts{}).ServeHTTP(c.W, c.R)
 	return nil
 }
 

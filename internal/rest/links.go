@@ -13,33 +13,19 @@ var linkRoutes = []Route{
 }
 
 func (c *call) align() error {
-	var params struct {
-		With   string `json:"with"`
-		Repair bool   `json:"repair"`
-	}
-	if err := c.params(&params); err != nil {
+	var options hub.AlignOptions
+	if err := c.params(&options); err != nil {
 		return err
 	}
-	comparison, err := c.hub.Alignment(c.caller, c.name, params.With)
-	if err != nil {
-		return err
-	}
-	comparison.Repair = params.Repair
-	return c.reply(comparison.Align(c.Ctx))
+	return c.reply(c.hub.Align(c.Ctx, c.caller, c.name, options))
 }
 
 func (c *call) reseed() error {
-	var params struct {
-		DryRun bool `json:"dry_run"`
-	}
-	if err := c.params(&params); err != nil {
+	var options hub.ReseedOptions
+	if err := c.params(&options); err != nil {
 		return err
 	}
-	link, err := c.hub.Link(c.caller, c.name)
-	if err != nil {
-		return err
-	}
-	return c.reply(link.Reseed(c.Ctx, params.DryRun))
+	return c.reply(c.hub.Reseed(c.Ctx, c.caller, c.name, options))
 }
 
 func (c *call) link() error {
@@ -51,5 +37,5 @@ func (c *call) link() error {
 	if err != nil {
 		return err
 	}
-	return c.reply(c.hub.AnswerLink(c.Ctx, c.caller, &request, c.LeaseFrom(c.hub.Memory.Watches)))
+	return c.reply(c.hub.AnswerLink(c.Ctx, c.caller, request, c.LeaseFrom(c.hub.Memory.Watches)))
 }

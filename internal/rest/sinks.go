@@ -1,9 +1,6 @@
 package rest
 
 import (
-	"cmp"
-
-	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -18,16 +15,10 @@ var sinkRoutes = []Route{
 }
 
 func (c *call) sinks() error {
-	return c.reply(map[string]any{"sinks": c.hub.Status(c.caller).Sinks}, nil)
+	return c.reply(map[string]any{"sinks": c.hub.Status(c.Ctx, c.caller).Sinks}, nil)
 }
 
-func (c *call) sink() error {
-	s, err := c.hub.Sink(c.caller, c.name, auth.Read)
-	if err != nil {
-		return err
-	}
-	return c.reply(s.Status(), nil)
-}
+func (c *call) sink() error { return c.reply(c.hub.Sink(c.Ctx, c.caller, c.name)) }
 
 func (c *call) defineSink() error {
 	// What a GET returns may be sent back; the members that tell of its state are ignored.
@@ -47,28 +38,15 @@ func (c *call) defineSink() error {
 func (c *call) removeSink() error { return c.done(c.hub.RemoveSink(c.Ctx, c.caller, c.name)) }
 
 func (c *call) sinkRejected() error {
-	var params struct {
-		Token string `json:"token"`
-	}
-	s, err := c.hub.Sink(c.caller, c.name, auth.Read)
-	if err := cmp.Or(err, c.params(&params), c.LeaseFrom(c.hub.Memory.Reads).Grow(c.Ctx, pageMemory)); err != nil {
+	token, err := c.pageToken()
+	if err != nil {
 		return err
 	}
-	return c.reply(s.Rejected(params.Token))
+	return c.reply(c.hub.SinkRejected(c.Ctx, c.caller, c.name, token))
 }
 
 func (c *call) dropSinkRejected() error {
-	s, err := c.hub.Sink(c.caller, c.name, auth.Admin)
-	if err != nil {
-		return err
-	}
-	return c.reply(s.Drop(c.Ctx))
+	return c.reply(c.hub.DropSinkRejected(c.Ctx, c.caller, c.name))
 }
 
-func (c *call) retrySinkRejected() error {
-	s, err := c.hub.Sink(c.caller, c.name, auth.Admin)
-	if err != nil {
-		return err
-	}
-	return c.reply(s.Retry(c.Ctx))
-}
+func (c *call) retrySinkRejected() error { return c.reply(c.hub.RetrySink(c.Ctx, c.caller, c.name)) }

@@ -17,7 +17,7 @@ var storageRoutes = []Route{
 }
 
 func (c *call) storages() error {
-	return c.reply(map[string]any{"storages": c.hub.Status(c.caller).Storages}, nil)
+	return c.reply(map[string]any{"storages": c.hub.Status(c.Ctx, c.caller).Storages}, nil)
 }
 
 func (c *call) defineStorage() error {
@@ -45,6 +45,6 @@ func (c *call) removeStorage() error {
 	return c.done(c.hub.RemoveStorage(c.Ctx, c.caller, c.name, options))
 }
 
-func (c *call) storage() error { return c.reply(c.hub.Storage(c.caller, c.name)) }
+func (c *call) storage() error { return c.reply(c.hub.Storage(c.Ctx, c.caller, c.name)) }
 func (c *call) rebuild() error { return c.reply(c.hub.Rebuild(c.Ctx, c.caller, c.name)) }
 func (c *call) adopt() error   { return c.reply(c.hub.Adopt(c.Ctx, c.caller, c.name)) }

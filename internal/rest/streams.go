@@ -49,14 +49,21 @@ func (c *call) forgetUpload() error {
 // pageMemory covers a page of rejected records, decoded and encoded.
 const pageMemory = 8 << 20
 
-func (c *call) rejected() error {
+// pageToken reads the token of a page of those, and leases its memory.
+func (c *call) pageToken() (string, error) {
 	var params struct {
 		Token string `json:"token"`
 	}
-	if err := cmp.Or(c.params(&params), c.LeaseFrom(c.hub.Memory.Reads).Grow(c.Ctx, pageMemory)); err != nil {
+	err := cmp.Or(c.params(&params), c.LeaseFrom(c.hub.Memory.Reads).Grow(c.Ctx, pageMemory))
+	return params.Token, err
+}
+
+func (c *call) rejected() error {
+	token, err := c.pageToken()
+	if err != nil {
 		return err
 	}
-	return c.reply(c.hub.Rejected(c.caller, c.name, params.Token))
+	return c.reply(c.hub.Rejected(c.Ctx, c.caller, c.name, token))
 }
 
 func (c *call) retryRejected() error {

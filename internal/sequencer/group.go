@@ -48,6 +48,11 @@ func (s *Sequencer) logGroup(ctx context.Context, waiting []*Ticket) (rest []*Ti
 	if len(g.stored) > 0 {
 		err = g.append(ctx)
 	}
+	if err != nil {
+		s.mu.Lock()
+		s.refusal = ErrStopped
+		s.mu.Unlock()
+	}
 	for _, t := range waiting[:n] {
 		if t.request = nil; err != nil {
 			t.err = wire.Errorf(wire.OutcomeUnknown, "the log failed (%v); repeat the write with the same commit id once the hub is back", err)

@@ -21,8 +21,8 @@ var (
 	ErrStale = errors.New("the rows were read too long ago")
 	// ErrChanged is returned when the catalog is not as a request expects.
 	ErrChanged = wire.Errorf(wire.Conflict, "another request changed this at the same time; try again")
-
-	errStopped = wire.Errorf(wire.Unavailable, "the hub is stopping")
+	// ErrStopped is returned once the sequencer has stopped. Nothing was logged.
+	ErrStopped = wire.Errorf(wire.Unavailable, "the hub is stopping")
 )
 
 // Request is one entry to log. It belongs to the sequencer once submitted.
@@ -141,6 +141,13 @@ func signal(c chan struct{}) {
 	}
 }
 
+// Stopped reports whether it logs no more.
+func (s *Sequencer) Stopped() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refusal != nil
+}
+
 // Write logs catalog records, if the catalog is as expected.
 func (s *Sequencer) Write(ctx context.Context, expect []commitlog.Record, records ...commitlog.Record) error {
 	_, err := s.Submit(&Request{Expect: expect, Records: records}).Wait(ctx)
@@ -173,9 +180,9 @@ func (s *Sequencer) Run(ctx context.Context) (err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.refusal = errStopped
+	s.refusal = ErrStopped
 	for _, t := range append(waiting, s.queue...) {
-		t.err = errStopped
+		t.err = ErrStopped
 		close(t.done)
 	}
 	return err

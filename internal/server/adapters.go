@@ -9,12 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/freshet-hub/freshet/internal/cluster"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/ingest"
-	"github.com/freshet-hub/freshet/internal/link"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/source"
-	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -24,6 +23,7 @@ type Adapters struct {
 	Volumes map[string]storage.Connect
 	Sources map[string]source.Connect
 	Sinks   map[string]sink.Connect
+	Logs    map[string]cluster.Connect
 }
 
 // connector turns the names and URLs of a configuration into what they stand for.
@@ -31,13 +31,6 @@ type connector struct {
 	Adapters
 	config *config.Config
 	logger *slog.Logger
-}
-
-// link adds the sources that follow another hub.
-func (c *connector) link(hub *writer.Wildcards) {
-	sources := map[string]source.Connect{"http": link.Connect(hub), "https": link.Connect(hub)}
-	maps.Copy(sources, c.Sources)
-	c.Sources = sources
 }
 
 func schemeOf(url string) string {
@@ -60,7 +53,7 @@ func (c *connector) volume(name string) (storage.Volume, error) {
 		}
 		return volume, nil
 	}
-	if c.Sources[scheme] == nil && c.Sinks[scheme] == nil {
+	if c.Sources[scheme] == nil && c.Sinks[scheme] == nil && !isLink(scheme) {
 		known := slices.Concat(slices.Collect(maps.Keys(c.Volumes)), slices.Collect(maps.Keys(c.Sinks)))
 		slices.Sort(known)
 		return nil, fmt.Errorf("volume %q has a URL of no known kind; it may start with %s", name, strings.Join(slices.Compact(known), ", "))
@@ -71,13 +64,14 @@ func (c *connector) volume(name string) (storage.Volume, error) {
 	return nil, nil
 }
 
-func (c *connector) source(p config.Pipe[wire.Source]) (from source.Source, kind string, err error) {
+func (c *connector) source(p config.Pipe[wire.Source], link source.Connect) (from source.Source, kind string, err error) {
 	url := cmp.Or(p.URL, c.config.Volumes[p.Settings.Volume])
 	kind = schemeOf(url)
-	if c.Sources[kind] == nil {
-		err = unknownKind(c.Sources)
+	known := map[string]source.Connect{"http": link, "https": link}
+	if maps.Copy(known, c.Sources); known[kind] == nil {
+		err = unknownKind(known)
 	} else if err = ingest.Check(p.Settings); err == nil {
-		from, err = c.Sources[kind](source.Spec{Name: p.Name, Source: p.Settings, Address: storage.Address{URL: url, Dir: c.config.Dir, Logger: c.logger.With("source", p.Name)}})
+		from, err = known[kind](source.Spec{Name: p.Name, Source: p.Settings, Address: storage.Address{URL: url, Dir: c.config.Dir, Logger: c.logger.With("source", p.Name)}})
 	}
 	if err != nil {
 		return nil, kind, p.Fault(c.config, "source", err)

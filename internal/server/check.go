@@ -15,6 +15,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/deliver"
 	"github.com/freshet-hub/freshet/internal/ingest"
+	"github.com/freshet-hub/freshet/internal/link"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/storage"
@@ -25,7 +26,7 @@ const checkTime = 20 * time.Second
 
 // Finding is how one connection of a configuration fared.
 type Finding struct {
-	// What is "volume", "source" or "sink".
+	// What is "log", "volume", "source" or "sink".
 	What  string `json:"what"`
 	Name  string `json:"name"`
 	OK    bool   `json:"ok"`
@@ -39,7 +40,7 @@ type Finding struct {
 // checker is a configuration's parts, with no hub around them.
 type checker struct {
 	connector
-	streams  []*stream.Stream
+	streams  map[string]*stream.Stream
 	findings []Finding
 	sources  map[int]source.Source
 	inlets   []ingest.Inlet
@@ -50,15 +51,11 @@ type checker struct {
 // beside the hub. Its error is what would keep a hub from starting.
 func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]Finding, error) {
 	c := &checker{connector: connector{adapters, settings, slog.New(slog.DiscardHandler)}, sources: map[int]source.Source{}}
-	c.link(nil)
-	declared, err := declaredStreams(ctx, settings)
-	if err != nil {
+	var err error
+	if c.streams, err = declaredStreams(ctx, settings); err != nil {
 		return nil, err
 	}
-	for name, definition := range declared {
-		s, _ := stream.Compile(ctx, name, definition) // as just now
-		c.streams = append(c.streams, s)
-	}
+	c.addLog()
 	if err := errors.Join(c.addVolumes(), c.addSources(), c.addSinks()); err != nil {
 		return nil, err
 	}
@@ -81,15 +78,17 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 	return c.findings, errors.Join(trying.Wait(), findLoop(c.currentInlets(), c.outlets, c.outlets))
 }
 
-func (c *checker) stream(name string) *stream.Stream {
-	if at := slices.IndexFunc(c.streams, func(s *stream.Stream) bool { return s.Name == name }); at >= 0 {
-		return c.streams[at]
-	}
-	return nil
-}
-
 func undeclared(name string) string {
 	return fmt.Sprintf("stream %s is not in this file, so it has to be defined on the hub", name)
+}
+
+func (c *checker) addLog() {
+	if connect := c.Logs[schemeOf(c.config.Log)]; connect != nil {
+		c.findings = append(c.findings, Finding{What: "log", Name: schemeOf(c.config.Log), try: func(ctx context.Context) error {
+			_, err := connect(ctx, logSpec(c.config, c.logger, nil))
+			return err
+		}})
+	}
 }
 
 func (c *checker) addVolumes() error {
@@ -114,13 +113,13 @@ func (c *checker) addVolumes() error {
 
 func (c *checker) addSources() error {
 	for i, p := range c.config.Sources {
-		from, _, err := c.source(p)
+		from, _, err := c.source(p, link.Connect(nil, nil))
 		if err != nil {
 			return err
 		}
 		finding, inlet := Finding{What: "source", Name: p.Name, try: from.Check}, ingest.Inlet{Name: p.Name}
 		for _, name := range ingest.Streams(p.Settings) {
-			if s := c.stream(name); s != nil {
+			if s := c.streams[name]; s != nil {
 				inlet.Keys = append(inlet.Keys, s.Keys)
 			} else {
 				finding.Note = undeclared(name)
@@ -151,11 +150,9 @@ func (c *checker) addSinks() error {
 }
 
 func (c *checker) sinkFinding(name string, definition wire.Sink) (Finding, error) {
-	finding, from := Finding{What: "sink", Name: name}, c.stream(definition.Stream)
-	if definition.Stream == "" {
-		from = stream.Describing(slices.Values(c.streams), definition.Keys)
-	} else if from != nil && definition.Keys.String() == "" {
-		definition.Keys = from.Keys
+	finding, from := Finding{What: "sink", Name: name}, c.streams[definition.Stream]
+	if definition = withKeys(definition, from); definition.Stream == "" {
+		from = stream.Describing(maps.Values(c.streams), definition.Keys)
 	}
 	target, _, err := c.sink("", name, definition)
 	if err = cmp.Or(err, deliver.Check(definition)); err != nil {

@@ -25,7 +25,7 @@ type DaprAddresses struct {
 	HTTP, GRPC string
 }
 
-func (n *Node) serveDapr(ctx context.Context, w *writer.Writer, volumes map[string]storage.Volume) error {
+func (n *Node) serveDapr(ctx context.Context) error {
 	for _, settings := range n.config.Dapr {
 		app, err := dapr.NewApp(n.Hub, settings)
 		if err != nil {
@@ -35,7 +35,7 @@ func (n *Node) serveDapr(ctx context.Context, w *writer.Writer, volumes map[stri
 			if store.Type == "" || store.Volume == config.Memory {
 				continue
 			}
-			if err := n.takeOver(ctx, w, app, settings, store, volumes[store.Volume]); err != nil {
+			if err := n.takeOver(ctx, n.partitions.Sole().Writer, app, settings, store, n.volumes[store.Volume]); err != nil {
 				return fmt.Errorf("state store %q: %w", store.Name, err)
 			}
 		}

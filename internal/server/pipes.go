@@ -7,80 +7,128 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/deliver"
-	"github.com/freshet-hub/freshet/internal/follow"
+	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/ingest"
+	"github.com/freshet-hub/freshet/internal/link"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
-	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// openPipes makes the sources and the sinks, and has the sinks hold the log.
-func (n *Node) openPipes(ctx context.Context, w *writer.Writer, streams *stream.Streams, id string) (err error) {
-	around := &ingest.Hub{
-		Writer: w, Streams: streams, ID: id, CommitAll: n.Hub.CommitAll, Counted: n.Hub.Metrics.Read,
-		Vet:          func() error { return n.vet() },
-		Destinations: func(lists ...string) (string, error) { return n.Hub.Sinks.Destinations(lists...) },
-		Follows: func(name string, keys keyexpr.Expr) bool {
-			s, err := n.Hub.Sinks.Get(name)
-			return err == nil && s.Keys().Intersects(keys)
+// pipes is a node's sources, and what makes its sinks.
+type pipes struct {
+	// logs has the id of each partition's.
+	logs   []uint64
+	around *ingest.Hub
+	// sources has those that run on one partition, whichever node has that. Links are not among them.
+	sources []*ingest.Source
+	sinks   map[string]wire.Sink
+}
+
+func isLink(kind string) bool { return kind == "http" || kind == "https" }
+
+func (n *Node) hubID(number int) string { return fmt.Sprintf("%016x", n.logs[number]) }
+
+// seat returns the partition that a source runs on.
+func (n *Node) seat(name string) int { return n.partitions.Placement().Anchor(keyexpr.MustParse(name)) }
+
+// openPipes checks the sources and the sinks, and keeps up with the sinks' definitions.
+func (n *Node) openPipes(declared map[string]*stream.Stream) error {
+	n.around = &ingest.Hub{
+		Partitions: n.partitions, Streams: n.streams, Relay: n.Hub.Relay, Counted: n.Hub.Metrics.Read, Vet: func() error { return n.vet() },
+		Destinations: func(lists ...string) (string, error) { return n.Hub.Sinks.Load().Destinations(lists...) },
+		Wrote: func(id, name string, keys keyexpr.Expr) bool {
+			s, err := n.Hub.Sinks.Load().Get(name)
+			return err == nil && s.Keys().Intersects(keys) && slices.ContainsFunc(n.partitions.Placement().All(), func(number int) bool { return n.hubID(number) == id })
 		},
 	}
 	for _, p := range n.config.Sources {
-		from, kind, err := n.connector.source(p)
+		from, kind, err := n.connector.source(p, link.Connect(nil, nil))
 		if err != nil {
 			return err
+		} else if !isLink(kind) {
+			n.sources = append(n.sources, ingest.New(n.around, n.seat(p.Name), p.Name, kind, p.Settings, from))
 		}
-		n.Hub.Sources = append(n.Hub.Sources, ingest.New(around, p.Name, kind, p.Settings, from))
 	}
-	declared := map[string]wire.Sink{}
+	n.sinks = map[string]wire.Sink{}
 	for _, p := range n.config.Sinks {
-		declared[p.Name] = p.Settings
+		n.sinks[p.Name] = withKeys(p.Settings, declared[p.Settings.Stream])
 	}
-	n.Hub.Sinks, err = deliver.Open(ctx, deliver.Options{
-		Writer: w, Streams: streams, Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
-		Connect: func(name string, definition wire.Sink) (sink.Target, string, error) {
-			return n.connector.sink(id, name, definition)
-		},
-	}, declared)
+	err := n.partitions.OnDefinitions(func(from commitlog.Catalog) error {
+		directory, err := n.sinkOptions(0).Read(from)
+		if err == nil {
+			n.Hub.Sinks.Store(&directory)
+		}
+		return err
+	})
 	if fault, ok := errors.AsType[*deliver.Fault](err); ok {
 		at := slices.IndexFunc(n.config.Sinks, func(p config.Pipe[wire.Sink]) bool { return p.Name == fault.Sink })
 		return n.config.Sinks[at].Fault(n.config, "sink", fault.Cause)
-	} else if err != nil {
-		return err
 	}
-	w.Keeper.Holders = func() []follow.Holder { return append(w.Storages.Holders(), n.Hub.Sinks.Holders()...) }
-	return n.vet()
+	return err
 }
 
-// startPipes sets them going. The sources stop first, so that the sinks get all.
-func (n *Node) startPipes() {
-	n.Hub.Sinks.Start()
-	n.onStop(n.Hub.Sinks.Close)
-	for _, s := range n.Hub.Sources {
-		n.spawn(s.Run)
+// withKeys gives a sink that names no keys those of its stream, which may be nil.
+func withKeys(definition wire.Sink, from *stream.Stream) wire.Sink {
+	if from != nil && definition.Keys.String() == "" {
+		definition.Keys = from.Keys
+	}
+	return definition
+}
+
+func (n *Node) sinkOptions(number int) deliver.Options {
+	return deliver.Options{
+		Streams: n.streams, Declared: n.sinks, Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
+		Connect: func(name string, definition wire.Sink) (sink.Target, string, error) {
+			return n.connector.sink(n.hubID(number), name, definition)
+		},
 	}
 }
 
-// vet looks for a loop, with some sinks in place of those of their names.
-func (n *Node) vet(outlets ...deliver.Outlet) error {
+// addPipes gives a partition its sinks, the sources that run on it, and the links that bring it keys.
+func (n *Node) addPipes(ctx context.Context, part *hub.Part) (err error) {
+	for _, s := range n.sources {
+		if name, _ := s.Named(); n.seat(name) == part.Number {
+			part.Sources = append(part.Sources, s)
+		}
+	}
+	share := func() *wire.Share {
+		if n.partitions.Partitions == 1 {
+			return nil
+		}
+		return &wire.Share{Placement: *n.partitions.Placement(), Partition: part.Number}
+	}
+	// The file's, since the stored one is about to be.
+	placement := wire.Placement{Partitions: n.partitions.Partitions, Spread: n.config.Spread}
+	for _, p := range n.config.Sources {
+		if from, kind, _ := n.connector.source(p, link.Connect(part.Wildcards, share)); isLink(kind) && slices.Contains(placement.In(p.Settings.Keys), part.Number) {
+			part.Sources = append(part.Sources, ingest.New(n.around, part.Number, p.Name, kind, p.Settings, from))
+		}
+	}
+	part.Sinks, err = deliver.Open(ctx, part.Writer, n.sinkOptions(part.Number))
+	return err
+}
+
+// vet looks for a loop through a sink, in place of the one of its name, or with none through any.
+func (n *Node) vet(suspects ...deliver.Outlet) error {
 	var inlets []ingest.Inlet
-	for _, s := range n.Hub.Sources {
+	for _, s := range n.sources {
 		inlets = append(inlets, s.Inlet())
 	}
-	asked := len(outlets)
-	for _, s := range n.Hub.Sinks.List() {
-		if outlet := s.Outlet(); asked == 0 || outlet.Name != outlets[0].Name {
+	outlets := slices.Clone(suspects)
+	for _, s := range *n.Hub.Sinks.Load() {
+		if outlet := s.Outlet(); len(suspects) == 0 || outlet.Name != suspects[0].Name {
 			outlets = append(outlets, outlet)
 		}
 	}
-	if asked == 0 {
-		asked = len(outlets)
+	if len(suspects) == 0 {
+		suspects = outlets
 	}
-	return findLoop(inlets, outlets, outlets[:asked])
+	return findLoop(inlets, outlets, suspects)
 }
 
 // findLoop says how one of the suspects would be fed its own output, by way of any

@@ -3,28 +3,24 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
-	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/config"
-	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/hub"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/rest"
 	"github.com/freshet-hub/freshet/internal/schema"
-	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/stream"
-	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -55,16 +51,22 @@ type Node struct {
 	config    *config.Config
 	connector connector
 	Options
-	failed chan error
-	disk   *pebbledb.Disk
-	// stops holds, for each part that has started, what stops it. They run in reverse.
-	stops []func() error
-	once  sync.Once
+	stack
+	once sync.Once
+
+	disk       *pebbledb.Disk
+	embedded   *pebbledb.Volume
+	volumes    map[string]storage.Volume
+	partitions *partition.Set
+	streams    *stream.Streams
+	pipes
+	// declared is closed once the streams are as the file has them. Sources and sinks wait for that.
+	declared chan struct{}
 }
 
 // Start returns once the hub answers. It does not wait for outside databases.
 func Start(ctx context.Context, c *config.Config, options Options) (*Node, error) {
-	n := &Node{config: c, connector: connector{options.Adapters, c, options.Logger}, Options: options, failed: make(chan error, 1)}
+	n := &Node{config: c, connector: connector{options.Adapters, c, options.Logger}, Options: options, stack: newStack(), declared: make(chan struct{})}
 	if n.FS == nil {
 		n.FS = vfs.Default
 	}
@@ -86,36 +88,9 @@ func (n *Node) Close() (err error) {
 		if n.disk != nil {
 			defer time.AfterFunc(2*drainTime, n.disk.StopWaiting).Stop()
 		}
-		for _, stop := range slices.Backward(n.stops) {
-			err = errors.Join(err, stop())
-		}
+		err = n.unwind()
 	})
 	return err
-}
-
-func (n *Node) onStop(stop func()) {
-	n.stops = append(n.stops, func() error {
-		stop()
-		return nil
-	})
-}
-
-// spawn runs a part until the node stops.
-func (n *Node) spawn(run func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { run(ctx) })
-	n.onStop(func() {
-		cancel()
-		running.Wait()
-	})
-}
-
-func (n *Node) fail(err error) {
-	select {
-	case n.failed <- err:
-	default:
-	}
 }
 
 func (n *Node) start(ctx context.Context) (err error) {
@@ -126,109 +101,100 @@ func (n *Node) start(ctx context.Context) (err error) {
 	if n.disk, err = pebbledb.NewDisk(n.FS, n.config.Path(n.config.Data), n.Logger); err != nil {
 		return fmt.Errorf("the data folder: %w", err)
 	}
-	log, err := pebbledb.OpenLog(n.disk)
-	if err != nil {
-		return err
+	n.embedded = pebbledb.NewVolume(n.disk, "storages")
+	open := n.openSingle
+	if n.config.Log != "" {
+		open = n.openCluster
 	}
-	n.stops = append(n.stops, log.Close)
-	embedded, metrics := pebbledb.NewVolume(n.disk, "storages"), hub.NewMetrics(n.disk.Usage)
-	volumes, err := n.connect(embedded)
-	if err != nil {
-		return err
-	}
-	w := n.startLog(log, metrics)
-	tokens, err := hub.OpenTokens(w, n.AdminToken)
-	if err != nil {
-		return err
+	takePart, err := open(ctx)
+	if err == nil {
+		err = n.openFront(declared)
 	}
 	// A hub that cannot listen has then changed nothing.
 	var listener net.Listener
-	if n.config.Listen != "" {
-		if listener, err = n.listen(ctx, n.config.Listen, tokens.Required(), needsTokens); err != nil {
-			return err
-		}
+	if err == nil && n.config.Listen != "" {
+		listener, err = n.listen(ctx, n.config.Listen, n.Hub.Tokens.Required(), needsTokens)
 	}
-	if err := errors.Join(embedded.ClearScratch(), n.startStorages(ctx, w, volumes)); err != nil {
-		return err
-	}
-	w.Keeper.Holders = w.Storages.Holders
-	streams, err := stream.Open(ctx, w, embedded.OpenScratch, declared)
 	if err != nil {
 		return err
 	}
-	n.onStop(streams.Close)
-	n.Hub = hub.New(w, streams, tokens, metrics, time.Duration(n.config.QueryTimeout.Value))
-	n.Hub.Backups = n.backups(w, log, embedded)
-	if n.Hub.Wildcards, err = w.OpenWildcards(); err != nil {
+	if err := errors.Join(n.embedded.ClearScratch(), takePart(ctx)); err != nil {
 		return err
 	}
-	n.onStop(n.Hub.Wildcards.Close)
-	n.connector.link(n.Hub.Wildcards)
-	if err := n.openPipes(ctx, w, streams, fmt.Sprintf("%016x", log.ID())); err != nil {
+	if err := cmp.Or(n.streams.Declare(ctx, declared), n.vet()); err != nil {
 		return err
 	}
-	if err := n.Hub.Wildcards.Resume(); err != nil {
-		return err
-	}
-	streams.Resume(ctx)
-	n.spawn(w.Keeper.Run)
-	n.spawn(w.Expire)
-	n.spawn(w.Sweep)
-	n.startPipes()
-	if err = n.serveDapr(ctx, w, volumes); err == nil && listener != nil {
+	close(n.declared)
+	if err = n.serveDapr(ctx); err == nil && listener != nil {
 		n.URL, err = n.serveHTTP(listener, n.config.TLS.Cert != "", rest.NewHandler(n.Hub, n.Logger, time.Duration(n.config.ClientTimeout.Value)))
 	}
 	n.onStop(n.Hub.Drain)
 	return err
 }
 
-func declaredStreams(ctx context.Context, c *config.Config) (map[string]wire.Stream, error) {
-	declared := map[string]wire.Stream{}
+// openSingle opens the log of a single hub, and returns what runs it.
+func (n *Node) openSingle(context.Context) (takePart func(context.Context) error, err error) {
+	log, err := pebbledb.OpenLog(n.disk)
+	if err != nil {
+		return nil, err
+	}
+	n.stops = append(n.stops, log.Close)
+	n.logs = []uint64{log.ID()}
+	n.partitions = partition.NewSet(partition.Options{Partitions: 1, Log: log, Clock: clockOf(log, n.Now), Logger: n.Logger})
+	return func(ctx context.Context) error {
+		if err := n.startPart(ctx, &n.stack, 0, log, n.partitions.Clock); err != nil {
+			return err
+		}
+		n.Hub.Backups = n.backups(n.partitions.Sole().Writer, log, n.embedded)
+		return nil
+	}, nil
+}
+
+// openFront makes what stands before the partitions.
+func (n *Node) openFront(declared map[string]*stream.Stream) error {
+	if err := n.connect(); err != nil {
+		return err
+	}
+	tokens, err := hub.OpenTokens(n.partitions, n.AdminToken)
+	if err != nil {
+		return err
+	}
+	if n.streams, err = stream.Open(n.partitions, n.embedded.OpenScratch); err != nil {
+		return err
+	}
+	n.Hub = hub.New(n.partitions, n.streams, tokens, hub.NewMetrics(n.disk.Usage), time.Duration(n.config.QueryTimeout.Value))
+	return n.openPipes(declared)
+}
+
+func declaredStreams(ctx context.Context, c *config.Config) (map[string]*stream.Stream, error) {
+	declared := map[string]*stream.Stream{}
 	for _, s := range c.Streams {
 		source, imports, err := schema.ReadFiles(c.Path(s.Schema))
 		if err != nil {
 			return nil, fmt.Errorf("stream %s: %w", s.Name, err)
 		}
-		declared[s.Name] = wire.Stream{Schema: source, Imports: imports, Message: s.Message, Key: s.Key, TTL: s.TTL.Value, Reading: s.Reading}
-		if _, err := stream.Compile(ctx, s.Name, declared[s.Name]); err != nil {
+		definition := wire.Stream{Schema: source, Imports: imports, Message: s.Message, Key: s.Key, TTL: s.TTL.Value, Reading: s.Reading}
+		if declared[s.Name], err = stream.Compile(ctx, s.Name, definition); err != nil {
 			return nil, err
 		}
 	}
 	return declared, nil
 }
 
-func (n *Node) connect(embedded storage.Volume) (map[string]storage.Volume, error) {
-	volumes := map[string]storage.Volume{config.Embedded: embedded, config.Memory: pebbledb.NewMemory(n.Logger)}
+func (n *Node) connect() error {
+	n.volumes = map[string]storage.Volume{config.Embedded: n.embedded, config.Memory: pebbledb.NewMemory(n.Logger)}
 	n.stops = append(n.stops, func() (err error) {
-		for _, volume := range volumes {
+		for _, volume := range n.volumes {
 			err = errors.Join(err, volume.Close())
 		}
 		return err
 	})
 	for name := range n.config.Volumes {
 		if volume, err := n.connector.volume(name); err != nil {
-			return nil, err
+			return err
 		} else if volume != nil {
-			volumes[name] = volume
+			n.volumes[name] = volume
 		}
 	}
-	return volumes, nil
-}
-
-// startLog returns a writer that lacks only its storages.
-func (n *Node) startLog(log commitlog.Log, metrics *hub.Metrics) *writer.Writer {
-	feed, clock := follow.NewFeed(log), change.NewClock(uint32(log.ID()>>32), n.Now)
-	w := &writer.Writer{
-		Sequencer: sequencer.New(log, feed, clock), Catalog: log, Clock: clock, Logger: n.Logger,
-		Keeper: &follow.Keeper{
-			Feed: feed, Budget: int64(n.config.LogBudget.Value), Keep: time.Duration(n.config.LogKeep.Value), Now: n.Now, Logger: n.Logger,
-		},
-	}
-	w.Sequencer.Observe = metrics.Appended
-	n.spawn(func(ctx context.Context) {
-		if err := w.Sequencer.Run(ctx); err != nil {
-			n.fail(err)
-		}
-	})
-	return w
+	return nil
 }

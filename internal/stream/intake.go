@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/writer"
@@ -55,9 +54,8 @@ type batch struct {
 	rejections []rejection
 	// after holds, for each rejection, how many changes came before it.
 	after []int
-	// progress is as it will be once the batch is logged, and records go with it.
+	// progress is as it will be once the batch is logged.
 	progress progress
-	records  []commitlog.Record
 }
 
 // intake reads one input into batches.
@@ -70,8 +68,13 @@ type intake struct {
 	// deliver takes each batch. If eager, it also gets what a slow input has so far.
 	deliver func(*batch) error
 	eager   bool
+	// width is how many commits a batch is cut into.
+	width int
 	// skip is what earlier tries consumed.
 	skip progress
+	// has and astray, if set, are asked of record n and its key, which is nil if it is
+	// rejected: whether an earlier try logged it, and whether it needs another id.
+	has, astray func(n int, key []byte) bool
 	// refusal, if set, is why every record is rejected.
 	refusal *schema.Error
 
@@ -144,7 +147,7 @@ func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 		if err := in.take(record); err != nil {
 			return nil, err
 		}
-		if in.size >= writer.BulkBytes || len(in.keyEnds)+len(in.batch.after) >= writer.BulkChanges {
+		if width := max(1, in.width); in.size >= width*writer.BulkBytes || len(in.keyEnds)+len(in.batch.after) >= width*writer.BulkChanges {
 			if in.flush(); ctx.Err() != nil {
 				return nil, context.Cause(ctx)
 			}
@@ -191,16 +194,12 @@ func (in *intake) take(record *format.Record) error {
 		in.values = make([]byte, 0, min(in.roomy(), writer.BulkBytes+4<<10))
 	}
 	valueStart, keyStart := len(in.values), len(in.keys)
-	var id change.Version
-	if in.stream.Template.Keyless {
-		id = in.clock.Reserve(1)
-	}
 	values, keys, fault := in.values, in.keys, in.refusal
 	if fault == nil {
 		values, fault = in.reader.Type(values, in.converter, record)
 	}
 	if fault == nil {
-		keys, fault = in.stream.Template.AppendKey(keys, values[valueStart:], id)
+		keys, fault = in.appendKey(keys, values[valueStart:])
 	}
 	if fault == nil && in.seen != nil {
 		in.seen.add(keys[keyStart:])
@@ -216,6 +215,9 @@ func (in *intake) take(record *format.Record) error {
 			fault = &schema.Error{Reason: err.Error()}
 		}
 	}
+	if in.has != nil && in.had(keys[keyStart:], fault) {
+		return nil
+	}
 	if in.size == 0 && in.eager {
 		in.linger = time.AfterFunc(lingerLimit, in.flushLate)
 	}
@@ -228,6 +230,34 @@ func (in *intake) take(record *format.Record) error {
 	in.size += len(value) + len(keys) - keyStart
 	p.Accepted++
 	return nil
+}
+
+func (in *intake) appendKey(keys, value []byte) ([]byte, *schema.Error) {
+	for {
+		var id change.Version
+		if in.stream.Template.Keyless {
+			id = in.clock.Reserve(1)
+		}
+		more, fault := in.stream.Template.AppendKey(keys, value, id)
+		if fault != nil || in.astray == nil || !in.astray(in.batch.progress.consumed(), more[len(keys):]) {
+			return more, fault
+		}
+	}
+}
+
+// had counts a record that its partition has from an earlier try.
+func (in *intake) had(key []byte, fault *schema.Error) bool {
+	p := &in.batch.progress
+	count := &p.Accepted
+	if fault != nil {
+		key, count = nil, &p.Rejected
+	}
+	if !in.has(p.consumed(), key) {
+		return false
+	}
+	*count++
+	in.size++ // the other partitions' cursors have to pass it
+	return true
 }
 
 // roomy returns the size for a batch's values: small until the input proves large.

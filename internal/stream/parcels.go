@@ -6,8 +6,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/schema"
@@ -26,16 +31,57 @@ type Parcel struct {
 	Fault error
 	Stray bool
 
-	// Begun is what an earlier try logged of it.
-	Begun Begun
-	// Cursor returns the record that says so much of it is logged, or with nil all.
-	Cursor func(*Begun) commitlog.Record
+	// Either ID is its own, or Offset is above that of the Lane's earlier parcels.
+	ID, Lane string
+	Offset   int64
 }
 
-// Begun is how much of a parcel that spans commits is logged.
-type Begun struct {
-	Records int    `json:"records"`
-	Sum     uint32 `json:"sum"`
+const (
+	// lanes has the last parcel of each lane, and ids each one that has an id.
+	lanes = catalog.Table[taken](catalog.Lanes)
+	ids   = catalog.Table[taken](catalog.Messages)
+	// idLife is how long Pub/Sub keeps a message that is not acknowledged, by default.
+	idLife = 7 * 24 * time.Hour
+)
+
+type taken struct {
+	Offset int64 `json:"offset,omitzero"`
+	// Records and Sum are set while only some of the parcel is logged.
+	Records int    `json:"records,omitzero"`
+	Sum     uint32 `json:"sum,omitzero"`
+}
+
+func (p *Parcel) key() string {
+	if p.ID != "" {
+		return ids.Key(p.ID)
+	}
+	return lanes.Key(p.Lane)
+}
+
+func (p *Parcel) cursor(t taken, now time.Time) commitlog.Record {
+	if t.Offset = p.Offset; p.ID != "" {
+		return ids.PutUntil(p.ID, t, now.Add(idLife))
+	}
+	return lanes.Put(p.Lane, t)
+}
+
+// Next returns the offset to go on from in a lane of parcels for some streams, if any was taken.
+func (ss *Streams) Next(ctx context.Context, streams []*Stream, lane string) (offset int64, ok bool, err error) {
+	c := ss.newConveyor(ctx, streams...)
+	if err := c.catchUp(); err != nil {
+		return 0, false, err
+	}
+	offset = math.MaxInt64
+	for _, shard := range c.shards {
+		last, err := lanes.Get(shard.catalog, lane, ss.hub.Clock.Now())
+		if last == nil {
+			return 0, false, err
+		} else if last.Records == 0 {
+			last.Offset++
+		}
+		offset = min(offset, last.Offset)
+	}
+	return offset, true, nil
 }
 
 // packer puts parcels that follow each other, and go the same way, into one commit.
@@ -46,10 +92,11 @@ type packer struct {
 	open *Parcel
 }
 
-// Post logs parcels in order, each with its cursor, and returns once all are in the log.
-func (ss *Streams) Post(ctx context.Context, by Uploader, parcels []Parcel, counted func(s *Stream, accepted, rejected int)) error {
-	p := &packer{upload: &upload{Streams: ss, ctx: ctx, Uploader: by, bulk: ss.writer.NewBulk()}, buffer: bufio.NewReaderSize(nil, format.BufferBytes)}
-	p.clock, p.deliver = ss.writer.Clock, p.send
+// Post logs in order those of some parcels that are new, and returns once all are in the
+// log. Streams are all that their source may feed.
+func (ss *Streams) Post(ctx context.Context, by Uploader, streams []*Stream, parcels []Parcel, counted func(s *Stream, accepted, rejected int)) error {
+	p := &packer{upload: &upload{conveyor: ss.newConveyor(ctx, streams...), Uploader: by}, buffer: bufio.NewReaderSize(nil, format.BufferBytes)}
+	p.clock, p.deliver, p.failure = ss.hub.Clock, p.pass, p.catchUp()
 	p.Counted = func(accepted, rejected int) { counted(p.stream, accepted, rejected) }
 	for i := 0; i < len(parcels) && p.failure == nil; i++ {
 		if err := p.add(&parcels[i]); err != nil {
@@ -57,23 +104,64 @@ func (ss *Streams) Post(ctx context.Context, by Uploader, parcels []Parcel, coun
 		}
 	}
 	p.flush()
-	// Even after a failure, so that the next try finds the cursors as they end up.
-	return cmp.Or(p.failure, p.bulk.Collect(context.WithoutCancel(ctx)))
+	return cmp.Or(p.failure, p.settle())
 }
 
-func (p *packer) send(b *batch) error {
-	if p.open != nil {
-		b.records = append(b.records, p.open.Cursor(&Begun{b.progress.consumed(), b.progress.Sum}))
+func (p *packer) pass(b *batch) error {
+	if n := b.progress.consumed(); p.open != nil {
+		p.advance(n, taken{Records: n, Sum: b.progress.Sum})
 	}
 	return p.submit(b)
 }
 
-func (p *packer) add(parcel *Parcel) error {
+// advance moves the open parcel's cursor in each shard that has fewer of its records.
+func (p *packer) advance(records int, to taken) {
+	cursor := p.open.cursor(to, p.clock.Now())
+	for _, shard := range p.shards {
+		if shard.has < records {
+			shard.move(cursor)
+		}
+	}
+}
+
+const whole = math.MaxInt
+
+// recall finds out how much of a parcel each shard has, and returns the least.
+func (p *packer) recall(parcel *Parcel) (least progress, err error) {
+	least.Accepted = whole
+	for _, shard := range p.shards {
+		record, err := shard.cursor(parcel.key())
+		if err != nil {
+			return least, err
+		}
+		last, err := lanes.Decode(record, p.clock.Now())
+		var has progress
+		switch {
+		case err != nil:
+			return least, err
+		case last == nil || last.Offset < parcel.Offset:
+		case last.Offset > parcel.Offset || last.Records == 0:
+			has.Accepted = whole
+		default:
+			has = progress{Accepted: last.Records, Sum: last.Sum}
+		}
+		if shard.has = has.Accepted; has.Accepted < least.Accepted {
+			least = has
+		}
+	}
+	return least, nil
+}
+
+func (p *packer) add(parcel *Parcel) (err error) {
+	if p.skip, err = p.recall(parcel); err != nil || p.skip.Accepted == whole {
+		return err
+	}
 	if parcel.Stream != p.stream || parcel.To != p.Options.To {
 		p.flush()
 		p.stream, p.check = parcel.Stream, p.admitter(parcel.Stream)
 	}
-	p.open, p.skip = parcel, progress{Accepted: parcel.Begun.Records, Sum: parcel.Begun.Sum}
+	p.open = parcel
+	p.steer(&p.intake, xxhash.Sum64String(parcel.ID)+uint64(parcel.Offset))
 	fault := parcel.Fault
 	if fault == nil {
 		fault = p.unpack(nil)
@@ -81,21 +169,22 @@ func (p *packer) add(parcel *Parcel) error {
 	if fault == nil && len(parcel.Body) == 0 && p.batch.progress.consumed() == 0 {
 		fault = errors.New("it is empty")
 	}
-	// Record by record where that can be done, so that a retry can take them.
-	if fault != nil && (parcel.Stray || parcel.Fault == nil && p.batch.progress.consumed() > 0 || p.unpack(fault) != nil || p.batch.progress.consumed() == 0) {
+	if fault != nil && !p.rejectEach(fault) {
 		if err := cmp.Or(p.failure, context.Cause(p.ctx)); err != nil {
 			return err
 		}
 		p.keepWhole(fault)
 	}
-	// A later cursor of the same name replaces the earlier.
-	cursor, records := parcel.Cursor(nil), p.batch.records
-	if len(records) > 0 && records[len(records)-1].Key == cursor.Key {
-		records = records[:len(records)-1]
-	}
-	p.open, p.batch.records = nil, append(records, cursor)
-	p.size += len(cursor.Key)
+	p.advance(whole, taken{})
+	p.open, p.size = nil, p.size+1+len(parcel.ID)
 	return p.failure
+}
+
+// rejectEach rejects the open parcel record by record, so that a retry can take them,
+// unless that cannot be done.
+func (p *packer) rejectEach(fault error) bool {
+	begun := p.open.Fault == nil && p.batch.progress.consumed() > 0
+	return !p.open.Stray && !begun && p.unpack(fault) == nil && p.batch.progress.consumed() > 0
 }
 
 func (p *packer) reset() {
@@ -114,11 +203,13 @@ func (p *packer) unpack(fault error) error {
 }
 
 func (p *packer) keepWhole(fault error) {
-	p.reset()
+	if p.reset(); p.shard(p.anchor(p.stream)).has == whole {
+		return
+	}
 	body := p.open.Body
 	record := &format.Record{Raw: body[:min(len(body), change.MaxValueBytes)], Cut: len(body) > change.MaxValueBytes}
 	p.format = wire.JSON
 	r := newRejection(&p.intake, record, wire.RecordError{Line: 1, Reason: fault.Error()})
 	r.Final, p.batch.progress.Accepted = true, 1 // so that it counts in full towards the batch
-	p.intake.keep(r)
+	p.keep(r)
 }

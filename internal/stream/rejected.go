@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"unicode/utf8"
 
@@ -14,7 +15,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/schema"
-	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -59,7 +59,7 @@ func newRejection(in *intake, record *format.Record, where wire.RecordError) rej
 // reverse, as for a retry, all of a page has the same destinations.
 func (ss *Streams) page(s *Stream, span commitlog.Span) (page []*rejection, rest *commitlog.Span, err error) {
 	size := 0
-	err = rejections.Scan(ss.writer.Catalog, span, func(name string, r *rejection) bool {
+	err = rejections.Scan(ss.hub.Mirror(ss.anchor(s)), span, func(name string, r *rejection) bool {
 		if len(page) == 1000 || size > 1<<20 || span.Reverse && len(page) > 0 && r.To != page[0].To {
 			if rest = &span; span.Reverse {
 				rest.To = rejections.Key(name) + "\x00"
@@ -77,7 +77,7 @@ func (ss *Streams) page(s *Stream, span commitlog.Span) (page []*rejection, rest
 
 // HasRejected reports whether a stream keeps any rejected record.
 func (ss *Streams) HasRejected(s *Stream) (has bool) {
-	err := ss.writer.Catalog.Scan(rejections.Span(s.Name+"/"), func(commitlog.Record) bool {
+	err := ss.hub.Mirror(ss.anchor(s)).Scan(rejections.Span(s.Name+"/"), func(commitlog.Record) bool {
 		has = true
 		return false
 	})
@@ -85,7 +85,10 @@ func (ss *Streams) HasRejected(s *Stream) (has bool) {
 }
 
 // Rejected returns a page of a stream's rejected records, from a token on.
-func (ss *Streams) Rejected(s *Stream, token string) (wire.RejectedPage, error) {
+func (ss *Streams) Rejected(ctx context.Context, s *Stream, token string) (wire.RejectedPage, error) {
+	if _, err := ss.hub.Catalog(ctx, ss.anchor(s)); err != nil {
+		return wire.RejectedPage{}, err
+	}
 	span := rejections.Span(s.Name + "/")
 	first := span.From
 	span.From += token
@@ -114,6 +117,7 @@ func (ss *Streams) eachPage(ctx context.Context, s *Stream, before change.Versio
 		return err
 	}
 	defer release()
+	_, err = ss.hub.Catalog(ctx, ss.anchor(s))
 	span := new(rejections.Span(s.Name + "/"))
 	for span.To, span.Reverse = span.From+before.String(), true; span != nil && err == nil; {
 		var page []*rejection
@@ -126,7 +130,7 @@ func (ss *Streams) eachPage(ctx context.Context, s *Stream, before change.Versio
 
 // Drop clears a stream's rejected records.
 func (ss *Streams) Drop(ctx context.Context, s *Stream) (wire.Retry, error) {
-	return ss.dropBefore(ctx, s, ss.writer.Clock.Reserve(1))
+	return ss.dropBefore(ctx, s, future)
 }
 
 func (ss *Streams) dropBefore(ctx context.Context, s *Stream, id change.Version) (result wire.Retry, err error) {
@@ -136,7 +140,7 @@ func (ss *Streams) dropBefore(ctx context.Context, s *Stream, id change.Version)
 			deletes = append(deletes, rejections.Delete(s.Name+"/"+r.id.String()))
 		}
 		result.Dropped += len(page)
-		return ss.writer.Sequencer.Write(ctx, nil, deletes...)
+		return ss.hub.Write(ctx, ss.anchor(s), nil, deletes...)
 	})
 	return result, err
 }
@@ -148,48 +152,42 @@ func (ss *Streams) Retry(ctx context.Context, s *Stream, reading wire.Reading) (
 	if _, err := schema.NewConverter(s.Plan, reading); err != nil || format.Check(reading) != nil {
 		return result, wire.AsProblem(errors.Join(err, format.Check(reading)), wire.Invalid)
 	}
-	bulk := ss.writer.NewBulk()
-	err = ss.eachPage(ctx, s, ss.writer.Clock.Reserve(1), func(page []*rejection) error {
-		request := &sequencer.Request{Commit: s.commit(page[0].To, nil), Expect: []commitlog.Record{s.shape}}
-		taken, passed := map[string]bool{}, 0
+	err = ss.eachPage(ctx, s, future, func(page []*rejection) error {
+		commit, taken, passed := s.commit(page[0].To, nil), map[string]bool{}, 0
+		var records []commitlog.Record
 		for _, r := range page {
 			name := s.Name + "/" + r.id.String()
 			c, fault := ss.reread(s, r, reading)
 			if fault != nil {
 				r.Where.Field, r.Where.Reason = fault.Field, fault.Reason
-				request.Records = append(request.Records, rejections.Put(name, *r))
+				records = append(records, rejections.Put(name, *r))
 				result.Rejected++
 				result.Errors = slices.Insert(result.Errors[:min(len(result.Errors), wire.MaxListedErrors-1)], 0, r.Where)
 				continue
 			}
-			passed++
-			request.Records = append(request.Records, rejections.Delete(name))
-			if ss.writer.Storages.Home(c.Key).Keeps() {
-				c.Version = r.Version // elsewhere nothing tells whether that would go back
-			}
-			if !taken[c.Key] {
-				taken[c.Key], request.Commit.Changes = true, append(request.Commit.Changes, c)
+			passed, records = passed+1, append(records, rejections.Delete(name))
+			if c.Version = r.Version; !taken[c.Key] {
+				taken[c.Key], commit.Changes = true, append(commit.Changes, c)
 			}
 		}
-		slices.Reverse(request.Commit.Changes)
-		err := bulk.Guarded(ctx, request, func(r *sequencer.Request) error {
-			r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool {
-				return r.Guard.Rows[c.Key].Version.After(c.Version) || !c.Version.IsZero() && ss.writer.Overruled(&c)
-			})
-			return nil
-		})
-		if err == nil {
-			written := len(request.Commit.Changes)
-			result.Accepted, result.Superseded = result.Accepted+written, result.Superseded+passed-written
+		slices.Reverse(commit.Changes)
+		// After a crash between the two, the next retry finds its records superseded.
+		written, err := ss.reviseAll(ctx, s, commit)
+		if err != nil {
+			return err
 		}
-		return err
+		result.Accepted, result.Superseded = result.Accepted+written, result.Superseded+passed-written
+		return ss.hub.Write(ctx, ss.anchor(s), nil, records...)
 	})
 	return result, err
 }
 
+// future is past the id of every rejected record.
+var future = change.Version{Time: math.MaxUint64}
+
 // reread types a rejected record again.
 func (ss *Streams) reread(s *Stream, r *rejection, reading wire.Reading) (change.Change, *schema.Error) {
-	c := change.Change{Op: change.Put, JSON: true, ContentType: change.JSONType, Expires: s.TTL.ExpiresAfter(ss.writer.Clock.Now())}
+	c := change.Change{Op: change.Put, JSON: true, ContentType: change.JSONType, Expires: s.TTL.ExpiresAfter(ss.hub.Clock.Now())}
 	if r.Cut || r.Final {
 		return c, &schema.Error{Field: r.Where.Field, Reason: r.Where.Reason}
 	}
@@ -204,7 +202,7 @@ func (ss *Streams) reread(s *Stream, r *rejection, reading wire.Reading) (change
 	if r.Uploader != nil && !auth.NewCaller("", *r.Uploader).May(auth.Write, c.Key) {
 		return c, &schema.Error{Reason: "the token that uploaded it had no write right on " + c.Key}
 	}
-	if err := ss.writer.Storages.CheckValue(&c); err != nil {
+	if err := ss.hub.CheckValue(&c); err != nil {
 		return c, &schema.Error{Reason: err.Error()}
 	}
 	return c, nil

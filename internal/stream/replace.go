@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -66,7 +66,7 @@ func (u *upload) replace() (result *wire.Replacement, err error) {
 		u.delivered.Accepted = 0
 		return nil, err
 	}
-	err = u.writer.Storages.Each(u.ctx, u.everything(u.stream), replica.Reader{}, func(rows []change.Change) error { return r.stage(present, rows) })
+	err = u.hub.Each(u.ctx, query.Query{Keys: u.stream.Keys, Limit: writer.BulkChanges}, func(rows []change.Change) error { return r.stage(present, rows) })
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +74,9 @@ func (u *upload) replace() (result *wire.Replacement, err error) {
 		return result, err
 	}
 	// Retrying a record of an earlier input would bring back what this one left out.
+	if err := u.settle(); err != nil {
+		return nil, err
+	}
 	cleared, err := u.dropBefore(u.ctx, u.stream, began)
 	if cleared.Dropped > 0 {
 		u.reader.Notes = append(u.reader.Notes, fmt.Sprintf("the records replace those rejected earlier, of which %d were cleared", cleared.Dropped))
@@ -82,8 +85,10 @@ func (u *upload) replace() (result *wire.Replacement, err error) {
 }
 
 func (r *replacement) stage(side string, rows []change.Change) error {
-	if err := r.writer.Keeper.Refusal(); err != nil {
-		return err
+	if core := r.hub.Sole(); core != nil { // whose log shares the disk
+		if err := core.Keeper.Refusal(); err != nil {
+			return err
+		}
 	}
 	batch := storage.Batch{Changes: make([]*change.Change, len(rows))}
 	for i, row := range rows {

@@ -2,63 +2,70 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/follow"
-	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/schema"
-	"github.com/freshet-hub/freshet/internal/sequencer"
+	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// startRewrite types a stream's stored records again, through any outage, and then
-// releases the stream. It returns a channel that is closed at the end.
-func (ss *Streams) startRewrite(s *Stream, release func()) <-chan struct{} {
-	ended := make(chan struct{})
-	ss.rewrites.Go(func() {
-		defer close(ended)
-		defer release()
-		for {
-			err := ss.rewrite(ss.background, s)
-			if err == nil || follow.Pause(ss.background, time.Second) != nil {
-				return
+// Rewrite brings stored records to their streams' new schemas, through any outage,
+// until ctx ends. One node of a hub runs it.
+func (ss *Streams) Rewrite(ctx context.Context) {
+	var rewriting sync.WaitGroup
+	defer rewriting.Wait()
+	for begun := map[string]change.Version{}; ; {
+		now := ss.current.Load()
+		for name, s := range now.byName {
+			if s.Rewriting && begun[name] != s.shape {
+				begun[name] = s.shape
+				rewriting.Go(func() { ss.keepRewriting(ctx, name, s.shape) })
 			}
-			ss.writer.Logger.Warn("rewriting a stream's records", "stream", s.Name, "error", err)
 		}
-	})
-	return ended
+		select {
+		case <-now.replaced:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (ss *Streams) keepRewriting(ctx context.Context, name string, shape change.Version) {
+	for s, _ := ss.Get(name); s != nil && s.Rewriting && s.shape == shape; s, _ = ss.Get(name) {
+		err := ss.rewrite(ctx, s)
+		if err == nil || follow.Pause(ctx, time.Second) != nil {
+			return
+		}
+		ss.hub.Logger.Warn("rewriting a stream's records", "stream", s.Name, "error", err)
+	}
 }
 
 // rewrite may run any number of times: a record that fits is left alone.
 func (ss *Streams) rewrite(ctx context.Context, s *Stream) error {
 	converter, err := schema.NewConverter(s.Plan, wire.Reading{TimeZone: s.TimeZone})
-	if err != nil {
+	if err = cmp.Or(err, ss.fence(ctx, s)); err != nil {
 		return err
 	}
 	converter.Widening = true
-	bulk := ss.writer.NewBulk()
-	err = ss.writer.Storages.Each(ctx, ss.everything(s), replica.Reader{}, func(rows []change.Change) error {
-		request, read := &sequencer.Request{Commit: s.commit("", nil)}, map[string]change.Version{}
-		request.Commit.Attributes = map[string]string{wire.AttributeRewrite: "true"}
+	err = ss.hub.Each(ctx, query.Query{Keys: s.Keys, Limit: writer.BulkChanges}, func(rows []change.Change) error {
+		commit := s.commit("", nil)
+		commit.Attributes = map[string]string{wire.AttributeRewrite: "true"}
 		for _, row := range rows {
 			// A value that does not type was not written by this stream.
 			if typed, fault := converter.FromJSON(nil, row.Document()); fault == nil && !bytes.Equal(typed, row.Value) {
-				read[row.Key], row.Value, row.Version = row.Version, typed, row.Version.Behind(1)
-				if ss.writer.Storages.CheckValue(&row) == nil {
-					request.Commit.Changes = append(request.Commit.Changes, row)
+				if row.Value, row.Version = typed, row.Version.Behind(1); ss.hub.CheckValue(&row) == nil {
+					commit.Changes = append(commit.Changes, row)
 				}
 			}
 		}
-		if len(request.Commit.Changes) == 0 {
-			return nil
-		}
-		return bulk.Guarded(ctx, request, func(r *sequencer.Request) error {
-			r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool { return r.Guard.Rows[c.Key].Version != read[c.Key] })
-			return nil
-		})
+		_, err := ss.reviseAll(ctx, s, commit)
+		return err
 	})
 	if err != nil {
 		return err

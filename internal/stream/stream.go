@@ -6,11 +6,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/go-json-experiment/json"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
+	"github.com/freshet-hub/freshet/internal/partition"
+	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -28,9 +34,10 @@ type Stream struct {
 	// Rewriting says that stored records are still being brought to this schema.
 	Rewriting bool
 
-	// shape is a catalog record that changes when records typed by this Stream
-	// would no longer fit. Every commit of an upload expects it.
-	shape commitlog.Record
+	// record is the definition as the catalog has it.
+	record commitlog.Record
+	// shape rises when records typed by the stream as it was would no longer fit.
+	shape change.Version
 	// born changes only while the stream has no records.
 	born change.Version
 }
@@ -56,9 +63,15 @@ func Compile(ctx context.Context, name string, definition wire.Stream) (*Stream,
 	return s, nil
 }
 
+// Print is equal for equal definitions.
+func (s *Stream) Print() string {
+	text, _ := json.Marshal(&s.Stream, json.Deterministic(true), rawjson.Lenient) // every field can be encoded
+	return fmt.Sprintf("%x", xxhash.Sum64(text))
+}
+
 // commit returns one of the stream's, for the sinks that to lists, or with none for all.
-func (s *Stream) commit(to string, changes []change.Change) change.Commit {
-	commit := change.Commit{Source: "stream/" + s.Name, Changes: changes}
+func (s *Stream) commit(to string, changes []change.Change) partition.Commit {
+	commit := partition.Commit{Source: "stream/" + s.Name, Changes: changes}
 	if to != "" {
 		commit.Attributes = map[string]string{wire.AttributeTo: to}
 	}

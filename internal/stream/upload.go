@@ -5,7 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
@@ -13,7 +16,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sequencer"
-	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -32,23 +34,21 @@ type Uploader struct {
 	Lasting bool
 	// Counted is told of the records of each commit.
 	Counted func(accepted, rejected int)
-	// Stalled is writer.Bulk.Stalled.
+	// Stalled, if set, runs each wait that has already been long.
 	Stalled func(wait func())
 }
 
 // upload logs the batches of one input.
 type upload struct {
-	*Streams
+	*conveyor
 	intake
 	Uploader
-	ctx  context.Context
-	bulk *writer.Bulk
-	// cursorName is empty for an upload that has none. Cursor is as the last batch left it.
+	// cursorName is empty for an upload that has none.
 	cursorName string
-	cursor     commitlog.Record
-	// logged is the progress of the latest batches, of which the last is number submitted.
-	logged    [8]progress
-	submitted int
+	// logged is the progress that is known to be in the log, and sent that of the batch on its way.
+	logged, sent progress
+	// fault is the error of a batch that did not arrive.
+	fault error
 }
 
 // Upload reads an input into a stream, and returns once its records can be read.
@@ -58,9 +58,8 @@ func (ss *Streams) Upload(ctx context.Context, by Uploader, s *Stream, input Inp
 	if err := schema.OneOf("mode", options.Mode, wire.ModeAppend, wire.ModeReplace, wire.ModeFirst); err != nil {
 		return wire.Upload{}, wire.AsProblem(err, wire.Invalid)
 	}
-	u := &upload{Streams: ss, ctx: ctx, Uploader: by, bulk: ss.writer.NewBulk()}
-	u.bulk.Stalled = by.Stalled
-	u.stream, u.Input, u.clock, u.check = s, input, ss.writer.Clock, u.admitter(s)
+	u := &upload{conveyor: ss.newConveyor(ctx, s), Uploader: by}
+	u.stream, u.Input, u.clock, u.check, u.stalled = s, input, ss.hub.Clock, u.admitter(s), by.Stalled
 	var replaced *wire.Replacement
 	var err error
 	switch {
@@ -72,15 +71,25 @@ func (ss *Streams) Upload(ctx context.Context, by Uploader, s *Stream, input Inp
 	default:
 		err = u.append()
 	}
-	position, late := u.bulk.Wait(ctx)
-	reached := u.delivered
-	if late != nil && u.eager {
-		reached = u.logged[u.bulk.Logged%len(u.logged)]
+	var position change.Position
+	reached, late := u.delivered, u.settle()
+	if late == nil {
+		position, late = u.readable(s, u.skip.consumed() > 0)
+	} else if u.eager {
+		reached = u.logged
 	}
 	if err = cmp.Or(err, late); errors.Is(err, sequencer.ErrChanged) {
 		err = wire.Errorf(wire.Conflict, "stream %s was changed during the upload, or another upload has its Idempotency-Key; send it again with that key to go on", s.Name)
 	}
 	return u.report(wire.Upload{Position: position, Replace: replaced}, reached, err)
+}
+
+// settle waits for the batch that is on its way.
+func (u *upload) settle() error {
+	if u.fault = cmp.Or(u.fault, u.collect()); u.fault == nil {
+		u.logged = u.sent
+	}
+	return u.fault
 }
 
 // admitter returns the check of each typed record. It builds no key string for
@@ -94,7 +103,7 @@ func (u *upload) admitter(s *Stream) func(key, value []byte) error {
 		if len(value) < 16<<10 {
 			return nil
 		}
-		return u.writer.Storages.CheckValue(&change.Change{Key: string(key), Value: value})
+		return u.hub.CheckValue(&change.Change{Key: string(key), Value: value})
 	}
 }
 
@@ -108,35 +117,63 @@ func (s *Stream) cursorName(by Uploader) string {
 	return fmt.Sprint(s.Name, "/", born, "/", by.Caller.Name, "/", by.Cursor)
 }
 
-// Forget returns the record that removes an upload's cursor, so that its name starts afresh.
-func (s *Stream) Forget(by Uploader) commitlog.Record { return cursors.Delete(s.cursorName(by)) }
+// Forget removes an upload's cursor, so that its name starts afresh. Some records of a
+// partition's catalog go with it, in the last write.
+func (ss *Streams) Forget(ctx context.Context, s *Stream, by Uploader, number int, records ...commitlog.Record) error {
+	for _, shard := range ss.newConveyor(ctx, s).shards {
+		if cursor := cursors.Delete(s.cursorName(by)); shard.number == number && len(records) > 0 {
+			records = append(records, cursor)
+		} else if err := ss.hub.Write(ctx, shard.number, nil, cursor); err != nil {
+			return err
+		}
+	}
+	if len(records) == 0 {
+		return nil
+	}
+	return ss.hub.Write(ctx, number, nil, records...)
+}
 
 func (u *upload) append() error {
 	u.deliver, u.eager = u.submit, true
 	if u.Cursor != "" {
-		u.cursorName = u.stream.cursorName(u.Uploader)
-		// Commits of an earlier try may still be on their way. This one is behind them.
-		if err := u.writer.Sequencer.Drain(u.ctx); err != nil {
+		if err := u.resume(); err != nil {
 			return err
-		}
-		var err error
-		if u.cursor, err = cursors.Read(u.writer.Catalog, u.cursorName); err != nil {
-			return err
-		}
-		before, err := cursors.Decode(u.cursor, u.clock.Now())
-		if err != nil {
-			return err
-		} else if before != nil {
-			u.skip, u.delivered, u.logged[0] = *before, *before, *before
-			u.bulk.Cover(u.stream.Keys)
 		}
 	}
-	if u.Options.Mode == wire.ModeFirst && u.stream.Template.Keyless && u.skip.consumed() == 0 {
+	u.steer(&u.intake, xxhash.Sum64String(u.Cursor))
+	if u.Cursor == "" {
+		u.intake.has, u.astray = nil, nil
+	}
+	begun := slices.ContainsFunc(u.shards, func(s *shard) bool { return s.has > 0 })
+	if u.Options.Mode == wire.ModeFirst && u.stream.Template.Keyless && !begun {
 		if has, err := u.hasRecords(u.ctx, u.stream); err != nil || has {
 			return cmp.Or(err, error(u.stream.WouldDouble()))
 		}
 	}
 	return u.run(u.ctx)
+}
+
+// resume goes on from the shard that has come least far.
+func (u *upload) resume() error {
+	u.cursorName = u.stream.cursorName(u.Uploader)
+	if err := u.catchUp(); err != nil {
+		return err
+	}
+	for i, shard := range u.shards {
+		record, err := shard.cursor(cursors.Key(u.cursorName))
+		if err != nil {
+			return err
+		}
+		before, err := cursors.Decode(record, u.clock.Now())
+		if err != nil {
+			return err
+		}
+		before = cmp.Or(before, new(progress))
+		if shard.has = before.consumed(); i == 0 || shard.has < u.skip.consumed() {
+			u.skip, u.delivered, u.logged, u.sent = *before, *before, *before, *before
+		}
+	}
+	return nil
 }
 
 // WouldDouble is the refusal of a second load into a stream with no key.
@@ -150,41 +187,24 @@ func (u *upload) submit(b *batch) error {
 	if u.Options.DryRun {
 		return nil
 	}
-	request := &sequencer.Request{Commit: u.stream.commit(u.Options.To, b.changes), Expect: []commitlog.Record{u.stream.shape}, Records: b.records}
-	if u.cursorName != "" {
-		request.Expect = append(request.Expect, u.cursor)
-		if u.Lasting {
-			u.cursor = cursors.Put(u.cursorName, b.progress)
-		} else {
-			u.cursor = cursors.PutUntil(u.cursorName, b.progress, u.clock.Now().Add(cursorLife))
+	if err := cmp.Or(u.settle(), u.Caller.Revoked(), context.Cause(u.ctx)); err != nil {
+		return err
+	}
+	for _, shard := range u.shards {
+		switch {
+		case u.cursorName == "" || b.progress.consumed() <= shard.has:
+		case u.Lasting:
+			shard.move(cursors.Put(u.cursorName, b.progress))
+		default:
+			shard.move(cursors.PutUntil(u.cursorName, b.progress, u.clock.Now().Add(cursorLife)))
 		}
-		request.Records = append(request.Records, u.cursor)
 	}
-	if s := u.stream; len(b.rejections) > 0 {
-		request.Stamped = func(first change.Version) []commitlog.Record { return u.keep(s, b, first) }
+	if len(b.rejections) > 0 && !u.Caller.MayAll(auth.Write, u.stream.Keys) {
+		for i := range b.rejections {
+			b.rejections[i].Uploader = &u.Caller.Rights
+		}
 	}
-	if err := cmp.Or(u.Caller.Revoked(), context.Cause(u.ctx)); err != nil {
-		return err
-	}
-	if err := u.bulk.Submit(u.ctx, request); err != nil {
-		return err
-	}
+	u.sent = b.progress
 	u.Counted(len(b.changes), len(b.rejections))
-	u.submitted++
-	u.logged[u.submitted%len(u.logged)] = b.progress
-	return nil
-}
-
-// rewritesApart leaves versions free between two rejections, for rewrites of the earlier.
-const rewritesApart = 1 << 12
-
-// keep returns the records of a batch's rejections, given the version of its first change.
-func (u *upload) keep(s *Stream, b *batch, first change.Version) (records []commitlog.Record) {
-	for i, r := range b.rejections {
-		if r.Version = first.Plus(b.after[i] - 1).Behind((i + 1) * rewritesApart); !u.Caller.MayAll(auth.Write, s.Keys) {
-			r.Uploader = &u.Caller.Rights
-		}
-		records = append(records, rejections.Put(s.Name+"/"+r.id.String(), r))
-	}
-	return records
+	return u.send(u.stream, u.Options.To, b)
 }

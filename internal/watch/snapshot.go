@@ -18,9 +18,10 @@ import (
 // that was logged after the point is left out, since the log brings it. So the
 // follower gets no change twice, and never sees a key's versions go back.
 type Snapshot struct {
-	Feed     *follow.Feed
-	Storages *replica.Set
-	At       commitlog.Point
+	Feed *follow.Feed
+	// Query must return only once Feed has all that it may have seen.
+	Query func(context.Context, query.Query) (*replica.Result, error)
+	At    commitlog.Point
 
 	// late has the hashes of the keys that got a put with an old version between At
 	// and the index searched. The version alone tells of any other.
@@ -30,9 +31,9 @@ type Snapshot struct {
 }
 
 // Page returns the rows of one page of a query, and the token of the next.
-func (s *Snapshot) Page(ctx context.Context, q query.Query, reader replica.Reader) (rows []change.Change, token string, err error) {
+func (s *Snapshot) Page(ctx context.Context, q query.Query) (rows []change.Change, token string, err error) {
 	q.After = s.Feed.Position(s.At)
-	result, err := s.Storages.Query(ctx, &q, reader)
+	result, err := s.Query(ctx, q)
 	if err == nil {
 		err = s.findLate(ctx, &q)
 	}

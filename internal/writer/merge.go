@@ -12,19 +12,13 @@ import (
 
 var errNothingNew = errors.New("the commit has nothing that is newer")
 
-// Merge logs, in order, commits whose changes have their versions already. It leaves
+// Merge logs, in order, commits whose changes have their versions, or some of them. It leaves
 // out each change that is not newer than its key's row or that is overruled, and each
 // commit of which that leaves nothing. The records, if any, come after them. It waits
 // while a home is down, and returns how many changes it logged.
 func (w *Writer) Merge(ctx context.Context, commits []change.Commit, records ...commitlog.Record) (merged int, err error) {
 	var keys []string
-	end := w.Keeper.Feed.End().Index
 	for _, commit := range commits {
-		for _, home := range w.Storages.HomesOf(commit.Changes) {
-			if err := home.Room(ctx, end); err != nil {
-				return 0, err
-			}
-		}
 		for i := range commit.Changes {
 			c := &commit.Changes[i]
 			if w.Clock.Observe(c.Version); w.Storages.Home(c.Key).Keeps() {
@@ -34,7 +28,7 @@ func (w *Writer) Merge(ctx context.Context, commits []change.Commit, records ...
 	}
 	slices.Sort(keys)
 	for err = sequencer.ErrStale; errors.Is(err, sequencer.ErrStale); {
-		if err = w.Keeper.AdmitBulk(ctx); err == nil {
+		if err = w.Pace(ctx, commits); err == nil {
 			merged, err = w.merge(ctx, slices.Compact(slices.Clone(keys)), commits, records)
 		}
 	}
@@ -59,7 +53,7 @@ func (w *Writer) merge(ctx context.Context, keys []string, commits []change.Comm
 		}
 		had := len(r.Commit.Changes)
 		r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool {
-			old := !c.Version.After(rows[c.Key].Version) || w.Overruled(&c)
+			old := !c.Version.IsZero() && (!c.Version.After(rows[c.Key].Version) || w.Overruled(&c))
 			if !old {
 				rows[c.Key] = change.Change{Version: c.Version}
 			}

@@ -37,7 +37,7 @@ func startSweeper(t *testing.T) *sweeper {
 	testkit.Must(t, err)
 	log, err := pebbledb.OpenLog(disk)
 	testkit.Must(t, err)
-	s, feed := &sweeper{Log: log, t: t}, follow.NewFeed(log)
+	s, feed := &sweeper{Log: log, t: t}, follow.NewFeed(log, 0)
 	started := make(chan struct{})
 	clock := change.NewClock(2, func() time.Time {
 		defer func() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -163,8 +164,8 @@ func (ws *Wildcards) start(name string, job wildcard) {
 	ws.running.Go(func() {
 		defer close(done.(chan struct{}))
 		defer ws.jobs.Delete(name)
-		for ctx, bulk := ws.background, ws.NewBulk(); ; {
-			finished, err := ws.step(ctx, bulk, name, &job)
+		for ctx := ws.background; ; {
+			finished, err := ws.step(ctx, name, &job)
 			if finished || err != nil && follow.Pause(ctx, 250*time.Millisecond) != nil {
 				return
 			} else if err != nil && !wire.CodeOf(err).Passing() {
@@ -175,7 +176,7 @@ func (ws *Wildcards) start(name string, job wildcard) {
 }
 
 // step logs one commit of a wildcard, or its end.
-func (ws *Wildcards) step(ctx context.Context, bulk *Bulk, name string, job *wildcard) (finished bool, err error) {
+func (ws *Wildcards) step(ctx context.Context, name string, job *wildcard) (finished bool, err error) {
 	progress, err := progresses.Get(ws.Catalog, name, ws.Clock.Now())
 	c := change.Change{Op: change.Delete}
 	if job.Put != nil {
@@ -212,7 +213,22 @@ func (ws *Wildcards) step(ctx context.Context, bulk *Bulk, name string, job *wil
 		r.Records = []commitlog.Record{progresses.Put(name, *progress)}
 		return nil
 	}
-	return false, bulk.Known(ctx, request, guard)
+	request.Guard = guard
+	return false, ws.submit(ctx, request)
+}
+
+// submit logs a request whose guard has the rows that were just read. They are read
+// again only if the log has run too far ahead of them.
+func (ws *Wildcards) submit(ctx context.Context, request *sequencer.Request) error {
+	guard := request.Guard
+	err := ws.Pace(ctx, []change.Commit{request.Commit})
+	if err == nil {
+		_, err = ws.Sequencer.Submit(request).Wait(ctx)
+	}
+	if errors.Is(err, sequencer.ErrStale) {
+		_, err = ws.guarded(ctx, request, slices.Collect(maps.Keys(guard.Rows)), guard.Decide)
+	}
+	return err
 }
 
 func (ws *Wildcards) finish(name string, job *wildcard, count int) error {

@@ -34,7 +34,7 @@ type Writer struct {
 	erasures atomic.Pointer[[]erasure]
 
 	mu    sync.Mutex
-	ahead map[*replica.Storage]*window
+	ahead map[string]*window
 }
 
 // Condition is what a write asks of one key, as it is before the commit.

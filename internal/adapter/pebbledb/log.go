@@ -186,15 +186,7 @@ func (l *Log) Append(_ context.Context, entries []commitlog.Entry) error {
 	batch := newBatch(l.db, size)
 	defer batch.Close()
 	for _, e := range entries {
-		err := setEntry(batch, e)
-		for _, r := range e.Catalog {
-			if r.Value == nil {
-				err = errors.Join(err, batch.Delete(tagged(catalogTag, r.Key), nil))
-			} else {
-				err = errors.Join(err, batch.Set(tagged(catalogTag, r.Key), r.Value, nil))
-			}
-		}
-		if err != nil {
+		if err := errors.Join(setEntry(batch, e), setRecords(batch, e.Catalog)); err != nil {
 			return err
 		}
 	}
@@ -270,10 +262,7 @@ func (l *Log) Get(key string) ([]byte, error) { return get(l.db, tagged(catalogT
 
 // Scan implements commitlog.Catalog.
 func (l *Log) Scan(span commitlog.Span, yield func(commitlog.Record) bool) error {
-	lower, upper := tagged(catalogTag, span.From), tagged(catalogTag, span.To)
-	return walk(context.Background(), l.db, lower, upper, span.Reverse, func(key, value []byte) (bool, error) {
-		return yield(commitlog.Record{Key: string(key[1:]), Value: bytes.Clone(value)}), nil
-	})
+	return scanRecords(l.db, span, yield)
 }
 
 // Close implements commitlog.Log.

@@ -341,8 +341,18 @@ components:
         log:
           type: object
           additionalProperties: false
-          properties: {start: {type: string}, head: {type: string}, bytes: {type: integer}, budget_bytes: {type: integer}, refusing: {type: string}}
+          properties: {start: {type: string}, head: {type: string}, commits: {type: integer}, bytes: {type: integer}, budget_bytes: {type: integer}, refusing: {type: string}}
         storages: {type: array, items: {$ref: "#/components/schemas/Storage"}}
+        cluster:
+          type: object
+          additionalProperties: false
+          properties:
+            node: {type: string, description: The one that answered.}
+            nodes: {type: array, items: {type: object, properties: {address: {type: string}, partitions: {type: array, items: {type: integer}}}}}
+            partitions:
+              type: array
+              items: {type: object, properties: {number: {type: integer}, owner: {type: string}, error: {type: string}, commits: {type: integer}, bytes: {type: integer}}}
+            spread: {$ref: "#/components/schemas/Texts"}
         sources: {type: array, items: {$ref: "#/components/schemas/Source"}}
         sinks: {type: array, items: {$ref: "#/components/schemas/Sink"}}
         streams: {type: array, items: {type: object, additionalProperties: false, properties: {name: {type: string}, keys: {type: string}, has_rejected: {type: boolean}}}}

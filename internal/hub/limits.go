@@ -1,0 +1,100 @@
+package hub
+
+import (
+	"cmp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/rawjson"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+var errManyChanges = wire.Errorf(wire.TooLarge, "the request is past the limit of 100,000 changes; split it, or upload to a stream")
+
+// CheckCounts refuses a large JSON body of countless tiny parts, before a door builds them.
+func CheckCounts(body []byte) error {
+	if len(body) < 256<<10 {
+		return nil
+	}
+	if !rawjson.Valid(body) {
+		return wire.Errorf(wire.Invalid, "the body is not JSON")
+	}
+	return new(counter).add(rawjson.Trim(body))
+}
+
+// counter counts the elements of the lists in a body, and of those in each of its commits.
+type counter struct{ elements, commits int }
+
+func (n *counter) add(value []byte) error {
+	for range rawjson.Elements(value) {
+		if n.elements++; n.elements > change.MaxCommitChanges {
+			return errManyChanges
+		}
+	}
+	for name, member := range rawjson.Members(value) {
+		var err error
+		switch string(name) {
+		case "attributes":
+			if len(member) > 8*change.MaxAttributeBytes {
+				err = wire.Errorf(wire.TooLarge, "the commit's attributes are past the limit of 16 KiB")
+			}
+		case "commits":
+			err = n.addCommits(member)
+		default:
+			if rawjson.KindOf(member) == rawjson.Array {
+				err = n.add(member)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *counter) addCommits(list []byte) error {
+	if n.commits > 0 {
+		return wire.Errorf(wire.Invalid, `a commit has no member "commits"`)
+	}
+	for commit := range rawjson.Elements(list) {
+		if n.commits++; n.commits > change.MaxCommitChanges {
+			return errManyChanges
+		}
+		if err := n.add(commit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkCommit(commit *change.Commit) error {
+	attributes := 0
+	for name, value := range commit.Attributes {
+		if attributes += len(name) + len(value) + 2; strings.HasPrefix(name, "@") {
+			return wire.Errorf(wire.Invalid, `attribute %.60q starts with "@", as only the hub's own do`, name)
+		}
+	}
+	switch {
+	case len(commit.Changes) == 0 && commit.Attributes[wire.AttributeRequestEnd] == "":
+		return wire.Errorf(wire.Invalid, "a commit needs at least one change")
+	case len(commit.Changes) > change.MaxCommitChanges:
+		return errManyChanges
+	case commit.Size() > change.MaxCommitBytes:
+		return wire.Errorf(wire.TooLarge, "the commit has %d bytes; the limit is 32 MiB", commit.Size())
+	case attributes > change.MaxAttributeBytes:
+		return wire.Errorf(wire.TooLarge, "the commit's attributes are past the limit of 16 KiB")
+	}
+	return cmp.Or(checkLabel("commit id", commit.ID), checkLabel("source", commit.Source))
+}
+
+func checkLabel(what, text string) error {
+	if len(text) > change.MaxLabelBytes {
+		return wire.Errorf(wire.LimitExceeded, "the %s is past the limit of %d bytes", what, change.MaxLabelBytes)
+	}
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return wire.Errorf(wire.Invalid, "the %s must be UTF-8 without control characters", what)
+	}
+	return nil
+}

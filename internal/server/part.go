@@ -1,0 +1,102 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/follow"
+	"github.com/freshet-hub/freshet/internal/hub"
+	"github.com/freshet-hub/freshet/internal/partition"
+	"github.com/freshet-hub/freshet/internal/replica"
+	"github.com/freshet-hub/freshet/internal/sequencer"
+	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// clockOf returns the clock of a log, which is the same whichever node runs that.
+func clockOf(log commitlog.Log, now func() time.Time) *change.Clock {
+	return change.NewClock(uint32(log.ID()>>32), now)
+}
+
+// startPart starts all that runs on one partition's log.
+func (n *Node) startPart(ctx context.Context, s *stack, number int, log commitlog.Log, clock *change.Clock) (err error) {
+	logger, feed := n.Logger, follow.NewFeed(log, number)
+	if n.partitions.Peers != nil {
+		logger = logger.With("partition", number)
+	}
+	w := &writer.Writer{
+		Sequencer: sequencer.New(log, feed, clock), Catalog: log, Clock: clock, Logger: logger,
+		Keeper: &follow.Keeper{Feed: feed, Budget: int64(n.config.LogBudget.Value), Keep: time.Duration(n.config.LogKeep.Value), Now: n.Now, Logger: logger},
+	}
+	w.Sequencer.Observe = n.Hub.Metrics.Appended
+	s.spawn(func(ctx context.Context) {
+		if err := w.Sequencer.Run(ctx); err != nil {
+			s.fail(err)
+		}
+	})
+	if w.Storages, err = n.openStorages(ctx, number, w); err != nil {
+		return err
+	}
+	s.onStop(w.Storages.Close)
+	part := &hub.Part{Core: &partition.Core{Number: number}}
+	if part.Wildcards, err = w.OpenWildcards(); err != nil {
+		return err
+	}
+	s.onStop(part.Wildcards.Close)
+	if err := n.addPipes(ctx, part); err != nil {
+		return err
+	}
+	w.Keeper.Holders = func() []follow.Holder { return append(w.Storages.Holders(), part.Sinks.Holders()...) }
+	if err := part.Resume(); err != nil {
+		return err
+	}
+	s.spawn(w.Keeper.Run)
+	s.spawn(w.Expire)
+	s.spawn(w.Sweep)
+	// The sources stop first, so that the sinks get all.
+	s.onStop(part.Sinks.Close)
+	s.onStop(n.Hub.Own(part))
+	n.spawnDeclared(s, func(context.Context) { part.Sinks.Start() })
+	if number == 0 {
+		n.spawnDeclared(s, n.streams.Rewrite)
+	}
+	for _, source := range part.Sources {
+		n.spawnDeclared(s, source.Run)
+	}
+	return nil
+}
+
+func (n *Node) spawnDeclared(s *stack, run func(context.Context)) {
+	s.spawn(func(ctx context.Context) {
+		select {
+		case <-n.declared:
+			run(ctx)
+		case <-ctx.Done():
+		}
+	})
+}
+
+func (n *Node) openStorages(ctx context.Context, number int, w *writer.Writer) (*replica.Set, error) {
+	var storages []replica.Config
+	for _, s := range n.config.Storages {
+		storages = append(storages, replica.Config{Name: s.Name, Storage: s.Definition()})
+	}
+	volumes := maps.Clone(n.volumes)
+	for name, volume := range volumes {
+		if n.partitions.Peers != nil {
+			volumes[name] = partitioned{volume, number}
+		}
+	}
+	return replica.Open(ctx, replica.Options{
+		Storages: append(storages, replica.Config{Name: config.DefaultStorage, Storage: wire.Storage{Volume: n.config.DefaultVolume}}),
+		Volumes:  volumes, Abandon: n.Abandon,
+		SinkVolumes: slices.DeleteFunc(slices.Collect(maps.Keys(n.config.Volumes)), func(name string) bool { return volumes[name] != nil }),
+		Tombstones:  time.Duration(n.config.Tombstones.Value), Patience: time.Duration(n.config.StorageTimeout.Value),
+		Catalog: w.Catalog, Feed: w.Keeper.Feed, Sequencer: w.Sequencer, Clock: w.Clock, Logger: w.Logger,
+	})
+}

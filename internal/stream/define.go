@@ -1,0 +1,187 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/partition"
+	"github.com/freshet-hub/freshet/internal/sequencer"
+	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Declare makes the streams of the configuration file as they are there, and frees
+// those that have left it to be changed by the API.
+func (ss *Streams) Declare(ctx context.Context, declared map[string]*Stream) error {
+	wanted := maps.Clone(declared)
+	for _, s := range ss.List() {
+		if s.Declared && declared[s.Name] == nil {
+			wanted[s.Name] = s
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		// Nodes that start together all try.
+		for err := error(sequencer.ErrChanged); err != nil; {
+			if !errors.Is(err, sequencer.ErrChanged) {
+				return err
+			}
+			s := *wanted[name]
+			s.Declared = declared[name] != nil
+			if old, _ := ss.Get(name); old != nil && old.Declared == s.Declared && old.Print() == s.Print() {
+				break
+			}
+			err = ss.store(ctx, &s)
+		}
+	}
+	return nil
+}
+
+// changeable says why a stream that exists may not be changed.
+func (ss *Streams) changeable(name string, allowed func(*Stream) error) error {
+	old, _ := ss.Get(name)
+	if old == nil {
+		return nil
+	}
+	if err := allowed(old); err != nil || !old.Declared {
+		return err
+	}
+	return wire.Errorf(wire.Conflict, "stream %s is declared in the configuration file; change it there", name)
+}
+
+// settled claims a stream, once its records are no longer being rewritten.
+func (ss *Streams) settled(ctx context.Context, name string) (release func(), err error) {
+	for {
+		now := ss.current.Load()
+		if s := now.byName[name]; s == nil || !s.Rewriting {
+			return ss.claim(ctx, name)
+		}
+		select {
+		case <-now.replaced:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Define stores a stream, if allowed passes the one that it replaces. When stored
+// records have to be rewritten it waits for that, which goes on if ctx ends.
+func (ss *Streams) Define(ctx context.Context, s *Stream, allowed func(old *Stream) error) error {
+	release, err := ss.settled(ctx, s.Name)
+	if err != nil {
+		return err
+	}
+	if err = ss.changeable(s.Name, allowed); err == nil {
+		err = ss.store(ctx, s)
+	}
+	if release(); err == nil {
+		if release, err = ss.settled(ctx, s.Name); err == nil {
+			release()
+		}
+	}
+	return err
+}
+
+func (ss *Streams) store(ctx context.Context, s *Stream) error {
+	old, _ := ss.Get(s.Name)
+	if old == nil {
+		s.record, s.born = definitions.Delete(s.Name), ss.hub.Clock.Reserve(1)
+		return ss.reshape(ctx, s)
+	}
+	s.record, s.shape, s.born, s.Rewriting = old.record, old.shape, old.born, old.Rewriting
+	evolution, misfit := s.Plan.Evolve(old.Plan)
+	if s.Key != old.Key {
+		misfit = fmt.Errorf("its key cannot go from %s to %s while it has records; load them into a new stream", old.Key, s.Key)
+	} else if field := s.Template.Respells(old.Template); field != "" {
+		misfit = fmt.Errorf("field %q is part of the key, and cannot go from a date to a time: stored records would have other keys", field)
+	}
+	switch {
+	case misfit == nil && evolution.Rewrite:
+		s.Rewriting = true
+		return ss.reshape(ctx, s)
+	case misfit == nil:
+		return ss.publish(ctx, s)
+	case ss.anchor(s) != ss.anchor(old) && ss.HasRejected(old):
+		return wire.Errorf(wire.Conflict, "stream %s cannot move to another space while it has rejected records; retry or drop them first", s.Name)
+	}
+	// Any change is fine while there are no records. Uploads under way are stopped,
+	// and then it is asked again, so that none slips in between.
+	for _, next := range []*Stream{new(*old), s} {
+		if has, err := ss.hasRecords(ctx, old); err != nil {
+			return err
+		} else if has {
+			return wire.Errorf(wire.Conflict, "stream %s: %v", s.Name, misfit)
+		}
+		if next == s {
+			s.born = ss.hub.Clock.Reserve(1)
+		}
+		if err := ss.reshape(ctx, next); err != nil {
+			return err
+		}
+		s.record = next.record
+	}
+	return nil
+}
+
+// reshape publishes a stream under a new shape, and stops the uploads of the old.
+func (ss *Streams) reshape(ctx context.Context, s *Stream) (err error) {
+	if s.shape, err = ss.newShape(s); err == nil {
+		err = ss.publish(ctx, s)
+	}
+	if err != nil {
+		return err
+	}
+	return ss.fence(context.WithoutCancel(ctx), s)
+}
+
+// newShape is newer than any that the name has had, whatever another node's clock said.
+func (ss *Streams) newShape(s *Stream) (change.Version, error) {
+	last, err := shapes.Get(ss.hub.Mirror(0), s.Name, ss.hub.Clock.Now())
+	ss.hub.Clock.Observe(s.shape)
+	ss.hub.Clock.Observe(*cmp.Or(last, new(change.Version)))
+	return ss.hub.Clock.Reserve(1), err
+}
+
+// publish replaces the record that s was read from, or is made in place of.
+func (ss *Streams) publish(ctx context.Context, s *Stream) error {
+	before := s.record
+	s.record = definitions.Put(s.Name, stored{s.Stream, s.born, s.shape, s.Declared, s.Rewriting})
+	return ss.hub.Redefine(ctx, []commitlog.Record{before}, s.record)
+}
+
+func (ss *Streams) hasRecords(ctx context.Context, s *Stream) (bool, error) {
+	if err := ss.hub.Await(ctx, s.Keys); err != nil {
+		return false, err
+	}
+	result, err := ss.hub.Query(ctx, &query.Query{Keys: s.Keys, Limit: 1}, partition.Reader{})
+	return err == nil && len(result.Rows) > 0, err
+}
+
+// Remove deletes a stream's definition, if allowed passes it. Its keys stay.
+func (ss *Streams) Remove(ctx context.Context, name string, allowed func(*Stream) error) error {
+	release, err := ss.settled(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer release()
+	s, err := ss.Get(name)
+	if err = cmp.Or(ss.changeable(name, allowed), err); err != nil {
+		return err
+	}
+	if ss.HasRejected(s) {
+		return wire.Errorf(wire.Conflict, "stream %s has rejected records; retry or drop them first, see: freshet rejected %[1]s", name)
+	}
+	gone := *s
+	if gone.shape, err = ss.newShape(s); err == nil {
+		err = ss.hub.Redefine(ctx, []commitlog.Record{s.record}, definitions.Delete(name))
+	}
+	if err != nil {
+		return err
+	}
+	return ss.fence(context.WithoutCancel(ctx), &gone)
+}
