@@ -15,8 +15,9 @@ import (
 
 // The keys that S3 knows. The first may do all, and the second only list and read.
 const (
-	S3Key, S3ReadOnlyKey = "tester", "reader"
-	S3Secret             = "secret-of-the-tests"
+	S3Key         = "tester"
+	S3ReadOnlyKey = "reader"
+	S3Secret      = "secret-of-the-tests"
 )
 
 // S3 starts SeaweedFS, with no bucket. The server's URL is its endpoint.
@@ -30,11 +31,13 @@ func S3(t testing.TB) *Server {
 		[]byte(`{"identities": [`+identity(S3Key, `"Admin", "Read", "List", "Write"`)+", "+identity(S3ReadOnlyKey, `"Read", "List"`)+"]}"), 0o600))
 	serve := strings.Fields("weed server -dir=DATA -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=256 -volume.max=100 " +
 		"-master.peers=none -filer.localSocket=DIR/filer -s3 -s3.ip.bind=127.0.0.1 -s3.port=PORT -s3.port.iceberg=0 -s3.localSocket=DIR/s3")
-	for _, port := range strings.Fields("master.port master.port.grpc volume.port volume.port.grpc filer.port filer.port.grpc s3.port.grpc") {
+	for port := range strings.FieldsSeq("master.port master.port.grpc volume.port volume.port.grpc filer.port filer.port.grpc s3.port.grpc") {
 		number := FreePort(t)
 		serve = append(serve, "-"+port+"="+number)
 		// No option moves these sockets, and a server that is killed leaves them.
-		t.Cleanup(func() { os.Remove("/tmp/seaweedfs-" + strings.Replace(port, ".port.", "-", 1) + "-" + number + ".sock") })
+		t.Cleanup(func() {
+			os.Remove("/tmp/seaweedfs-" + strings.Replace(port, ".port.", "-", 1) + "-" + number + ".sock")
+		})
 	}
 	s := start(t, recipe{url: "http://127.0.0.1:PORT", serve: append(serve, "-s3.config="+identities), ready: "Start Seaweed S3 API Server", stop: syscall.SIGKILL})
 	testkit.Eventually(t, "SeaweedFS answers", func() bool {

@@ -41,11 +41,12 @@ func (f folder) check(_ context.Context, prefix string) error {
 // exist is empty.
 func readDir(path string, visit func(fs.DirEntry) error) error {
 	dir, err := os.Open(path + string(filepath.Separator)) // so that nothing but a folder is opened
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if errors.Is(err, syscall.ENOTDIR) {
+	case errors.Is(err, syscall.ENOTDIR):
 		return fmt.Errorf("%s is not a folder; the URL names a folder, and its option prefix the start of names there", path)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	defer dir.Close()

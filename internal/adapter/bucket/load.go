@@ -106,9 +106,11 @@ func (l *loader) loadReady(ctx context.Context, listed time.Time) error {
 		unchanged := max(0, listed.Sub(w.since))
 		if w.fault != nil || w.trouble != nil && time.Since(w.tried) < retryPolls*l.period() {
 			continue
-		} else if unchanged < l.settle && listed.Sub(w.written) > l.settle {
-			break // it was copied with its old time, and the newer ones must not overtake it
-		} else if unchanged < l.settle {
+		}
+		if unchanged < l.settle {
+			if listed.Sub(w.written) > l.settle {
+				break // it was copied with its old time, and the newer ones must not overtake it
+			}
 			continue
 		}
 		if !troubled {

@@ -24,7 +24,7 @@ const (
 
 // parquetFile takes rows apart into the values of leaf columns.
 type parquetFile struct {
-	file    *parquet.Writer
+	file    *parquet.GenericWriter[any]
 	columns []*column.Column
 	reader  *column.Reader
 
@@ -49,7 +49,7 @@ func newParquet(out io.Writer, table *column.Table) *parquetFile {
 	schema := parquet.NewSchema("row", groupOf(table.Columns))
 	count := len(schema.Columns())
 	// Plain values in pages of the first version are what every reader takes.
-	file := parquet.NewWriter(out, schema, parquet.Compression(&parquet.Snappy), parquet.DefaultEncoding(&parquet.Plain), parquet.DataPageVersion(1),
+	file := parquet.NewGenericWriter[any](out, schema, parquet.Compression(&parquet.Snappy), parquet.DefaultEncoding(&parquet.Plain), parquet.DataPageVersion(1),
 		parquet.DataPageStatistics(false), parquet.PageBufferSize(min(max(pagesBytes/count, 1<<10), 128<<10)), parquet.WriteBufferSize(linesBuffer))
 	return &parquetFile{file: file, columns: table.Columns, reader: table.NewReader(), leaves: make([][]parquet.Value, count), marks: make([]int, count)}
 }
