@@ -109,7 +109,7 @@ func (s *step) trust(whole span, names []named) error {
 		return err
 	}
 	for _, n := range names {
-		found, err := matches(n, s.afterwards())
+		found, err := matches(n, forChange)
 		if err != nil {
 			return err
 		}

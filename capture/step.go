@@ -92,15 +92,6 @@ func (q *sqlText) locking(l lock, alias string) *sqlText {
 	return q
 }
 
-// afterwards is the lock for reading rows again. MySQL would otherwise show an
-// old snapshot of a row that the statement left as it found it.
-func (s *step) afterwards() lock {
-	if s.dialect == outbox.MySQL {
-		return forChange
-	}
-	return unlocked
-}
-
 // shape says which columns at the end of a query's rows are the plugin's.
 type shape struct {
 	*table
@@ -219,9 +210,10 @@ func (s *step) exec(text string) error {
 	return err
 }
 
-// readNew adds the rows whose columns hold one of the tuples to the new ones.
+// readNew adds the rows whose columns hold one of the tuples to the new ones. Without a lock
+// it could get what an old snapshot has: an earlier state of a row, or a row that is long gone.
 func (s *step) readNew(t *touched, columns []column, tuples [][]any) (added []*row, err error) {
-	found, err := s.read(t.whole(), columns, tuples, s.afterwards())
+	found, err := s.read(t.whole(), columns, tuples, forChange)
 	return t.news.add(found), err
 }
 

@@ -18,6 +18,7 @@ var trapCases = []func(*rig){
 	anOldSnapshotNeverRunsAChangeBackwards, upsertsOfAbsentKeysLockNoGap, anUpsertMeetsARowThatCameAfterItsLock,
 	aRowThatAppearsDuringAnUpdateIsNotMissed, aReadThenWriteWaitsItsTurn, aLateCommitWithAnEarlyIDIsRelayed,
 	deliveryResumesAfterARestore, anUpsertOnAnIndexOfAnExpressionIsCaptured, aKeyThatMySQLDoesNotTellIsRefused,
+	aRowThatOnlyAnOldSnapshotHasIsNotPublished,
 }
 
 var renameTag = clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoUpdates: clause.AssignmentColumns([]string{"name"})}
@@ -266,4 +267,17 @@ func aKeyThatMySQLDoesNotTellIsRefused(r *rig) {
 	testkit.ErrorHas(r, r.db.Create(&Tick{At: rounded}).Error, "hold exactly")
 	testkit.ErrorHas(r, r.db.Clauses(clause.OnConflict{UpdateAll: true}).Create([]Tick{{At: exact}, {At: rounded}}).Error, "hold exactly")
 	testkit.Equal(r, count(r, r.bare, "ticks"), 1)
+}
+
+func aRowThatOnlyAnOldSnapshotHasIsNotPublished(r *rig) {
+	r.only("postgres", "mysql", "mariadb")
+	r.shop(2)
+	r.must(r.db.Create(&Line{OrderID: 2, Place: 2}))
+	tx := r.db.Begin(&sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+	r.must(tx.First(&Order{}), r.db.Unscoped().Delete(&Order{}, 2))
+	if err := errors.Join(tx.Model(&Order{}).Where("id = 1").Update("id", 2).Error, tx.Commit().Error); err != nil {
+		testkit.ErrorHas(r, err, "could not serialize")
+	}
+	r.events()
+	r.equals(r.bare, shopTables...)
 }

@@ -25,7 +25,9 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-var workloadCases = []func(*rig){aRandomWorkloadLeavesTheHubEqualToTheTables, sixProcessesRestartWhileRelayAndHubAreKilled}
+var workloadCases = []func(*rig){
+	aRandomWorkloadLeavesTheHubEqualToTheTables, theWorkloadHoldsWithOtherSettingsOfTheConnection, sixProcessesRestartWhileRelayAndHubAreKilled,
+}
 
 // workload writes at random to a few rows of the shop, so that its writers collide.
 type workload struct{ *rand.Rand }
@@ -95,7 +97,7 @@ func (w workload) write(db *gorm.DB) error {
 	})
 }
 
-var collision = regexp.MustCompile(`(?i)undo|duplicate|unique|foreign key|deadlock|transaction is aborted|resulted in rollback|second time|SAVEPOINT \w+ does not exist`)
+var collision = regexp.MustCompile(`(?i)undo|duplicate|unique|foreign key|deadlock|transaction is aborted|resulted in rollback|second time|could not serialize|SAVEPOINT \w+ does not exist`)
 
 // expected reports whether the workload would have met an error without the plugin too.
 func expected(err error) bool {
@@ -130,6 +132,16 @@ func aRandomWorkloadLeavesTheHubEqualToTheTables(r *rig) {
 		r.Fatalf("only %d commits", commits)
 	}
 	r.equals(r.bare, shopTables...)
+}
+
+func theWorkloadHoldsWithOtherSettingsOfTheConnection(r *rig) {
+	r.only("postgres", "mysql", "mariadb")
+	r.address += map[string]string{
+		"postgres": "&default_query_exec_mode=simple_protocol&default_transaction_isolation=repeatable%20read",
+		"mysql":    "?clientFoundRows=true&interpolateParams=true&transaction_isolation=%27READ-COMMITTED%27",
+		"mariadb":  "?clientFoundRows=true&interpolateParams=true&tx_isolation=%27READ-COMMITTED%27",
+	}[r.kind]
+	aRandomWorkloadLeavesTheHubEqualToTheTables(r)
 }
 
 const (

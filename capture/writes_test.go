@@ -64,7 +64,7 @@ var writeCases = []func(*rig){
 	associationsAndCascadesAreFollowed, cascadesPassThroughTablesThatAreNotCaptured, joinRowsKeepTheirExtraColumns,
 	theGenericsAPIIsCaptured, tablesAliasesAndJoinsAreCaptured, returningGivesTheApplicationItsOwnColumns,
 	everyModeOfGORMIsCaptured, aRequestGroupsItsTransactions, theProcessLearnsOfItsCommitAtOnce, aLongListOfKeysIsCaptured,
-	rowsOfNothingButKeysAreCaptured, aPanicInPublishCommitsNothing,
+	rowsOfNothingButKeysAreCaptured, aPanicInPublishCommitsNothing, aTableOfAnotherSchemaIsCaptured,
 }
 
 func rowsComeWholeWithWhatWasBefore(r *rig) {
@@ -338,4 +338,23 @@ func aPanicInPublishCommitsNothing(r *rig) {
 	}()
 	testkit.ErrorHas(r, tx.Commit().Error, "panicked")
 	testkit.Equal(r, count(r, r.bare, "cards"), 0)
+}
+
+type Invoice struct {
+	Code  string `gorm:"primaryKey;size:9;column:Code"`
+	Order int    `gorm:"column:order"`
+}
+
+func (Invoice) TableName() string { return "billing.Invoices" }
+
+func aTableOfAnotherSchemaIsCaptured(r *rig) {
+	r.only("postgres", "mysql", "mariadb")
+	name := r.bare.Statement.Quote
+	r.must(r.bare.Exec("CREATE SCHEMA IF NOT EXISTS billing"), r.bare.Exec("DROP TABLE IF EXISTS "+name("billing.Invoices")))
+	r.must(r.bare.Exec("CREATE TABLE " + name("billing.Invoices") + " (" + name("Code") + " varchar(9) PRIMARY KEY, " + name("order") + " integer)"))
+	r.install(gorm.Config{}, capture.Options{Models: []any{&Invoice{}}, Hub: r.hub.Client})
+	r.must(r.db.Create(&Invoice{"a", 1}), r.db.Save(&Invoice{"a", 2}), r.db.Save([]Invoice{{"a", 3}, {"b", 1}}), r.db.Delete(&Invoice{Code: "b"}))
+	testkit.ErrorHas(r, r.db.Exec("DELETE FROM "+name("billing.Invoices")).Error, "Touching")
+	r.expect("+billing.Invoices/a", "~billing.Invoices/a", "~billing.Invoices/a +billing.Invoices/b", "-billing.Invoices/b")
+	testkit.Equal(r, r.values["shop/billing.Invoices/a"], `{"Code":"a","order":3}`)
 }
