@@ -170,14 +170,15 @@ func (e *Encoder) any(dst, object []byte) ([]byte, *Error) {
 	var url, value []byte
 	rest := []byte{'{'}
 	for name, member := range rawjson.Members(object) {
-		if url != nil {
+		switch {
+		case url != nil:
 			if rest = append(rawjson.AppendName(rest, name), member...); string(name) == "value" {
 				value = member
 			}
-		} else if string(name) != "@type" || member[0] != '"' {
-			return dst, refuse(`it has no "@type"`)
-		} else {
+		case string(name) == "@type" && member[0] == '"':
 			url = rawjson.Unquote(member)
+		default:
+			return dst, refuse(`it has no "@type"`)
 		}
 	}
 	if url == nil {
@@ -187,7 +188,8 @@ func (e *Encoder) any(dst, object []byte) ([]byte, *Error) {
 	if t == nil || t.Kind == Enum {
 		return dst, refuse("the schema has no message of type %q", clip(url))
 	} else if t.Kind == Message {
-		value = append(rest, '}')
+		rest = append(rest, '}')
+		value = rest
 	}
 	return e.unlessZero(protowire.AppendBytes(protowire.AppendTag(dst, 1, protowire.BytesType), url), 2, t, value)
 }
