@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -54,7 +55,10 @@ func (e *Encoder) direct(dst, value []byte) (_ []byte, done bool, err *Error) {
 			return encoded, true, nil
 		}
 	}
-	e.typed, err = e.converter.FromJSON(e.typed[:0], value)
+	if e.typed, err = e.converter.FromJSON(e.typed[:0], value); err != nil {
+		// A stream's options are for its input, and would not help here.
+		err.Reason, _, _ = strings.Cut(err.Reason, " To pass over it, set ignore_unknown")
+	}
 	return dst, false, err
 }
 

@@ -35,7 +35,8 @@ type gatherer struct {
 	unended map[groupName]*group
 	// last has the end of each key's line.
 	last map[string]*row
-	held int
+	// held counts the bytes of groups, and ends those that have ended.
+	held, ends int
 }
 
 type groupName struct{ source, attribute, id string }
@@ -53,7 +54,8 @@ type group struct {
 	// shared has the rows that ever had another behind them.
 	shared []*row
 	bytes  int
-	ended  bool
+	// ended is its number among those that have ended, or zero.
+	ended int
 	ordering
 }
 
@@ -172,7 +174,8 @@ func (g *gatherer) leave(r *row) {
 }
 
 func (g *gatherer) end(ended *group) {
-	ended.ended = true
+	g.ends++
+	ended.ended = g.ends
 	delete(g.unended, ended.name)
 	delete(ended.head.Attributes, wire.AttributePart)
 	delete(ended.head.Attributes, wire.AttributeRequestEnd)
@@ -205,7 +208,7 @@ func (g *gatherer) force(overdue *group) {
 		if next.forced {
 			continue
 		}
-		if next.forced, g.held = true, g.held-next.bytes; !next.ended {
+		if next.forced, g.held = true, g.held-next.bytes; next.ended == 0 {
 			next.open = true
 			g.end(next)
 		}

@@ -61,6 +61,12 @@ func TestInterleavedRequestsEachMakeOneMessage(t *testing.T) {
 	testkit.Equal(t, r.held(), len(r.log))
 }
 
+func TestUnrelatedRequestsGoInTheOrderOfTheirEnds(t *testing.T) {
+	r := newRig(t, perRequest, nil)
+	r.write(r.commit("request=A", "a 1"), r.commit("request=B request_end=true", "b 1"), r.commit("request=A request_end=true"))
+	testkit.Equal(t, r.summary(), []string{"B b=1", "A a=1"})
+}
+
 func TestARequestWaitsForAnEarlierChangeOfItsKey(t *testing.T) {
 	r := newRig(t, perRequest, nil)
 	r.write(r.commit("request=A", "k 1"), r.commit("request=B request_end=true", "k 2 1", "j 1"), r.commit("", "j 2 1"))

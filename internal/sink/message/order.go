@@ -21,6 +21,7 @@ type ordering struct {
 // two requests write the same two keys in opposite orders.
 func (g *gatherer) release() (runs []run) {
 	free := g.unstuck()
+	slices.SortFunc(free, func(a, b *group) int { return a.ended - b.ended })
 	var ready []*group
 	for _, next := range free {
 		next.waits = 0
@@ -71,7 +72,7 @@ func (g *gatherer) release() (runs []run) {
 func (g *gatherer) unstuck() []*group {
 	var queue []*group
 	for _, next := range g.groups {
-		if next.stuck = !next.ended; next.stuck {
+		if next.stuck = next.ended == 0; next.stuck {
 			queue = append(queue, next)
 		}
 	}
