@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
 	"golang.org/x/term"
 
 	"github.com/freshet-hub/freshet/client"
@@ -48,6 +49,9 @@ type commands struct {
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`
 	backupCommands
 	Status statusCommand `cmd:"" help:"Show the state of the log, the storages, the streams, the sources and the sinks."`
+
+	Version    versionCommand    `cmd:"" help:"Print the version."`
+	Completion completionCommand `cmd:"" help:"Print a shell's completion, as in: source <(freshet completion bash)"`
 }
 
 type named struct {
@@ -79,6 +83,7 @@ func Main(adapters server.Adapters) int {
 	parser := kong.Must(&root, kong.Name("freshet"), kong.Vars{"hub": client.DefaultURL},
 		kong.Description("Freshet is a real-time data hub: load typed data, keep it, query it and watch it."),
 		kong.WithHyphenPrefixedParameters(true), kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
+	kongplete.Complete(parser)
 	args := os.Args[1:]
 	if len(args) == 0 || args[0] == "help" {
 		args = append(args[min(1, len(args)):], "--help")

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -44,10 +43,9 @@ type Hub struct {
 // Start builds the program and starts a hub.
 func Start(t testing.TB, settings string, env ...string) *Hub {
 	t.Helper()
-	root, err := testserver.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/freshet-hub/freshet").Output()
-	testkit.Must(t, err)
 	h := &Hub{Settings: settings, Env: env, Dir: t.TempDir(), t: t, address: "127.0.0.1:" + testserver.FreePort(t)}
-	h.Binary = testserver.Build(t, filepath.Join(strings.TrimSpace(string(root)), "cmd", "freshet"))
+	h.Binary = testserver.Freshet(t)
+	var err error
 	h.Client, err = client.New(h.address, client.Options{Patience: 2 * time.Minute})
 	testkit.Must(t, err)
 	t.Cleanup(h.Close)

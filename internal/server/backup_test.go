@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/server"
@@ -230,6 +232,26 @@ func TestAnOutsideStorageOfARestoredHubWaitsForAdoptOrRebuild(t *testing.T) {
 			testkit.Equal(t, again.Value("a/changed"), "3")
 		})
 	}
+}
+
+func TestAdoptingWithAnOldBackupBringsNoPurgedKeyBack(t *testing.T) {
+	const settings = "volumes: {db: 'test:db'}\ndefault_volume: db\nlog_keep: 30d"
+	h := hubtest.Start(t, settings)
+	h.Set("gone", "1", "kept", "1")
+	path, _ := backUp(t, h)
+	h.Set("later", "1")
+	h.Stop()
+	h.Database("db").Alter("default", func(rows []*change.Change) []*change.Change {
+		return slices.DeleteFunc(rows, func(row *change.Change) bool { return row.Key == "gone" })
+	})
+	r := restored(t, path, settings)
+	r.Share("db", h.Database("db"))
+	r.MoveClock(8 * 24 * time.Hour)
+	r.Restart()
+	r.Await("default", wire.Failed)
+	_, err := r.AdoptStorage(t.Context(), "default")
+	testkit.Must(t, err)
+	testkit.Equal(t, r.Dump("*", ""), map[string]string{"kept": "1", "later": "1"})
 }
 
 func TestASinkOfARestoredHubGoesOnFromItsPlaceInTheBackup(t *testing.T) {

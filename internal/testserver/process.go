@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -104,15 +105,22 @@ func Serve(t testing.TB, cmd *exec.Cmd) *Hub {
 
 var built sync.Map
 
-// Build compiles the program in a folder into ./bin, once and as it is released, without cgo.
+// Build compiles the program in a folder into that folder's bin, once and as it is
+// released, without cgo. The tests of several packages take turns, and share the result.
 func Build(t testing.TB, dir string) string {
 	t.Helper()
 	build, _ := built.LoadOrStore(dir, sync.OnceValues(func() (string, error) {
-		binary, err := filepath.Abs(filepath.Join("bin", filepath.Base(dir)))
+		dir, _ := filepath.Abs(dir)
+		folder, err := os.Open(dir)
 		if err != nil {
 			return "", err
 		}
-		cmd := Command("go", "build", "-o", binary, ".")
+		defer folder.Close()
+		if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
+			return "", err
+		}
+		binary := filepath.Join(dir, "bin", filepath.Base(dir))
+		cmd := Command("go", "build", "-ldflags=-w", "-o", binary, ".")
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", dir, err, output)
@@ -122,4 +130,18 @@ func Build(t testing.TB, dir string) string {
 	binary, err := build.(func() (string, error))()
 	testkit.Must(t, err)
 	return binary
+}
+
+// Root returns the folder of the project.
+func Root(t testing.TB) string {
+	t.Helper()
+	root, err := Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/freshet-hub/freshet").Output()
+	testkit.Must(t, err)
+	return strings.TrimSpace(string(root))
+}
+
+// Freshet builds the program.
+func Freshet(t testing.TB) string {
+	t.Helper()
+	return Build(t, filepath.Join(Root(t), "cmd", "freshet"))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ type wildcard struct {
 	wire.Erasure
 	// Put is the state of the change for each key, or nil for a delete.
 	Put []byte `json:"put,omitzero"`
+	// Apart keeps the versions of one that was adopted from those that other hubs gave other keys.
+	Apart int `json:"apart,omitzero"`
 }
 
 type wildcardProgress struct {
@@ -136,7 +139,7 @@ func (ws *Wildcards) Adopt(e wire.Erasure, keys keyexpr.Expr) error {
 		return nil
 	}
 	ws.Clock.Observe(e.Version)
-	_, err := ws.log(new(sequencer.Request), wildcard{Erasure: e})
+	_, err := ws.log(new(sequencer.Request), wildcard{Erasure: e, Apart: 1<<28 + rand.IntN(1<<29)})
 	return err
 }
 
@@ -208,7 +211,7 @@ func (ws *Wildcards) step(ctx context.Context, name string, job *wildcard) (fini
 		r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool { return !due(new(r.Guard.Rows[c.Key])) })
 		for i := range r.Commit.Changes {
 			progress.Count++
-			r.Commit.Changes[i].Version = job.Version.Behind(progress.Count)
+			r.Commit.Changes[i].Version = job.Version.Behind(job.Apart + progress.Count)
 		}
 		r.Records = []commitlog.Record{progresses.Put(name, *progress)}
 		return nil

@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"cmp"
+	"runtime"
+	"runtime/debug"
+)
+
+// release is set by scripts/release. Any other build has the version that Go gave it.
+var release string
+
+type versionCommand struct{}
+
+func (versionCommand) Run(s *session) error {
+	version := release
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = cmp.Or(version, info.Main.Version)
+	}
+	s.say("freshet %s %s/%s %s", cmp.Or(version, "(devel)"), runtime.GOOS, runtime.GOARCH, runtime.Version())
+	return nil
+}
+
+type completionCommand struct {
+	Shell string `arg:"" enum:"bash,zsh,fish" help:"bash, zsh or fish."`
+}
+
+// Run prints what makes a shell ask this program, which answers when COMP_LINE is set.
+func (c *completionCommand) Run(s *session) error {
+	const bash = "complete -o default -C freshet freshet"
+	s.say("%s", map[string]string{
+		"bash": bash,
+		"zsh":  "autoload -U +X compinit bashcompinit && compinit && bashcompinit\n" + bash,
+		"fish": `complete -c freshet -a '(env COMP_LINE=(commandline -cp) freshet)'`,
+	}[c.Shell])
+	return nil
+}

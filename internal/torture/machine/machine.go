@@ -1,0 +1,104 @@
+// Package machine is a disk and a clock that a test can break from outside the process,
+// by writing files in the hub's working folder.
+package machine
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// The files. The disk is full while the first exists, and the second holds the clock's error.
+const (
+	FullFile = "disk-is-full"
+	SkewFile = "clock-skew"
+)
+
+type machine struct {
+	vfs.FS
+	full atomic.Bool
+	skew atomic.Int64
+}
+
+// Start returns the two. A file's writes stay in the process until they are synced, so
+// a kill loses them as a power cut would.
+func Start() (vfs.FS, func() time.Time) {
+	m := &machine{FS: vfs.Default}
+	m.look()
+	go func() {
+		for range time.Tick(10 * time.Millisecond) {
+			m.look()
+		}
+	}()
+	return m, func() time.Time { return time.Now().Add(time.Duration(m.skew.Load())) }
+}
+
+func (m *machine) look() {
+	_, err := os.Stat(FullFile)
+	m.full.Store(err == nil)
+	text, _ := os.ReadFile(SkewFile)
+	if skew, err := time.ParseDuration(string(text)); err == nil {
+		m.skew.Store(int64(skew))
+	}
+}
+
+func (m *machine) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := m.FS.GetDiskUsage(path)
+	if m.full.Load() {
+		usage.AvailBytes = 0
+	}
+	return usage, err
+}
+
+func (m *machine) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return m.cached(m.FS.Create(name, category))
+}
+
+func (m *machine) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return m.cached(m.FS.ReuseForWrite(from, to, category))
+}
+
+func (m *machine) cached(f vfs.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &file{File: f, machine: m}, nil
+}
+
+type file struct {
+	vfs.File
+	machine *machine
+
+	mu       sync.Mutex
+	unsynced []byte
+}
+
+func (f *file) Write(p []byte) (int, error) {
+	if f.machine.full.Load() {
+		return 0, syscall.ENOSPC
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unsynced = append(f.unsynced, p...)
+	return len(p), nil
+}
+
+// Sync need not reach the real disk, which outlives the process anyway.
+func (f *file) Sync() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_, err := f.File.Write(f.unsynced)
+	f.unsynced = nil
+	return err
+}
+
+func (f *file) SyncData() error { return f.Sync() }
+
+func (*file) SyncTo(int64) (fullSync bool, err error) { return false, nil }
+
+func (f *file) Close() error { return errors.Join(f.Sync(), f.File.Close()) }
