@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -21,6 +22,7 @@ type calls struct {
 	await    Call[keyexpr.Expr, struct{}]
 	uses     Call[string, bool]
 	query    Call[search, found]
+	names    Call[replica.Level, []string]
 }
 
 func (s *Set) defineCalls() {
@@ -29,6 +31,7 @@ func (s *Set) defineCalls() {
 		commit: Define(s, "commit", s.commitHere), commits: Define(s, "commits", s.commitAllHere),
 		wildcard: Define(s, "wildcard", wildcardHere), count: Define(s, "count", countHere),
 		get: Define(s, "get", getHere), await: Define(s, "await", awaitHere), uses: Define(s, "uses", usesHere), query: Define(s, "query", queryHere),
+		names: Define(s, "names", namesHere),
 	}
 }
 

@@ -60,7 +60,7 @@ func Routes() []Route {
 		{Method: "GET", Path: "/healthz", serve: (*call).live, Public: true, params: true},
 		{Method: "GET", Path: "/readyz", serve: (*call).ready, Public: true, params: true},
 		{Method: "GET", Path: "/v1/openapi.json", serve: (*call).openAPI, Public: true},
-	}, storageRoutes, sinkRoutes, linkRoutes, backupRoutes)
+	}, storageRoutes, sinkRoutes, linkRoutes, backupRoutes, browseRoutes)
 }
 
 // match fills in the call's name and key if a path is the route's. http.ServeMux

@@ -108,6 +108,7 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 	}
 	maps.Copy(table, storageAccess)
 	maps.Copy(table, backupAccess)
+	maps.Copy(table, browseAccess)
 	h := guarded(t, "storages: [{name: a, keys: 'a/**'}]\nvolumes: {out: 'target:out'}\nsinks: [{name: out, keys: 'a/**', volume: out}]")
 	a := newAPI(t, h)
 	secrets := map[string]string{"none": "", "wrong": "freshet_WRONG", "root": rootSecret}

@@ -1,0 +1,78 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/freshet-hub/freshet/internal/admit"
+	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/replica"
+	"github.com/freshet-hub/freshet/internal/stream"
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Level lists the names, on one level of the key tree, of the keys that the caller may read.
+func (h *Hub) Level(ctx context.Context, c *auth.Caller, options wire.LevelOptions, lease *admit.Lease) (wire.Level, error) {
+	level, err := levelOf(options)
+	if err != nil {
+		return wire.Level{}, err
+	}
+	if !c.MayAll(auth.Read, keyexpr.Everything()) {
+		level.Keys = slices.DeleteFunc(slices.Concat(c.Rights.Admin, c.Rights.Read), func(keys keyexpr.Expr) bool { return !level.Meets(keys) })
+		if len(level.Keys) == 0 {
+			return wire.Level{}, c.Lacks(auth.Read, level.Prefix+"**")
+		}
+	}
+	if err := lease.Grow(ctx, 2*level.Limit*keyexpr.MaxLength*min(8, h.partitions.Partitions)); err != nil {
+		return wire.Level{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, h.queryTimeout)
+	defer cancel()
+	names, err := h.partitions.Names(ctx, level)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = wire.Errorf(wire.DeadlineExceeded, "the listing ran past the hub's query_timeout of %v; start lower in the tree", h.queryTimeout)
+	}
+	if err := cmp.Or(err, c.Revoked()); err != nil {
+		return wire.Level{}, err
+	}
+	if last := level.Limit - 1; len(names) > last {
+		return wire.Level{Names: names[:last], Next: names[last]}, nil
+	}
+	return wire.Level{Names: names}, nil
+}
+
+// levelOf checks a request. It asks for one name more, which starts the next page.
+func levelOf(options wire.LevelOptions) (level replica.Level, err error) {
+	level = replica.Level{From: options.From, Limit: cmp.Or(options.Limit, wire.DefaultLevelNames) + 1}
+	switch {
+	case options.Limit < 0 || options.Limit > wire.MaxLevelNames:
+		return level, wire.Errorf(wire.LimitExceeded, "a page may have from 1 to %d names; follow next for more", wire.MaxLevelNames)
+	case len(options.From) > keyexpr.MaxLength || strings.ContainsFunc(options.From, unicode.IsControl):
+		return level, wire.Errorf(wire.Invalid, "from may have %d bytes, and no control characters", keyexpr.MaxLength)
+	case options.Under == "":
+		return level, nil
+	}
+	level.Prefix = options.Under + "/"
+	return level, Invalid(keyexpr.ValidateKey(options.Under))
+}
+
+// Preview types the first records of a sample. It reads and writes no key, but only a
+// caller who may load something can have a schema compiled.
+func (h *Hub) Preview(ctx context.Context, c *auth.Caller, sample *wire.Sample, lease *admit.Lease) (wire.Preview, error) {
+	if len(c.Rights.Admin)+len(c.Rights.Write) == 0 {
+		return wire.Preview{}, c.Lacks(auth.Write, "any key")
+	}
+	if err := lease.Grow(ctx, 8*len(sample.Data)+2*uploadMemory(-1, stream.Input{Encoding: sample.Encoding})); err != nil {
+		return wire.Preview{}, err
+	}
+	s, err := stream.Compile(ctx, sample.Name, sample.Stream)
+	if err != nil {
+		return wire.Preview{}, err
+	}
+	return s.Preview(ctx, sample)
+}

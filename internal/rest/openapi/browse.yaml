@@ -1,0 +1,56 @@
+paths:
+  /v1/tree:
+    get:
+      operationId: listLevel
+      summary: List one level of the key tree
+      description: Only keys that the token may read count.
+      parameters:
+        - {name: under, in: query, description: "The chunks that the keys start with, such as shop/orders. By default the top.", schema: {type: string}}
+        - {name: from, in: query, description: The least name wanted., schema: {type: string}}
+        - {name: limit, in: query, schema: {type: integer, default: 100, maximum: 1000}}
+      responses:
+        "200":
+          description: A page of names.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [names]
+                properties:
+                  names: {type: array, items: {type: string}, description: In byte order. One that ends in / has keys below it; any other ends a key.}
+                  next: {type: string, description: The from of the next page.}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/preview:
+    post:
+      operationId: preview
+      summary: Type the first records of an input, and write nothing
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [name, stream, content_type, data_base64]
+              properties:
+                name: {type: string, description: The stream need not exist.}
+                stream: {$ref: "#/components/schemas/Stream"}
+                content_type: {type: string}
+                encoding: {type: string, enum: [gzip, zstd]}
+                data_base64: {type: string, format: byte, description: The start of the input. The whole body may have 2 MiB.}
+                cut: {type: boolean, description: "The input goes on, so the last record may be partial."}
+      responses:
+        "200":
+          description: Up to 20 typed records, and the first errors.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                properties:
+                  key: {type: string, description: The key template.}
+                  keyless: {type: boolean}
+                  results: {type: array, maxItems: 20, items: {type: object, additionalProperties: false, properties: {key: {type: string}, value: {type: object}}}}
+                  errors: {$ref: "#/components/schemas/RecordErrors"}
+                  notes: {$ref: "#/components/schemas/Texts"}
+        default: {$ref: "#/components/responses/problem"}
