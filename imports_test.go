@@ -19,7 +19,7 @@ var layers = []string{
 	".",
 	"internal/cli internal/hubtest internal/pipetest",
 	"internal/server",
-	"internal/rest internal/dapr",
+	"internal/rest internal/dapr internal/console",
 	"internal/adapter/bq/bqtest internal/adapter/bucket",
 	"internal/adapter/ internal/door",
 	"internal/hub",

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"embed"
 	"errors"
 	"io"
@@ -18,7 +19,8 @@ import (
 var sample embed.FS
 
 type demoCommand struct {
-	Stay bool `help:"Keep the hub up afterwards, on the usual address."`
+	Stay   bool   `help:"Keep the hub up afterwards, with live data for its web console."`
+	Listen string `help:"The hub's address (default 127.0.0.1:7400 with --stay, else a free port)." placeholder:"ADDR"`
 }
 
 func (c *demoCommand) Run(s *session) (err error) {
@@ -32,10 +34,13 @@ func (c *demoCommand) Run(s *session) (err error) {
 		return err
 	}
 	settings := config.Default()
-	if settings.Dir = dir; !c.Stay {
-		settings.Listen = "127.0.0.1:0"
+	if settings.Dir, settings.Listen = dir, "127.0.0.1:0"; c.Stay {
+		if settings, err = s.liveSettings(dir); err != nil {
+			return err
+		}
 	}
-	node, err := server.Start(s.ctx, settings, server.Options{Logger: slog.New(slog.DiscardHandler)})
+	settings.Listen = cmp.Or(c.Listen, settings.Listen)
+	node, err := server.Start(s.ctx, settings, server.Options{Adapters: s.adapters, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}
@@ -50,12 +55,13 @@ func (c *demoCommand) Run(s *session) (err error) {
 		return err
 	}
 	if !c.Stay {
-		tour.say("\nThat is the tour. For your own data, run \"freshet serve\" and then \"freshet load FILE\".")
+		tour.say("\nThat is the tour. To see live data in the web console, run \"freshet demo --stay\".")
+		tour.say("For your own data, run \"freshet serve\" and then \"freshet load FILE\".")
 		return nil
 	}
-	s.note("\nThe hub stays up until you press Ctrl-C. Try the commands above in another terminal.")
-	<-s.ctx.Done()
-	return nil
+	s.note("\nThe hub stays up, with live data, until you press Ctrl-C. Try the commands above in another terminal.")
+	s.note("Its web console is at %s/", node.URL)
+	return tour.feed(dir)
 }
 
 // tour runs the commands that it prints.

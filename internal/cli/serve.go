@@ -53,6 +53,9 @@ func (c *hubFlags) serve(s *session, settings *config.Config, adopt bool) (err e
 		logger.Info("serving Dapr's state API", "app_id", settings.Dapr[i].AppID, "http", app.HTTP, "grpc", app.GRPC)
 	}
 	logger.Info("listening", "url", node.URL, "data", settings.Path(settings.Data), "tokens", node.Hub.Tokens.Required())
+	if node.URL != "" {
+		logger.Info("serving the web console", "url", node.URL+"/")
+	}
 	select {
 	case <-s.ctx.Done():
 	case err = <-node.Failed():

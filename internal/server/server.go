@@ -16,6 +16,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/console"
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/rest"
@@ -126,7 +127,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 	}
 	close(n.declared)
 	if err = n.serveDapr(ctx); err == nil && listener != nil {
-		n.URL, err = n.serveHTTP(listener, n.config.TLS.Cert != "", rest.NewHandler(n.Hub, n.Logger, time.Duration(n.config.ClientTimeout.Value)))
+		n.URL, err = n.serveHTTP(listener, n.config.TLS.Cert != "", console.Before(rest.NewHandler(n.Hub, n.Logger, time.Duration(n.config.ClientTimeout.Value))))
 	}
 	n.onStop(n.Hub.Drain)
 	return err

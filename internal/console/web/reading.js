@@ -1,0 +1,39 @@
+// What loading and retrying share: the reading options, and records that were not read.
+
+import { h } from "./dom.js";
+import { check, field, input, select, table } from "./parts.js";
+
+const unset = ["", "Not set"];
+
+// readingFields has those for cells and, for a whole file, those for its layout.
+export const readingFields = (wholeFile) =>
+  h(
+    "div.row",
+    field("Date order", select("date_order", [unset, ["dmy", "day/month/year"], ["mdy", "month/day/year"], ["ymd", "year/month/day"]])),
+    field("Decimal mark", select("decimal", [unset, [".", "point: 1.5"], [",", "comma: 1,5"]])),
+    field("Times as numbers", select("epoch", [unset, ["s", "seconds"], ["ms", "milliseconds"], ["us", "microseconds"], ["ns", "nanoseconds"]])),
+    field("Time zone", input("time_zone", "", "UTC")),
+    field("Cell that means no value", input("nulls", "", "NA")),
+    wholeFile && [
+      field("Separator", select("separator", [unset, ...["comma", "semicolon", "tab", "bar"].map((name) => [name, name])])),
+      field("Charset", input("charset", "", "utf-8")),
+      field("Path of the records in JSON", input("records", "", "data.items")),
+    ],
+    check(h("input", { type: "checkbox", name: "ignore_unknown" }), "Ignore unknown fields"),
+  );
+
+const names = ["date_order", "decimal", "epoch", "time_zone", "separator", "charset", "records"];
+
+// readingOf returns the options that are set among a form's values.
+export const readingOf = (values) => ({
+  ...Object.fromEntries(names.filter((name) => values[name]).map((name) => [name, values[name]])),
+  ...(values.nulls && { nulls: [values.nulls] }),
+  ...(values.ignore_unknown && { ignore_unknown: true }),
+});
+
+export const errorTable = (errors) =>
+  table(
+    "Rejected records",
+    [h("th.number", "Line"), "Field", "Reason"],
+    errors.map((e) => h("tr", h("td.number", e.line), h("td", e.field), h("td.wrap.wide", e.reason))),
+  );

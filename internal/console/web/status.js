@@ -1,0 +1,92 @@
+// The hub's status, asked for each second while the page is seen, and the rates in it.
+
+import { call } from "./api.js";
+import { sleep } from "./dom.js";
+
+// How many samples are kept, and how many make one rate.
+const samplesKept = 60;
+const samplesPerRate = 4;
+
+// Meter turns readings of counters into rates.
+export class Meter {
+  #samples = [];
+
+  // add takes a map of counters. Readings that lie far apart do not make one curve.
+  add(counters) {
+    const at = performance.now();
+    if (at - this.#samples.at(-1)?.at > 15_000) this.reset();
+    this.#samples = [...this.#samples.slice(-samplesKept), { at, counters }];
+  }
+
+  reset() {
+    this.#samples = [];
+  }
+
+  // series returns rates a second, oldest first. A counter that fell was restarted.
+  series(name) {
+    return this.#samples.slice(1).map((sample, i) => {
+      const from = Math.max(0, i + 1 - samplesPerRate);
+      let rise = 0;
+      for (let j = from; j <= i; j++) rise += Math.max(0, this.#samples[j + 1].counters.get(name) - this.#samples[j].counters.get(name)) || 0;
+      return (1000 * rise) / (sample.at - this.#samples[from].at);
+    });
+  }
+
+  // rate is undefined until there are two readings.
+  rate(name) {
+    return this.series(name).at(-1);
+  }
+}
+
+// hub has the last status that came, and the problem of the last request if it failed.
+export const hub = { status: null, problem: null, meter: new Meter() };
+
+const changes = new EventTarget();
+
+// onStatus calls a listener now, and after each request for the status.
+export function onStatus(listener, signal) {
+  changes.addEventListener("change", listener, { signal });
+  listener();
+}
+
+export const sum = (list, of) => list.reduce((total, item) => total + of(item), 0);
+
+const counters = ({ log, sources, sinks, cluster }) =>
+  new Map([
+    ["commits", log.commits],
+    ["accepted", sum(sources, (s) => s.accepted)],
+    ["delivered", sum(sinks, (s) => s.delivered)],
+    ...sources.map((s) => ["source " + s.name, s.accepted]),
+    ...sinks.map((s) => ["sink " + s.name, s.delivered]),
+    ...(cluster?.partitions ?? []).map((p) => ["partition " + p.number, p.commits]),
+  ]);
+
+const silent = (status) => String(status?.cluster?.partitions.filter((p) => p.error).map((p) => p.number));
+
+export async function poll() {
+  try {
+    const status = await call("GET", "v1/status");
+    // A partition that does not answer is missing from the sums, and its return is no burst.
+    if (silent(status) !== silent(hub.status)) hub.meter.reset();
+    hub.meter.add(counters(status));
+    Object.assign(hub, { status, problem: null });
+  } catch (problem) {
+    hub.meter.reset();
+    hub.problem = problem;
+  }
+  changes.dispatchEvent(new Event("change"));
+}
+
+export async function keepPolling() {
+  for (;;) {
+    await sleep(1000);
+    if (!document.hidden) await poll();
+  }
+}
+
+// holders lists the streams and the sinks that have rejected records.
+export const holders = ({ streams, sinks }) =>
+  [...streams.map((s) => ({ ...s, kind: "stream" })), ...sinks.map((s) => ({ ...s, kind: "sink" }))].filter((s) => s.has_rejected);
+
+// keysOf returns a stream's keys for its name, and any other text as it is.
+export const keysOf = (text) => hub.status?.streams.find((s) => s.name === text)?.keys ?? text;
