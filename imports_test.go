@@ -15,7 +15,7 @@ const module = "github.com/freshet-hub/freshet"
 // layers lists the packages from the top down. One imports only rows below its own. A name
 // that ends in "/" stands for the packages under it.
 var layers = []string{
-	"cmd/freshet examples/",
+	"cmd/freshet examples/ internal/manual internal/torture internal/torture/machine",
 	".",
 	"internal/cli internal/hubtest internal/pipetest",
 	"internal/server",

@@ -87,13 +87,19 @@ type hub struct {
 
 func startHub(b *testing.B, config string) *hub {
 	b.Helper()
+	h := launchHub(b, config)
+	h.count("**") // so its storages are up
+	return h
+}
+
+func launchHub(b *testing.B, config string) *hub {
+	b.Helper()
 	h := &hub{b: b, binary: testserver.Build(b, "../cmd/freshet")}
 	path := write(b, b.TempDir(), "freshet.yaml", "listen: 127.0.0.1:0\n"+config)
 	h.Hub = testserver.Serve(b, testserver.Command(h.binary, "serve", "--config", path))
 	var err error
 	h.Client, err = client.New(h.URL, client.Options{})
 	testkit.Must(b, err)
-	h.count("**") // so its storages are up
 	return h
 }
 

@@ -172,7 +172,10 @@ func (t *transaction) capture(s *step, body func() error) (err error) {
 	if t.journal.record(s); t.request == nil {
 		t.request = requestOf(s.ctx)
 	}
-	t.doomed = nil
+	// MySQL 9.6 reports success after a deadlock in ON UPDATE CASCADE, which rolls all back.
+	if t.doomed = nil; t.plugin.dialect == outbox.MySQL {
+		t.unsure.Store(true)
+	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -25,7 +26,7 @@ func (r *run) read(ctx context.Context) (commits []sink.Commit, next sink.Place,
 		commit := sink.Commit{Commit: *e.Commit, Before: next, Logged: e.Version.Wall()}
 		commit.Changes = r.taken(e.Commit, e.Index)
 		commit.Changes = commit.Changes[min(next.Changes, len(commit.Changes)):]
-		if len(commit.Changes) > 0 || r.traits.Ends && commit.Attributes[wire.AttributeRequestEnd] != "" {
+		if len(commit.Changes) > 0 || r.traits.Ends && cmp.Or(commit.Attributes[wire.AttributeRequestEnd], commit.Attributes[wire.AttributePart]) != "" {
 			commit.Unique = e.Version.String()
 			commits = append(commits, commit)
 		}

@@ -119,9 +119,6 @@ func decoder(charset string) (transform.Transformer, error) {
 	return encoding.NewDecoder(), nil
 }
 
-// BufferBytes is the size of a bufio.Reader that Open uses as it is.
-const BufferBytes = 32 << 10
-
 // Open starts to read an input of a format that Parse returned. The plan tells a
 // table's header and separator; without one they are inferred. An input that is
 // wrong as a whole gives wire.Unreadable, here or from Next.
@@ -130,13 +127,23 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 		return nil, wire.AsProblem(err, wire.Invalid)
 	}
 	r := &Reader{Reading: reading, format: format, window: window{input: input, line: 1}}
+	// An input that is in memory, as a broker's message is, needs no buffers of its own.
+	whole, atHand := input.(*bytes.Buffer)
+	if atHand {
+		r.window.data, r.window.err = whole.Bytes(), io.EOF
+	}
 	if r.IsProtobuf() {
 		r.next = (&protoReader{window: &r.window, delimited: format == wire.DelimitedProtobuf}).next
 		return r, nil
 	}
 	charset, _ := decoder(reading.Charset)
 	r.decoded = charset != transform.Nop
-	r.window.input = transform.NewReader(bufio.NewReaderSize(input, BufferBytes), unicode.BOMOverride(charset))
+	if toText := unicode.BOMOverride(charset); atHand {
+		text, _, err := transform.Bytes(toText, r.window.data)
+		r.window.data, r.window.err = text, cmp.Or(err, io.EOF)
+	} else {
+		r.window.input = transform.NewReader(bufio.NewReaderSize(input, 32<<10), toText)
+	}
 	if !r.IsTable() {
 		r.next = newJSONReader(&r.window, reading.Records).next
 		return r, nil

@@ -30,7 +30,7 @@ type window struct {
 
 // fill reads more, and reports whether there was more.
 func (w *window) fill() bool {
-	if len(w.data) == cap(w.data) {
+	if len(w.data) == cap(w.data) && w.err == nil {
 		// Doubling, even of a buffer that is half unread, keeps the copying linear.
 		if size := max(4<<10, min(2*len(w.buffer), 64<<10), 2*len(w.data)); size != len(w.buffer) {
 			w.buffer = make([]byte, size)

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -87,7 +86,6 @@ func (ss *Streams) Next(ctx context.Context, streams []*Stream, lane string) (of
 // packer puts parcels that follow each other, and go the same way, into one commit.
 type packer struct {
 	*upload
-	buffer *bufio.Reader
 	// open is the parcel that is being read, if any.
 	open *Parcel
 }
@@ -95,7 +93,7 @@ type packer struct {
 // Post logs in order those of some parcels that are new, and returns once all are in the
 // log. Streams are all that their source may feed.
 func (ss *Streams) Post(ctx context.Context, by Uploader, streams []*Stream, parcels []Parcel, counted func(s *Stream, accepted, rejected int)) error {
-	p := &packer{upload: &upload{conveyor: ss.newConveyor(ctx, streams...), Uploader: by}, buffer: bufio.NewReaderSize(nil, format.BufferBytes)}
+	p := &packer{upload: &upload{conveyor: ss.newConveyor(ctx, streams...), Uploader: by}}
 	p.clock, p.deliver, p.failure = ss.hub.Clock, p.pass, p.catchUp()
 	p.Counted = func(accepted, rejected int) { counted(p.stream, accepted, rejected) }
 	for i := 0; i < len(parcels) && p.failure == nil; i++ {
@@ -198,8 +196,7 @@ func (p *packer) unpack(fault error) error {
 	if p.refusal = nil; fault != nil {
 		p.refusal = &schema.Error{Reason: fault.Error()}
 	}
-	p.buffer.Reset(bytes.NewReader(p.open.Body))
-	return errors.Join(p.read(p.ctx, p.buffer))
+	return errors.Join(p.read(p.ctx, bytes.NewBuffer(p.open.Body)))
 }
 
 func (p *packer) keepWhole(fault error) {
