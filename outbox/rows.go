@@ -93,15 +93,17 @@ func (t *Table) remove(ctx context.Context, sent []row) error {
 		ids[i], commits[i] = strconv.FormatInt(r.id, 10), r.commitID
 	}
 	where := " WHERE id IN (" + strings.Join(ids, ",") + ") AND commit_id IN ('" + strings.Join(commits, "','") + "')"
-	text := "DELETE FROM " + t.name + where
+	text, arguments := "DELETE FROM "+t.name+where, []any(nil)
 	switch t.dialect {
 	case PostgreSQL:
-		text += " AND " + lazyCommit
+		// One text for every batch is prepared once.
+		text = "DELETE FROM " + t.name + " WHERE id = ANY($1::text::bigint[]) AND commit_id = ANY($2::text::text[]) AND " + lazyCommit
+		arguments = []any{"{" + strings.Join(ids, ",") + "}", "{" + strings.Join(commits, ",") + "}"}
 	case MySQL:
 		// A scan of the small table would lock its end, and so hold up every writer.
 		text = "DELETE " + t.name + " FROM " + t.name + " FORCE INDEX (PRIMARY)" + where
 	}
-	_, err := t.db.ExecContext(ctx, text)
+	_, err := t.db.ExecContext(ctx, text, arguments...)
 	return err
 }
 

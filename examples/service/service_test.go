@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"os"
@@ -10,6 +11,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -63,6 +68,29 @@ func TestTheREADMEsCommandsGiveItsAnswers(t *testing.T) {
 		}
 		testkit.Equal(t, send(t, method, hosts[port]+path, body), want)
 	}
+}
+
+func TestARequestReachesKafkaAsTheREADMEsMessage(t *testing.T) {
+	broker, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "shop-changes"))
+	testkit.Must(t, err)
+	t.Cleanup(broker.Close)
+	cmd := testserver.Command(testserver.Freshet(t), "serve", "--config", "freshet.yaml", "--listen", "127.0.0.1:0", "--data", t.TempDir())
+	cmd.Env = append(os.Environ(), "KAFKA="+broker.ListenAddrs()[0])
+	_, urls := replicas(t, testserver.Serve(t, cmd).URL)
+	send(t, http.MethodPut, urls[0]+"/users/1", `{"name":"Ada"}`)
+
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(broker.ListenAddrs()...), kgo.ConsumeTopics("shop-changes"))
+	testkit.Must(t, err)
+	defer consumer.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	fetches := consumer.PollFetches(ctx)
+	testkit.Must(t, fetches.Err())
+	readme, err := os.ReadFile("README.md")
+	testkit.Must(t, err)
+	version := regexp.MustCompile(`[0-9a-f]{24}`)
+	testkit.Equal(t, version.ReplaceAllString(string(fetches.Records()[0].Value), ""),
+		version.ReplaceAllString(regexp.MustCompile(`\{"create_.*`).FindString(string(readme)), ""))
 }
 
 func TestAReplicaSeesItsOwnCommitsAtOnceAndOutlivesTheHub(t *testing.T) {

@@ -23,7 +23,9 @@ type Database struct {
 	// Gets counts the calls of Get, and Applied the changes that it was given.
 	Gets, Applied atomic.Int64
 
-	t      testkit.Failer
+	t testkit.Failer
+	// owner closes it, after the hubs that were made later have stopped.
+	owner  *Hub
 	volume storage.Volume
 	down   atomic.Bool
 	// writes and reads are held by a test that holds them up.
@@ -36,7 +38,7 @@ type Database struct {
 // Database returns the volume at "test:NAME".
 func (h *Hub) Database(name string) *Database {
 	if h.databases[name] == nil {
-		h.databases[name] = &Database{t: h.t, volume: pebbledb.NewMemory(testkit.Logger()), drivers: map[string]storage.Driver{}}
+		h.databases[name] = &Database{t: h.t, owner: h, volume: pebbledb.NewMemory(testkit.Logger()), drivers: map[string]storage.Driver{}}
 	}
 	return h.databases[name]
 }

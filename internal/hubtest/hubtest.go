@@ -64,7 +64,9 @@ func New(t *testing.T, settings string) *Hub {
 	t.Cleanup(func() {
 		h.Stop()
 		for _, db := range h.databases {
-			db.close()
+			if db.owner == h {
+				db.close()
+			}
 		}
 		if t.Failed() {
 			t.Log("the hub's log:\n", h.Log())

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/freshet-hub/freshet/internal/cluster"
+	"github.com/freshet-hub/freshet/internal/follow"
 )
 
 // sessionTimeout is how long a silent node keeps its partitions: the least that a
@@ -91,7 +92,12 @@ func (b *broker) Confirm(ctx context.Context) error {
 func (b *broker) Members(ctx context.Context) (members []cluster.Member, err error) {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
-	groups, err := kadm.NewClient(b.client).DescribeGroups(ctx, b.groupName())
+	admin := kadm.NewClient(b.client)
+	groups, err := admin.DescribeGroups(ctx, b.groupName())
+	// A new Kafka takes a while to make the topic of its coordinators.
+	for kerr.IsRetriable(cmp.Or(err, groups[b.groupName()].Err)) && follow.Pause(ctx, 200*time.Millisecond) == nil {
+		groups, err = admin.DescribeGroups(ctx, b.groupName())
+	}
 	for _, m := range groups[b.groupName()].Members {
 		address, terms, _ := strings.Cut(m.ClientID, " ")
 		members = append(members, cluster.Member{Address: address, Terms: terms})

@@ -1,0 +1,2 @@
+sinks:
+  - {name: requests, keys: "shop/**", url: "kafka://${KAFKA}/shop-changes", per: request, shape: tables}
