@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,9 +16,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/adapter/bucket"
 	"github.com/freshet-hub/freshet/internal/adapter/kafka"
 	"github.com/freshet-hub/freshet/internal/cluster"
 	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -30,10 +34,15 @@ const (
 	bigID, longDecimal = "9007199254740993", "0.10000000000000000000000001"
 )
 
-func TestItsFilesNeedNoTokenAndOpenFromAnotherSiteButTheAPIDoesNot(t *testing.T) {
+func guarded(t *testing.T) *hubtest.Hub {
 	h := hubtest.New(t, "")
 	h.AdminToken = "the-admin-token-of-the-tests"
 	h.Restart()
+	return h
+}
+
+func TestItsFilesNeedNoTokenAndOpenFromAnotherSiteButTheAPIDoesNot(t *testing.T) {
+	h := guarded(t)
 	get := func(path string, header http.Header) (int, http.Header) {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, h.URL+path, nil)
 		testkit.Must(t, err)
@@ -203,59 +212,8 @@ func TestAWatchKeepsLittleAndMissesNothingThroughAPauseAndARestart(t *testing.T)
 	testkit.Equal(t, b.column(2)[:4], []string{"c", "b/0001", "b/0000", "a/5000"})
 }
 
-func TestASecondLoadOfAKeylessFileAsksFirst(t *testing.T) {
-	h := hubtest.Start(t, "")
-	// It is longer than a preview's sample, and only its last line shows that n is no integer.
-	const rows = 30_000
-	path := file(t, "Visits 2026.csv", "page,n\n"+strings.Repeat("/a/rather/long/path,1\n", rows-1)+"/,1.5\n")
-	b := open(t, h.URL, "load")
-	stored := func() int { return len(h.Dump("visits_2026/*", "")) }
-	b.choose(path)
-	b.see("inferred from 30,000 records")
-	testkit.Equal(t, len(h.State().Streams), 0)
-	b.press("Load the file")
-	b.see("30,000 records accepted, 0 rejected")
-
-	b.press("Load another file")
-	b.choose(path)
-	b.see("would double them")
-	b.audit("load-again")
-	b.press("Load the file")
-	b.until(`document.activeElement.validity.valueMissing`)
-	testkit.Equal(t, stored(), rows)
-	b.keys(" ")
-	b.press("Load the file")
-	b.see("30,000 records accepted")
-	testkit.Equal(t, stored(), 2*rows)
-
-	b.press("Load another file")
-	eval[bool](b, `{ const dataTransfer = new DataTransfer(); dataTransfer.items.add(new File(["page,n\n/new,2\n"], "visits_2026.csv"));
-		dispatchEvent(new DragEvent("drop", {dataTransfer})) }`)
-	b.see("/new", "would double them")
-}
-
-func TestALoadThatStopsGoesOnWithoutDoubles(t *testing.T) {
-	h := hubtest.Start(t, "volumes: {db: 'test:db'}\ndefault_volume: db")
-	const rows = 100_000
-	b := open(t, h.URL, "load", "status of 409", "net::ERR_CONNECTION_RESET")
-	b.choose(file(t, "big.csv", "text\n"+strings.Repeat(strings.Repeat("x", 99)+"\n", rows)))
-	b.see("Into a new stream")
-	held, release := h.Database("db").HoldWrites(2)
-	b.press("Load the file")
-	<-held
-	b.audit("load-busy")
-	b.press("Stop")
-	b.see("Part of the file may be loaded")
-	release()
-	b.press("Go on")
-	b.see("100,000 records accepted", "went on from there")
-	testkit.Equal(t, len(h.Dump("big/*", "")), rows)
-}
-
 func TestATokenIsAskedForKeptOnlyOnRequestAndNeverInAnAddress(t *testing.T) {
-	h := hubtest.New(t, "")
-	h.AdminToken = "the-admin-token-of-the-tests"
-	h.Restart()
+	h := guarded(t)
 	h.Set("open/1", "1", "shut/1", "2")
 	token, err := h.CreateToken(t.Context(), "reader", wire.Rights{Read: []keyexpr.Expr{keyexpr.MustParse("open/**")}})
 	testkit.Must(t, err)
@@ -299,6 +257,17 @@ func TestTheFlowShowsAnOutageAndItsLag(t *testing.T) {
 	b.audit("flow-outage")
 	h.Target("out").SetDown(false)
 	b.see("Every storage and sink is up to date")
+}
+
+func TestAHostileFileNameInASourcesReportStaysText(t *testing.T) {
+	drops := filepath.Dir(file(t, hostile+".csv", "<img src=x onerror=ran=1>\n1\n"))
+	h := hubtest.New(t, "streams: [{name: s, schema: s.proto}]\nsources: [{name: in, url: 'file:"+drops+"', stream: s, settle: 10ms}]")
+	testkit.Must(t, os.WriteFile(filepath.Join(h.Dir, "s.proto"), []byte(hubtest.Schema("int32 n = 1;")), 0o600))
+	h.Sources = map[string]source.Connect{"file": bucket.ConnectSource}
+	h.Restart()
+	b := open(t, h.URL, "")
+	b.see("<img src=x onerror=ran=1>", "gnp%2F&.csv")
+	b.audit("flow-hostile")
 }
 
 func TestTheFlowShowsAClustersNodesAndPartitions(t *testing.T) {

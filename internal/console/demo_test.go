@@ -49,7 +49,7 @@ func TestTheDemoHasSomethingToSeeInEveryView(t *testing.T) {
 	sample, err := filepath.Abs("../cli/sample/orders.csv")
 	testkit.Must(t, err)
 	b.choose(sample)
-	b.see("This stream has records.")
+	b.see("Stream orders has records.")
 	b.set("stream", "sales")
 	b.see("inferred from 40 records")
 	b.set("key", "id")

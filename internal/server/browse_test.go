@@ -3,18 +3,22 @@ package server_test
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -69,6 +73,51 @@ func TestALevelHasTheNamesOfTheLiveKeysOfAllHomes(t *testing.T) {
 		}
 		testkit.Equal(r, names(t, h.Client, options), slices.Sorted(maps.Keys(want)))
 	})
+}
+
+// tallied is a volume that counts the rows of its scans.
+type tallied struct {
+	storage.Volume
+	rows *atomic.Int64
+}
+
+type talliedDriver struct {
+	storage.Driver
+	rows *atomic.Int64
+}
+
+func (v tallied) Open(ctx context.Context, spec storage.Spec) (storage.Driver, error) {
+	driver, err := v.Volume.Open(ctx, spec)
+	return talliedDriver{driver, v.rows}, err
+}
+
+func (d talliedDriver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+	return d.Driver.Scan(ctx, plan, func(row *change.Change) bool {
+		d.rows.Add(1)
+		return yield(row)
+	})
+}
+
+func TestALevelCostsItsNamesAndNotTheKeysBelowThem(t *testing.T) {
+	h := hubtest.New(t, "volumes: {db: 'tally:db'}\ndefault_volume: db\nstorages: [{name: a, keys: 'a/**'}, {name: all, keys: '**'}]")
+	rows := new(atomic.Int64)
+	h.Volumes = map[string]storage.Connect{"tally": func(storage.Address) (storage.Volume, error) { return tallied{h.Database("db"), rows}, nil }}
+	h.AdminToken = rootSecret
+	h.Restart()
+	for _, space := range []string{"a", "b", "c"} {
+		h.Define(space, space+"/big/{@id}", "int32 n = 1;")
+		h.Load(space, "n\n"+strings.Repeat("1\n", 5000))
+	}
+	for _, c := range []*client.Client{h.Client, h.As(token(t, h, "narrow", "read a/** read c/**"))} {
+		for _, under := range []string{"", "a", "a/big", "c/big"} {
+			before := rows.Load()
+			level, err := c.Level(t.Context(), wire.LevelOptions{Under: under})
+			testkit.Must(t, err)
+			if read := int(rows.Load() - before); read == 0 || read > 2*(len(level.Names)+1) {
+				t.Errorf("%d rows were read for the %d names under %q", read, len(level.Names), under)
+			}
+		}
+	}
 }
 
 func TestALevelLeavesOutWhatExpiredAndWhatTheTokenMayNotRead(t *testing.T) {

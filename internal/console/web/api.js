@@ -48,8 +48,9 @@ export async function request(method, path, { params = {}, body, headers, signal
 }
 
 export async function call(method, path, options) {
-  const text = await (await request(method, path, options)).text();
+  const text = await (await request(method, path, options)).text().catch(() => null);
   options?.signal?.throwIfAborted();
+  if (text === null) throw unreachable();
   return text ? parse(text) : null;
 }
 

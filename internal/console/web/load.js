@@ -1,7 +1,7 @@
 // Loads a file. The view outlives a visit to another, so that an upload goes on meanwhile.
 
-import { formats } from "./file.js";
 import { address, fill, h, icon, turns } from "./dom.js";
+import { formats } from "./file.js";
 import { badge, button, bytes, check, confirmed, count, failure, field, form, heading, input, link, loading, notice, select, valuesOf, whole } from "./parts.js";
 import { Loader } from "./plan.js";
 import { errorTable, readingFields } from "./reading.js";
@@ -55,12 +55,12 @@ function report(plan, { accepted, rejected, errors, resumed, shared_keys: shared
 }
 
 // modes asks what is to become of a stream's records. Where rows would be doubled, nothing is chosen.
-function modes({ occupied, preview: { keyless } }) {
+function modes({ name, occupied, preview: { keyless } }) {
   if (!occupied) return h("input", { type: "hidden", name: "mode", value: "first" });
   const choice = (value, checked, ...label) => check(h("input", { type: "radio", name: "mode", value, checked, required: true }), label);
   return h(
     "fieldset.grow",
-    h("legend", keyless ? "This stream has records and no key, so loading the same rows again would double them." : "This stream has records."),
+    h("legend", "Stream ", h("bdi", name), keyless ? " has records and no key, so loading the same rows again would double them." : " has records."),
     choice("append", !keyless, keyless ? "Add the file's rows to them" : "Add new keys, and update those that exist"),
     choice("replace", false, "Replace them: make the stream equal to the file"),
   );
@@ -112,8 +112,9 @@ class Job {
       if (!signal.aborted) this.present(plan);
     } catch (problem) {
       if (signal.aborted) return;
-      this.options.open ||= problem.code === "ambiguous" || problem.code === "unreadable";
-      fill(this.output, failure(problem, () => this.check()));
+      const misread = problem.code === "ambiguous" || problem.code === "unreadable";
+      this.options.open ||= misread;
+      fill(this.output, failure(problem, () => this.check()), misread && h("p.muted", "The reading options above stand for the command line's flags of the same names."));
     }
   }
 
@@ -125,7 +126,7 @@ class Job {
       this.check();
     };
     text.addEventListener("input", () => fill(this.footer, h("span.grow", "The schema was edited."), button("Preview with this schema", apply, "primary")));
-    const origin = inferred ? `inferred from ${count(inferred.records, "record")}` : old ? `of the stream that exists` : definition.schema ? "your own" : "paste the .proto here";
+    const origin = inferred ? `inferred from ${count(inferred.records, "record")}` : old ? "the existing stream's" : definition.schema ? "your own" : "paste the .proto here";
     return h("section.card.flush", h("div.caption", h("h2", "Schema"), badge("plain", origin)), text, notes(inferred?.notes ?? []));
   }
 

@@ -92,7 +92,7 @@ export function query(params, signal) {
     h(
       "div.row",
       field("Sort by", input("sort", params.sort, "-total, country"), "keys.mono"),
-      field("Storage", select("storage", [["", "Each key's home"], ...[...storages].map((name) => [name, name])], params.storage)),
+      field("Storage", select("storage", [["", "Home"], ...[...storages].map((name) => [name, name])], params.storage)),
       field("Rows a page", select("limit", ["10", "50", "200", "1000"].map((n) => [n, n]), params.limit ?? "50")),
       check(h("input", { type: "checkbox", name: "explain", checked: Boolean(params.explain) }), "Explain"),
       h("button.primary.last", "Run query"),

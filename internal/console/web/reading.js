@@ -13,11 +13,11 @@ export const readingFields = (wholeFile) =>
     field("Decimal mark", select("decimal", [unset, [".", "point: 1.5"], [",", "comma: 1,5"]])),
     field("Times as numbers", select("epoch", [unset, ["s", "seconds"], ["ms", "milliseconds"], ["us", "microseconds"], ["ns", "nanoseconds"]])),
     field("Time zone", input("time_zone", "", "UTC")),
-    field("Cell that means no value", input("nulls", "", "NA")),
+    field("Cell for no value", input("nulls", "", "NA")),
     wholeFile && [
       field("Separator", select("separator", [unset, ...["comma", "semicolon", "tab", "bar"].map((name) => [name, name])])),
       field("Charset", input("charset", "", "utf-8")),
-      field("Path of the records in JSON", input("records", "", "data.items")),
+      field("JSON path of records", input("records", "", "data.items")),
     ],
     check(h("input", { type: "checkbox", name: "ignore_unknown" }), "Ignore unknown fields"),
   );

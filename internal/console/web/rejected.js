@@ -13,7 +13,7 @@ const recordRow = (r) =>
   h(
     "tr",
     h("th", { scope: "row" }, r.file && h("p.text", r.file), h("p.muted.small", `line ${whole(r.line)}`)),
-    reason([r.field && [h("code", r.field), " "], r.reason], r.time),
+    reason([r.field && [h("code", r.field), ": "], r.reason], r.time),
     h(
       "td.wrap.half.nested",
       r.header && h("p.text.muted", clip(r.header.trimEnd(), 400)),

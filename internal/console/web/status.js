@@ -1,6 +1,6 @@
 // The hub's status, asked for each second while the page is seen, and the rates in it.
 
-import { call } from "./api.js";
+import { call, unreachable } from "./api.js";
 import { sleep } from "./dom.js";
 
 // How many samples are kept, and how many make one rate.
@@ -63,18 +63,25 @@ const counters = ({ log, sources, sinks, cluster }) =>
 
 const silent = (status) => String(status?.cluster?.partitions.filter((p) => p.error).map((p) => p.number));
 
+function tell(news) {
+  Object.assign(hub, news);
+  changes.dispatchEvent(new Event("change"));
+}
+
 export async function poll() {
+  // A hub that hangs must not go on looking well.
+  const overdue = setTimeout(() => tell({ problem: unreachable() }), 8000);
   try {
     const status = await call("GET", "v1/status");
     // A partition that does not answer is missing from the sums, and its return is no burst.
     if (silent(status) !== silent(hub.status)) hub.meter.reset();
     hub.meter.add(counters(status));
-    Object.assign(hub, { status, problem: null });
+    tell({ status, problem: null });
   } catch (problem) {
     hub.meter.reset();
-    hub.problem = problem;
+    tell({ problem });
   }
-  changes.dispatchEvent(new Event("change"));
+  clearTimeout(overdue);
 }
 
 export async function keepPolling() {

@@ -46,6 +46,7 @@ async function ask() {
     token !== "" && notice("bad", "The hub does not know that token", "It may be mistyped, or have been revoked."),
     !isSecureContext && notice("warn", "This connection is not encrypted", "Anyone on the network can read the token. Set tls on the hub."),
   );
+  document.querySelector("dialog")?.close();
   showGate(true);
   byId("token").focus();
   await new Promise((resolve) => {

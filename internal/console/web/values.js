@@ -96,7 +96,7 @@ export const keyCell = (row) => h("th", { scope: "row" }, button(keyText(row.key
 function cell(text) {
   if (text === undefined) return h("td");
   const kind = kindOf(text);
-  return h(`td.${kind}`, clip(kind === "string" ? JSON.parse(text) : text));
+  return h(`td.${kind}`, kind === "string" ? clip(JSON.parse(text)).replace(/\r?\n/g, "↵") : clip(text));
 }
 
 // rowTable gives each member of the rows' objects a column. Header makes a column's cell.

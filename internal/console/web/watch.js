@@ -107,7 +107,7 @@ class Tail {
         this.quiet.hidden = true;
         return this.tell("bad", "Stopped", true, problem);
       }
-      this.tell("warn", "Reconnecting", false, problem);
+      this.tell("warn", "Reconnecting", false, problem.code !== "unreachable" && problem); // the frame tells of that
       await sleep(1000, signal);
     }
   }
