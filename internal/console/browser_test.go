@@ -144,7 +144,10 @@ func (b *tab) press(text string) {
 	b.t.Helper()
 	b.until(script(`[...document.querySelectorAll("button, a, summary")].some(e =>
 		e.textContent === %s && (e.focus(), document.activeElement === e))`, text))
-	b.keys("\r")
+	isLink := eval[bool](b, `document.activeElement.matches("a")`)
+	if b.keys("\r"); isLink {
+		b.until(`document.activeElement.matches("h1")`) // of the next view
+	}
 }
 
 func (b *tab) keys(keys string) {
