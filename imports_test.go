@@ -44,7 +44,7 @@ var layers = []string{
 	"wire",
 	"query",
 	"change",
-	"keyexpr internal/rawjson internal/testkit",
+	"keyexpr internal/rawjson internal/urlopt internal/testkit",
 }
 
 func layerOf(t *testing.T, path string) int {

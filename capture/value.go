@@ -4,12 +4,10 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"gorm.io/gorm/schema"
 
 	"github.com/freshet-hub/freshet/internal/rawjson"
@@ -91,12 +89,12 @@ func (k kind) appendJSON(dst []byte, value any) []byte {
 	case uint64:
 		return strconv.AppendUint(dst, v, 10)
 	case float32:
-		return appendFloat(dst, float64(v), 32)
+		return rawjson.AppendFloat(dst, float64(v), 32)
 	case float64:
 		if k == singleKind {
-			return appendFloat(dst, v, 32)
+			return rawjson.AppendFloat(dst, v, 32)
 		}
-		return appendFloat(dst, v, 64)
+		return rawjson.AppendFloat(dst, v, 64)
 	case time.Time:
 		if k == dateKind {
 			return v.AppendFormat(dst, `"2006-01-02"`)
@@ -108,18 +106,6 @@ func (k kind) appendJSON(dst []byte, value any) []byte {
 		return k.appendText(dst, v)
 	}
 	return rawjson.AppendQuoted(dst, fmt.Sprint(value))
-}
-
-func appendFloat(dst []byte, f float64, bits int) []byte {
-	switch {
-	case math.IsNaN(f):
-		return append(dst, `"NaN"`...)
-	case math.IsInf(f, 1):
-		return append(dst, `"Infinity"`...)
-	case math.IsInf(f, -1):
-		return append(dst, `"-Infinity"`...)
-	}
-	return jsontext.AppendFloat(dst, f, bits)
 }
 
 // maxNesting keeps a JSON column within what a commit can carry. A deeper one is sent as a string.

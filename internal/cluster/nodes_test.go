@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -156,17 +157,14 @@ func TestAnUploadThatSomePartitionsHaveMoreOfResumesExactly(t *testing.T) {
 	input := hubtest.Input(wire.CSV, csv(0, rows)+strings.Repeat(csv(0, rows)[5:], 2))
 	input.Cursor = "load"
 	ctx, leave := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() {
-		_, err := c.all[0].Upload(ctx, "events", input)
-		ended <- err
-	}()
+	var upload sync.WaitGroup
+	upload.Go(func() { _, _ = c.all[0].Upload(ctx, "events", input) }) // it is cut off
 	testkit.Eventually(t, "another partition is ahead", func() bool {
 		p := c.all[1].State().Cluster.Partitions
 		return p[1].Bytes > 750<<10 && p[2].Commits > p[1].Commits
 	})
 	leave()
-	<-ended
+	upload.Wait()
 	close(stuck)
 	var result wire.Upload
 	testkit.Eventually(t, "the upload ends", func() bool {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"strings"
 
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
@@ -108,7 +109,7 @@ func (s *Source) Object(ctx context.Context, object source.Object) error {
 	}
 	if fault != nil {
 		s.health.Logger.Warn("an object was not loaded in full", "object", object.Name, "reason", fault)
-		records[0] = catalog.Report(s.name, object.Name, fault.Error(), s.Partitions.Clock.Now())
+		records[0] = catalog.Report(s.name, object.Name, strings.TrimPrefix(fault.Error(), object.Name+" "), s.Partitions.Clock.Now())
 	}
 	return s.Partitions.Write(ctx, s.partition, nil, append(records, objects.Put(name, record))...)
 }
@@ -168,7 +169,7 @@ type fetch struct {
 
 func (f *fetch) Read(p []byte) (int, error) {
 	n, err := f.Reader.Read(p)
-	if err != io.EOF { //nolint:errorlint // only the bare value is a clean end
+	if err != io.EOF {
 		f.err = cmp.Or(f.err, err)
 	}
 	return n, err

@@ -115,7 +115,7 @@ func (c Call[Q, A]) On(ctx context.Context, partition int, request Q) (answer A,
 		}
 		once, writes := any(request).(Once)
 		since, doubt = cmp.Or(since, time.Now()), doubt || lost && writes
-		if !(lost && writes && once.Once()) && time.Since(since) < handover && follow.Pause(ctx, 50*time.Millisecond) == nil {
+		if repeatable := !lost || !writes || !once.Once(); repeatable && time.Since(since) < handover && follow.Pause(ctx, 50*time.Millisecond) == nil {
 			continue
 		}
 		if doubt {

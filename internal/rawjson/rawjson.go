@@ -6,6 +6,7 @@ package rawjson
 import (
 	"bytes"
 	"iter"
+	"math"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -197,4 +198,17 @@ func KindOf(value []byte) Kind {
 
 func (k Kind) String() string {
 	return [...]string{"null", "a boolean", "a number", "a string", "an array", "an object"}[k]
+}
+
+// AppendFloat appends a number of 32 or 64 bits, or for one that JSON lacks, the string that Protobuf's JSON has.
+func AppendFloat(dst []byte, f float64, bits int) []byte {
+	switch {
+	case math.IsNaN(f):
+		return append(dst, `"NaN"`...)
+	case math.IsInf(f, 1):
+		return append(dst, `"Infinity"`...)
+	case math.IsInf(f, -1):
+		return append(dst, `"-Infinity"`...)
+	}
+	return jsontext.AppendFloat(dst, f, bits)
 }

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/freshet-hub/freshet/internal/rawjson"
 )
 
 func isDigit(c byte) bool { return c-'0' < 10 }
@@ -104,7 +104,7 @@ func (c *Converter) appendNumber(dst []byte, kind Kind, text []byte) ([]byte, *E
 		return appendJSONNumber(dst, kind, text)
 	}
 	if special, ok := Special(text); ok && (kind == Double || kind == Float) {
-		return appendFloat(dst, special, 64), nil
+		return rawjson.AppendFloat(dst, special, 64), nil
 	}
 	mark, err := c.markOf(kind, text)
 	if err != nil {
@@ -226,24 +226,12 @@ func appendRounded(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	if err != nil || value == 0 && !isZero(number) {
 		return dst, refuse("%s is out of range for type %s", clip(number), kind)
 	}
-	return appendFloat(dst, value, bits), nil
+	return rawjson.AppendFloat(dst, value, bits), nil
 }
 
 func isZero(number []byte) bool {
 	digits, _ := scaled(number, 0)
 	return string(digits) == "0"
-}
-
-func appendFloat(dst []byte, value float64, bits int) []byte {
-	switch {
-	case math.IsNaN(value):
-		return append(dst, `"NaN"`...)
-	case math.IsInf(value, 1):
-		return append(dst, `"Infinity"`...)
-	case math.IsInf(value, -1):
-		return append(dst, `"-Infinity"`...)
-	}
-	return jsontext.AppendFloat(dst, value, bits)
 }
 
 // appendDecimal appends the value of a google.type.Decimal message.

@@ -253,9 +253,9 @@ func (c *Converter) protoScalar(dst []byte, t *Type, p part) ([]byte, *Error) {
 	case protoreflect.EnumKind:
 		return c.appendEnumNumber(dst, t.enum, int32(p.bits))
 	case protoreflect.FloatKind:
-		return appendFloat(dst, float64(math.Float32frombits(uint32(p.bits))), 32), nil
+		return rawjson.AppendFloat(dst, float64(math.Float32frombits(uint32(p.bits))), 32), nil
 	case protoreflect.DoubleKind:
-		return appendFloat(dst, math.Float64frombits(p.bits), 64), nil
+		return rawjson.AppendFloat(dst, math.Float64frombits(p.bits), 64), nil
 	case protoreflect.BytesKind:
 		return appendBase64(dst, p.data), nil
 	case protoreflect.StringKind:

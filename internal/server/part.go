@@ -47,7 +47,7 @@ func (n *Node) startPart(ctx context.Context, s *stack, number int, log commitlo
 	if part.Wildcards, err = w.OpenWildcards(); err != nil {
 		return err
 	}
-	s.onStop(part.Wildcards.Close)
+	s.onStop(part.Close)
 	if err := n.addPipes(ctx, part); err != nil {
 		return err
 	}

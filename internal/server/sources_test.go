@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 
@@ -130,14 +131,14 @@ func TestALaneGoesOnInsideAMessageThatSpansCommits(t *testing.T) {
 	batch := []source.Message{{Lane: "p0", Offset: 4, Body: []byte(records(0, 1))}, {Lane: "p0", Offset: 7, Body: []byte(records(1, 30_000))}}
 	in := intake()
 	ctx, cancel := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() { ended <- in.Messages(ctx, batch) }()
+	var post sync.WaitGroup
+	post.Go(func() { _ = in.Messages(ctx, batch) }) // it is cut off
 	testkit.Eventually(t, "some of it is logged", func() bool {
 		next, ok, _ := in.Next("p0")
 		return ok && next >= 7
 	})
 	cancel()
-	<-ended
+	post.Wait()
 	h.Crash()
 	in = intake()
 	testkit.Must(t, in.Messages(t.Context(), batch))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -58,14 +59,11 @@ func TestAWildcardThatIsCutShortFinishesAfterTheCrashAndSparesLaterWrites(t *tes
 	setMany(h, "a", keys)
 	held, release := h.Database("db").HoldWrites(1)
 	ctx, leave := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() {
-		_, err := h.DeleteAll(ctx, "a/*", client.WildcardOptions{})
-		ended <- err
-	}()
+	var call sync.WaitGroup
+	call.Go(func() { _, _ = h.DeleteAll(ctx, "a/*", client.WildcardOptions{}) }) // it is cut off
 	<-held
 	leave()
-	<-ended
+	call.Wait()
 	_, err := h.CommitAll(t.Context(), []wire.Commit{{Changes: []wire.Write{wire.Put("a/0008999", []byte("later"))}}})
 	testkit.Must(t, err)
 	h.Database("db").SetDown(true)

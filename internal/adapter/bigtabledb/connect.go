@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"regexp"
 	"strings"
@@ -24,12 +23,12 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/freshet-hub/freshet/internal/urlopt"
 	"github.com/freshet-hub/freshet/storage"
 )
 
 const (
 	emulatorVariable = "BIGTABLE_EMULATOR_HOST"
-	defaultTimeout   = 20 * time.Second
 	// maxMessageBytes is what the SDK allows on its connections to the service.
 	maxMessageBytes = 256 << 20
 )
@@ -60,33 +59,13 @@ func Connect(address storage.Address) (storage.Volume, error) {
 	if parts == nil {
 		return nil, errors.New("the URL is not of the form bigtable://PROJECT/INSTANCE")
 	}
-	v := &volume{project: parts[1], instance: parts[2], emulator: os.Getenv(emulatorVariable), timeout: defaultTimeout}
-	if err := v.readOptions(parts[3]); err != nil {
+	options, timeout, err := urlopt.Read(parts[3], "app_profile")
+	if err != nil {
 		return nil, err
 	}
+	v := &volume{project: parts[1], instance: parts[2], emulator: os.Getenv(emulatorVariable), appProfile: options.Get("app_profile"), timeout: timeout}
 	v.life, v.end = context.WithCancel(context.Background())
 	return v, nil
-}
-
-func (v *volume) readOptions(text string) error {
-	errUnknown := errors.New("the URL may have only the options app_profile and timeout")
-	options, err := url.ParseQuery(text)
-	if err != nil {
-		return errUnknown
-	}
-	for name := range options {
-		switch name {
-		case "app_profile":
-			v.appProfile = options.Get(name)
-		case "timeout":
-			if v.timeout, err = time.ParseDuration(options.Get(name)); err != nil || v.timeout < time.Millisecond {
-				return errors.New("the URL's timeout is not a duration such as 20s")
-			}
-		default:
-			return errUnknown
-		}
-	}
-	return nil
 }
 
 func (v *volume) connect(ctx context.Context) error {

@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"regexp"
 	"strings"
@@ -25,11 +24,11 @@ import (
 	"github.com/freshet-hub/freshet/internal/column"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/internal/urlopt"
 )
 
 const (
 	emulatorVariable = "BIGQUERY_EMULATOR_HOST"
-	defaultTimeout   = 20 * time.Second
 	maxUpsertColumns = 2000
 )
 
@@ -53,18 +52,11 @@ func ConnectSink(spec sink.Spec) (sink.Target, error) {
 	if parts == nil {
 		return nil, errors.New(`the URL is not of the form bigquery://PROJECT/DATASET; the table is the setting "table"`)
 	}
-	t := &target{Spec: spec, project: parts[1], dataset: parts[2], emulator: os.Getenv(emulatorVariable), timeout: defaultTimeout}
-	options, err := url.ParseQuery(parts[3])
-	if err == nil && options.Has("timeout") {
-		t.timeout, err = time.ParseDuration(options.Get("timeout"))
-	}
-	if options.Del("timeout"); err != nil || len(options) > 0 || t.timeout < time.Millisecond {
-		return nil, errors.New("the URL may have only the option timeout, a duration such as 20s")
-	}
-	if err := cmp.Or(spec.Takes("table", "mode", "expiry"), schema.OneOf("mode", spec.Mode, "latest", "history")); err != nil {
+	_, timeout, err := urlopt.Read(parts[3])
+	if err := cmp.Or(err, spec.Takes("table", "mode", "expiry"), schema.OneOf("mode", spec.Mode, "latest", "history")); err != nil {
 		return nil, err
 	}
-	return t, nil
+	return &target{Spec: spec, project: parts[1], dataset: parts[2], emulator: os.Getenv(emulatorVariable), timeout: timeout}, nil
 }
 
 // table is what a sink makes of its stream.

@@ -4,11 +4,8 @@ import (
 	"bytes"
 	"encoding/base64"
 	"io"
-	"math"
 	"strconv"
 	"time"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/column"
@@ -127,7 +124,7 @@ func appendValue(dst []byte, c *column.Column, v *column.Value) []byte {
 	case column.Int:
 		return strconv.AppendInt(dst, v.Int, 10)
 	case column.Float:
-		return appendFloat(dst, v.Float)
+		return rawjson.AppendFloat(dst, v.Float, 64)
 	case column.Date:
 		return append(v.Day().AppendFormat(append(dst, '"'), time.DateOnly), '"')
 	case column.Timestamp:
@@ -138,18 +135,6 @@ func appendValue(dst []byte, c *column.Column, v *column.Value) []byte {
 		return appendRecord(dst, c.Columns, v.Items)
 	}
 	return rawjson.AppendCompact(dst, v.Text)
-}
-
-func appendFloat(dst []byte, f float64) []byte {
-	switch {
-	case math.IsNaN(f):
-		return append(dst, `"NaN"`...)
-	case math.IsInf(f, 1):
-		return append(dst, `"Infinity"`...)
-	case math.IsInf(f, -1):
-		return append(dst, `"-Infinity"`...)
-	}
-	return jsontext.AppendFloat(dst, f, 64)
 }
 
 // appendTime goes by way of the one layout that package time writes fast.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -20,11 +19,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+
+	"github.com/freshet-hub/freshet/internal/urlopt"
 )
 
 const (
 	emulatorVariable = "PUBSUB_EMULATOR_HOST"
-	defaultTimeout   = 20 * time.Second
 )
 
 var (
@@ -63,32 +63,14 @@ func parse(k kind, address, name string) (*resource, error) {
 	case !nameForm.MatchString(parts[2] + name):
 		return nil, fmt.Errorf("a %s's name starts with a letter, and has 3 to 255 letters, digits or any of -_.~+%%", k.noun)
 	}
-	r := &resource{kind: k, project: parts[1], name: parts[2] + name, emulator: os.Getenv(emulatorVariable), timeout: defaultTimeout}
-	return r, r.readOptions(parts[3])
-}
-
-func (r *resource) readOptions(text string) error {
-	errUnknown := errors.New("the URL may have only the options endpoint and timeout")
-	options, err := url.ParseQuery(text)
-	if err != nil {
-		return errUnknown
+	options, timeout, err := urlopt.Read(parts[3], "endpoint")
+	r := &resource{kind: k, project: parts[1], name: parts[2] + name, emulator: os.Getenv(emulatorVariable), timeout: timeout}
+	if endpoint := options.Get("endpoint"); endpointForm.MatchString(endpoint) {
+		r.endpoint = strings.TrimSuffix(endpoint, ":443") + ":443"
+	} else if options.Has("endpoint") {
+		err = errors.New("the URL's endpoint is not one such as us-east1-pubsub.googleapis.com")
 	}
-	for name := range options {
-		switch value := options.Get(name); name {
-		case "endpoint":
-			if !endpointForm.MatchString(value) {
-				return errors.New("the URL's endpoint is not one such as us-east1-pubsub.googleapis.com")
-			}
-			r.endpoint = strings.TrimSuffix(value, ":443") + ":443"
-		case "timeout":
-			if r.timeout, err = time.ParseDuration(value); err != nil || r.timeout < time.Millisecond {
-				return errors.New("the URL's timeout is not a duration such as 20s")
-			}
-		default:
-			return errUnknown
-		}
-	}
-	return nil
+	return r, err
 }
 
 // path is the resource's name in the API.

@@ -3,20 +3,10 @@
 package mongodb_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"net"
 	"net/url"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -25,27 +15,9 @@ import (
 	"github.com/freshet-hub/freshet/storage"
 )
 
-// writeCertificate writes a self-signed certificate for 127.0.0.1, with its key.
-func writeCertificate(t *testing.T, path string) {
-	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	testkit.Must(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	testkit.Must(t, err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	testkit.Must(t, err)
-	both := slices.Concat(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))
-	testkit.Must(t, os.WriteFile(path, both, 0o600))
-}
-
 func TestTLSAndAPassword(t *testing.T) {
-	dir := t.TempDir()
-	file := filepath.Join(dir, "server.pem")
-	writeCertificate(t, file)
+	file := testserver.Certificate(t, "server")
+	dir := filepath.Dir(file)
 	server := testserver.MongoDB(t, "--auth", "--tlsMode", "requireTLS", "--tlsCertificateKeyFile", file, "--tlsCAFile", file, "--tlsAllowConnectionsWithoutCertificates")
 
 	createUser := func(login, name, password string, role any) {

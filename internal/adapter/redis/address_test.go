@@ -3,17 +3,9 @@
 package redis_test
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
-	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/freshet-hub/freshet/internal/adapter/redis"
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -66,31 +58,11 @@ func TestCredentialsAndDatabaseNumbers(t *testing.T) {
 	failsDiscreetly(t, tryOpen(t, "redis://:s3cret@"+server.Addr+"?protocol=2", ""), "unknown command")
 }
 
-// writeCertificate writes cert.pem, which signs itself and serves both ends, and key.pem.
-func writeCertificate(t *testing.T, dir string) {
-	t.Helper()
-	public, private, err := ed25519.GenerateKey(nil)
-	testkit.Must(t, err)
-	template := &x509.Certificate{
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
-	}
-	template.Subject.CommonName = "test"
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	testkit.Must(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	testkit.Must(t, errors.Join(err,
-		os.WriteFile(filepath.Join(dir, "cert.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o600),
-		os.WriteFile(filepath.Join(dir, "key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600),
-	))
-}
-
 func TestTLS(t *testing.T) {
-	dir, port := t.TempDir(), testserver.FreePort(t)
-	writeCertificate(t, dir)
-	certificate := filepath.Join(dir, "cert.pem")
-	testserver.Redis(t, "--tls-port", port, "--tls-cert-file", certificate, "--tls-ca-cert-file", certificate, "--tls-key-file", filepath.Join(dir, "key.pem"))
-	url := "rediss://127.0.0.1:" + port + "?cert_file=cert.pem&key_file=key.pem"
+	certificate, port := testserver.Certificate(t, "cert"), testserver.FreePort(t)
+	dir := filepath.Dir(certificate)
+	testserver.Redis(t, "--tls-port", port, "--tls-cert-file", certificate, "--tls-ca-cert-file", certificate, "--tls-key-file", certificate)
+	url := "rediss://127.0.0.1:" + port + "?cert_file=cert.pem&key_file=cert.pem"
 	testkit.Must(t, tryOpen(t, url+"&ca_file=cert.pem", dir))
 	testkit.Must(t, tryOpen(t, url+"&skip_verify=true", dir))
 	testkit.ErrorHas(t, tryOpen(t, url, dir), "certificate")

@@ -3,19 +3,12 @@
 package sqldb_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
+	"bytes"
 	"errors"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -86,22 +79,15 @@ type certificateFiles struct{ cert, key string }
 // newCertificate makes a self-signed certificate for the loopback address.
 func newCertificate(t *testing.T) certificateFiles {
 	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	testkit.Must(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(0, 0, 7), IsCA: true, BasicConstraintsValid: true,
-	}
-	certDER, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	keyDER, keyErr := x509.MarshalPKCS8PrivateKey(key)
+	both, readErr := os.ReadFile(testserver.Certificate(t, "test"))
 	// PostgreSQL runs as another user if this is root, and must own its key. It
 	// could not enter the test's own folder.
 	dir, dirErr := os.MkdirTemp("", "freshet-tls-")
-	testkit.Must(t, errors.Join(certErr, keyErr, dirErr))
+	testkit.Must(t, errors.Join(readErr, dirErr))
 	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	files := certificateFiles{filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")}
-	testkit.Must(t, os.WriteFile(files.cert, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o644))
-	testkit.Must(t, os.WriteFile(files.key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	testkit.Must(t, os.WriteFile(files.cert, both[bytes.Index(both, []byte("-----BEGIN CERT")):], 0o644))
+	testkit.Must(t, os.WriteFile(files.key, both, 0o600))
 	if os.Geteuid() == 0 {
 		const nobody = 65534
 		testkit.Must(t, errors.Join(os.Chown(dir, nobody, nobody), os.Chown(files.key, nobody, nobody)))
