@@ -234,8 +234,9 @@ func TestALinkBringsASingleHubsKeysToAClusterAndASpaceBack(t *testing.T) {
 }
 
 func TestAFollowerThatKafkasRetentionHasPassedIsRefilledOrStops(t *testing.T) {
+	copied := hubtest.New(t, "").Database("copy")
 	c := startNodes(t, fakeKafka(t), 1, "")
-	h, copied := c.all[0], hubtest.New(t, "").Database("copy")
+	h := c.all[0]
 	h.Share("copy", copied)
 	c.settings = strings.Replace(c.settings, "{db:", "{copy: 'test:copy', db:", 1)
 	h.Stop()

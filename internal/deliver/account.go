@@ -4,7 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
@@ -24,9 +29,9 @@ type stored struct {
 	Attempt *attempt `json:"attempt,omitzero"`
 	// Filled is the log's last index when the snapshot ended.
 	Filled uint64 `json:"filled,omitzero"`
-	// Keys and Endpoints are what the place is of.
-	Keys      string   `json:"keys,omitzero"`
-	Endpoints []string `json:"endpoints,omitempty"`
+	// Keys and Target are what the place is of. The latter has a print of each of its names.
+	Keys   string   `json:"keys,omitzero"`
+	Target []string `json:"target,omitempty"`
 }
 
 type attempt struct {
@@ -79,8 +84,8 @@ func (s *Sink) save() error {
 // reconcile brings the account in line with a definition that may have changed, and
 // finds out what became of its attempt.
 func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
-	a, keys := &s.account, s.Keys().String()
-	moved := !slices.ContainsFunc(traits.Endpoints, func(endpoint string) bool { return slices.Contains(a.Endpoints, endpoint) })
+	a, keys, target := &s.account, s.Keys().String(), s.prints(traits.Endpoints)
+	moved := !slices.ContainsFunc(target, func(name string) bool { return slices.Contains(a.Target, name) })
 	switch {
 	case a.Keys == "" || !moved && a.Keys == keys:
 	case !moved && traits.History:
@@ -90,8 +95,8 @@ func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
 		// From its old point, so that the deletes since then still arrive.
 		a.stored = stored{Place: sink.Place{Point: a.Place.Point, Snapshot: s.definition.From != "now"}}
 	}
-	if a.Keys != keys || !slices.Equal(a.Endpoints, traits.Endpoints) {
-		a.Keys, a.Endpoints, a.dirty = keys, traits.Endpoints, true
+	if a.Keys != keys || !slices.Equal(a.Target, target) {
+		a.Keys, a.Target, a.dirty = keys, target, true
 	}
 	if resolver, ok := s.target.(sink.Resolver); ok && a.Attempt != nil {
 		landed, err := resolver.Landed(ctx, a.Attempt.Note)
@@ -103,6 +108,17 @@ func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
 		a.Attempt, a.dirty = nil, true
 	}
 	return s.save()
+}
+
+// prints names a target also by its path from the configuration file, so that it is
+// still known when the two are moved together.
+func (s *Sink) prints(endpoints []string) (all []string) {
+	for _, endpoint := range endpoints {
+		for _, name := range []string{endpoint, strings.Replace(filepath.ToSlash(endpoint), filepath.ToSlash(s.Dir)+"/", "./", 1)} {
+			all = append(all, strconv.FormatUint(xxhash.Sum64String(name), 36))
+		}
+	}
+	return slices.Compact(all)
 }
 
 func (a *account) land() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -81,8 +82,9 @@ func withKeys(definition wire.Sink, from *stream.Stream) wire.Sink {
 }
 
 func (n *Node) sinkOptions(number int) deliver.Options {
+	dir, _ := filepath.Abs(n.config.Dir) // without it, a folder that is moved counts as another
 	return deliver.Options{
-		Streams: n.streams, Declared: n.sinks, Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
+		Dir: dir, Streams: n.streams, Declared: n.sinks, Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
 		Connect: func(name string, definition wire.Sink) (sink.Target, string, error) {
 			return n.connector.sink(n.hubID(number), name, definition)
 		},
