@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
@@ -137,7 +138,16 @@ func (j *jsonReader) seek(c int) error {
 // read makes a record of the next value, broken or not.
 func (j *jsonReader) read(record *Record) error {
 	indent := j.indent
-	if j.indent = -1; j.inArray || j.data[0] == '{' {
+	j.indent = -1
+	// An object that fills its line, as in JSON lines, needs no search for its brackets.
+	if indent == 0 && j.data[0] == '{' {
+		line, _, ended := bytes.Cut(j.data, []byte{'\n'})
+		if line = rawjson.Trim(line); ended && len(line) <= maxRecord && line[len(line)-1] == '}' && rawjson.Valid(line) {
+			j.take(record, len(line), len(line))
+			return nil
+		}
+	}
+	if j.inArray || j.data[0] == '{' {
 		n, ok := j.extent(record)
 		switch {
 		case record.Cut && !ok:

@@ -190,9 +190,7 @@ var ErrOtherInput = wire.Errorf(wire.Conflict, "this Idempotency-Key was used fo
 
 // take types one record into the batch, or rejects it.
 func (in *intake) take(record *format.Record) error {
-	if in.values == nil {
-		in.values = make([]byte, 0, min(in.roomy(), writer.BulkBytes+4<<10))
-	}
+	in.makeRoom()
 	valueStart, keyStart := len(in.values), len(in.keys)
 	values, keys, fault := in.values, in.keys, in.refusal
 	if fault == nil {
@@ -260,8 +258,17 @@ func (in *intake) had(key []byte, fault *schema.Error) bool {
 	return true
 }
 
-// roomy returns the size for a batch's values: small until the input proves large.
-func (in *intake) roomy() int { return 4<<10 + 1000*(in.delivered.consumed()-in.skip.consumed()) }
+// makeRoom spares append its many small steps. Room is small until the input proves large.
+// The values so far stay where they are, since their changes point to them.
+func (in *intake) makeRoom() {
+	if cap(in.values)-len(in.values) < 1<<10 {
+		proven := 4<<10 + 1000*(in.delivered.consumed()-in.skip.consumed())
+		in.values = make([]byte, 0, min(max(proven, 2*cap(in.values)), writer.BulkBytes+4<<10))
+	}
+	if changes := in.batch.changes; len(changes) == cap(changes) {
+		in.batch.changes = slices.Grow(changes, len(changes))
+	}
+}
 
 func (in *intake) skipped() error {
 	p := &in.batch.progress
