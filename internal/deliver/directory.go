@@ -97,14 +97,16 @@ func (d Directory) Get(name string) (*Entry, error) {
 	return nil, errNoSink(name)
 }
 
-// Destinations checks a list of sinks as people write it, and returns it as wire.AttributeTo has it.
-func (d Directory) Destinations(lists ...string) (string, error) {
-	names := strings.FieldsFunc(strings.Join(lists, ","), func(r rune) bool { return r == ',' || r == ' ' })
+// Destinations checks a list of sinks for some keys as people write it, and returns it as wire.AttributeTo has it.
+func (d Directory) Destinations(list string, keys keyexpr.Expr) (string, error) {
+	names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 	slices.Sort(names)
 	to := strings.Join(slices.Compact(names), ",")
 	for _, name := range names {
-		if _, err := d.Get(name); err != nil {
+		if sink, err := d.Get(name); err != nil {
 			return to, wire.Errorf(wire.Invalid, `"to" names an unknown destination: %v`, err)
+		} else if !sink.Keys().Intersects(keys) {
+			return to, wire.Errorf(wire.Invalid, `"to" names sink %q, which follows none of the keys %s`, name, keys)
 		}
 	}
 	return to, nil

@@ -108,7 +108,7 @@ func (h *Hub) Upload(ctx context.Context, c *auth.Caller, name string, input str
 	if err := cmp.Or(err, checkLabel("Idempotency-Key", cursor), checkLabel("file name", input.Options.File)); err != nil {
 		return wire.Upload{}, err
 	}
-	if input.Options.To, err = h.Sinks.Load().Destinations(input.Options.To); err != nil {
+	if input.Options.To, err = h.Sinks.Load().Destinations(input.Options.To, s.Keys); err != nil {
 		return wire.Upload{}, err
 	}
 	width := min(4, len(h.partitions.Placement().In(s.Keys)))

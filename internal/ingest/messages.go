@@ -55,14 +55,14 @@ func (s *Source) address(m *source.Message, fed []*stream.Stream) stream.Parcel 
 	}
 	stated := strings.TrimSpace(m.Headers[source.TypeHeader])
 	parcel.ContentType = cmp.Or(format.Named(stated), stated, format.Named(s.definition.Format), wire.JSON)
-	if to := m.Headers[source.ToHeader]; to != "" {
-		parcel.To, parcel.Fault = s.Destinations(to)
-	}
 	name := cmp.Or(strings.TrimSpace(m.Headers[source.StreamHeader]), s.definition.Stream)
 	if at := slices.IndexFunc(fed, func(s *stream.Stream) bool { return s.Name == name }); at >= 0 {
 		parcel.Stream = fed[at]
 	} else if name != "" || len(fed) > 1 {
 		parcel.Stray, parcel.Fault = true, fmt.Errorf("its %q header is %.80q, and source %s may feed only %s", source.StreamHeader, name, s.name, strings.Join(Streams(s.definition), ", "))
+	}
+	if to := m.Headers[source.ToHeader]; to != "" && !parcel.Stray {
+		parcel.To, parcel.Fault = s.Destinations(to, parcel.Stream.Keys)
 	}
 	if sink := m.Headers[source.SinkHeader]; sink != "" && s.Wrote(m.Headers[source.HubHeader], sink, parcel.Stream.Keys) {
 		parcel.Stray, parcel.Fault = true, fmt.Errorf("sink %q of this hub wrote it, and taking it would feed that sink its own output", sink)

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
@@ -21,7 +23,7 @@ const (
 	snapshotMode = "snapshot"
 
 	// objects are named by their source and their own name. The source's name alone
-	// has the last one that was loaded as a snapshot.
+	// has the newest one that was loaded into a stream with a key, or as a snapshot.
 	objects    = catalog.Table[loaded](catalog.Objects)
 	reports    = catalog.Table[string](catalog.Reports)
 	maxReports = 100
@@ -32,8 +34,9 @@ type loaded struct {
 	// Under is set for one that could not be read. It is a print of the settings, with
 	// any others of which it is tried again.
 	Under string `json:"under,omitzero"`
-	// After is the snapshot that was the last one then. A later one leaves it outdated.
-	After string `json:"after,omitzero"`
+	// Name and Written are set for the source's newest.
+	Name    string    `json:"name,omitzero"`
+	Written time.Time `json:"written,omitzero"`
 }
 
 // settings returns the stream that objects go to, and a print of all that decides how they are read.
@@ -45,73 +48,85 @@ func (s *Source) settings() (*stream.Stream, func() string, error) {
 	return fed, func() string { return fed.Print() + s.definition.Format }, nil
 }
 
-func (s *Source) lastSnapshot() (string, error) {
-	last, err := objects.Get(s.Partitions.Mirror(s.partition), s.name, s.Partitions.Clock.Now())
-	if last == nil {
-		return "", err
-	}
-	return last.Generation, nil
+// recall returns the record of an object, or with no name that of the newest. It is empty if there is none.
+func (s *Source) recall(name string) (*loaded, error) {
+	record, err := objects.Get(s.Partitions.Mirror(s.partition), strings.TrimSuffix(s.name+"/"+name, "/"), s.Partitions.Clock.Now())
+	return cmp.Or(record, new(loaded)), err
 }
 
 // Wants implements source.Intake.
 func (s *Source) Wants(name, generation string) (bool, error) {
-	before, err := objects.Get(s.Partitions.Mirror(s.partition), s.name+"/"+name, s.Partitions.Clock.Now())
-	switch {
-	case before == nil || before.Generation != generation:
-		return true, err
-	case before.Under == "":
-		return false, nil
+	before, err := s.recall(name)
+	if before.Generation != generation || before.Under == "" {
+		return before.Generation != generation, err
 	}
 	_, under, err := s.settings()
-	last, lastErr := s.lastSnapshot()
-	return err == nil && before.Under != under() && before.After == last, cmp.Or(err, lastErr)
+	return err == nil && before.Under != under(), err
 }
 
 // Object implements source.Intake.
-//
-// An object's cursor is named without its generation. A keyless stream keeps it for
-// good, so an object that has only grown adds just its new records, and one that was
-// rewritten is told by the cursor's checksum.
 func (s *Source) Object(ctx context.Context, object source.Object) error {
 	wanted, err := s.Wants(object.Name, object.Generation)
 	if err != nil || !wanted {
 		return err
 	}
 	fed, under, err := s.settings()
-	if err != nil {
+	before, beforeErr := s.recall(object.Name)
+	newest, newestErr := s.recall("")
+	if err := cmp.Or(err, beforeErr, newestErr); err != nil {
 		return err
 	}
+	name, record := s.name+"/"+object.Name, loaded{Generation: object.Generation}
+	snapshot, older := s.definition.Mode == snapshotMode, object.Written.Before(newest.Written)
+	if retried := before.Generation == object.Generation; older && (snapshot || retried) {
+		fault := fmt.Errorf("it is older than %s, and was not loaded since it would undo that; to load it all the same, touch it or upload it again", newest.Name)
+		return s.Partitions.Write(ctx, s.partition, nil, s.report(object, fault), objects.Put(name, record))
+	}
 	by := stream.Uploader{Caller: s.caller, Cursor: object.Name, Lasting: true, Counted: func(accepted, rejected int) { s.count(fed, accepted, rejected) }}
-	result, fault, err := s.load(ctx, by, fed, object)
+	result, fault, err := s.loadNew(ctx, by, fed, object, before.Generation != "")
+	if err != nil {
+		return fmt.Errorf("%s: %w", object.Name, err)
+	} else if fault != nil {
+		record.Under = under()
+		return s.Partitions.Write(ctx, s.partition, nil, s.report(object, fault), objects.Put(name, record))
+	}
+	records := []commitlog.Record{reports.Delete(name), objects.Put(name, record)}
+	if r := result.Replace; r != nil && r.Withheld > 0 {
+		records[0] = s.report(object, fmt.Errorf("%d keys that it lacks were not deleted, as by freshet load --replace: %s", r.Withheld, r.Why))
+	}
+	// A time in the future would keep out all that follows.
+	if !older && (snapshot || !fed.Template.Keyless) {
+		written := slices.MinFunc([]time.Time{object.Written, s.Partitions.Clock.Now()}, time.Time.Compare)
+		records = append(records, objects.Put(s.name, loaded{Name: object.Name, Written: written}))
+	}
+	if snapshot || fed.Template.Keyless {
+		return s.Partitions.Write(ctx, s.partition, nil, records...)
+	}
+	return s.Streams.Forget(ctx, fed, by, s.partition, records...)
+}
+
+func (s *Source) report(object source.Object, fault error) commitlog.Record {
+	s.health.Logger.Warn("an object was not loaded in full", "object", object.Name, "reason", fault)
+	return catalog.Report(s.name, object.Name, strings.TrimPrefix(fault.Error(), object.Name+" "), s.Partitions.Clock.Now())
+}
+
+// loadNew loads what the stream lacks of an object, which may be known in another generation.
+//
+// An object's cursor is named without its generation. A keyless stream keeps it for
+// good, so an object that has only grown adds just its new records, and one that was
+// rewritten is told by the cursor's checksum.
+func (s *Source) loadNew(ctx context.Context, by stream.Uploader, fed *stream.Stream, object source.Object, known bool) (result wire.Upload, fault, err error) {
+	began := s.Partitions.Clock.Reserve(1)
+	result, fault, err = s.load(ctx, by, fed, object)
 	if errors.Is(fault, errDoubles) && (!fed.Template.Keyless || result.Accepted == 0) {
 		if err = s.Streams.Forget(ctx, fed, by, s.partition); err == nil {
 			result, fault, err = s.load(ctx, by, fed, object)
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", object.Name, err)
+	if known && fault == nil && err == nil && result.Resumed == 0 {
+		err = s.Streams.Supersede(ctx, fed, by, began)
 	}
-	name, record := s.name+"/"+object.Name, loaded{Generation: object.Generation}
-	records := []commitlog.Record{reports.Delete(name)}
-	switch {
-	case fault != nil:
-		if record.After, err = s.lastSnapshot(); err != nil {
-			return err
-		}
-		record.Under = under()
-	case result.Replace != nil:
-		records = append(records, objects.Put(s.name, loaded{Generation: object.Name + " " + object.Generation}))
-		if result.Replace.Withheld > 0 {
-			fault = fmt.Errorf("%d keys that it lacks were not deleted, as by freshet load --replace: %s", result.Replace.Withheld, result.Replace.Why)
-		}
-	case !fed.Template.Keyless:
-		return s.Streams.Forget(ctx, fed, by, s.partition, append(records, objects.Put(name, record))...)
-	}
-	if fault != nil {
-		s.health.Logger.Warn("an object was not loaded in full", "object", object.Name, "reason", fault)
-		records[0] = catalog.Report(s.name, object.Name, strings.TrimPrefix(fault.Error(), object.Name+" "), s.Partitions.Clock.Now())
-	}
-	return s.Partitions.Write(ctx, s.partition, nil, append(records, objects.Put(name, record))...)
+	return result, fault, err
 }
 
 var errDoubles = errors.New("it was rewritten, and was not loaded again: the stream has no key, so its rows would double; " +

@@ -27,7 +27,7 @@ type Hub struct {
 	Streams    *stream.Streams
 	// Relay is hub.Hub.Relay, and Destinations deliver.Directory.Destinations.
 	Relay        func(context.Context, *auth.Caller, []wire.Commit) (wire.Logged, error)
-	Destinations func(...string) (string, error)
+	Destinations func(string, keyexpr.Expr) (string, error)
 	// Wrote reports whether a message's headers name a sink of this hub that follows some of keys.
 	Wrote func(hub, sink string, keys keyexpr.Expr) bool
 	// Vet refuses sources and sinks that feed each other.

@@ -373,6 +373,7 @@ func TestIndexesChangeAtRunTimeUnderReads(t *testing.T) {
 
 func TestABadDefinitionIsRefusedByName(t *testing.T) {
 	h := start(t, volumes)
+	refused(t, h.try("a", "a/**", "postgres://u:secret@db/x", plain), wire.Invalid, `volume "postgres:…" is a URL`)
 	refused(t, h.try("a", "a/**", "postgres", plain), wire.Invalid, `"postgres" is not declared`, "db, embedded, memory, other, none")
 	refused(t, h.try("A", "a/**", "db", plain), wire.Invalid, "lower-case")
 	refused(t, h.try("default", "a/**", "db", plain), wire.Invalid, "default_volume")

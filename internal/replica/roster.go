@@ -87,6 +87,9 @@ func (set *Set) checkVolume(name string) error {
 		return nil
 	}
 	why := "is not declared in the hub's file"
+	if scheme, _, isURL := strings.Cut(name, ":"); isURL { // which may have a password in it
+		name, why = scheme+":…", `is a URL; declare it under "volumes" in the hub's file, and give its name`
+	}
 	if slices.Contains(set.SinkVolumes, name) {
 		why = "is for sinks only, and cannot hold a storage"
 	}

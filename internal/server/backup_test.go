@@ -368,6 +368,7 @@ func TestABackupThatIsCutOffLeavesNothing(t *testing.T) {
 func TestAStalledBackupHoldsUpNeitherWritesNorTrimming(t *testing.T) {
 	h := hubtest.Start(t, "log_budget: 16MiB\nclient_timeout: 10m")
 	ballast(t, h)
+	h.Trim()
 	h.Set("a", "before")
 	a := newAPI(t, h)
 	a.want(200, "", "HEAD /v1/backup", "")

@@ -41,7 +41,9 @@ func (n *Node) seat(name string) int { return n.partitions.Placement().Anchor(ke
 func (n *Node) openPipes(declared map[string]*stream.Stream) error {
 	n.around = &ingest.Hub{
 		Partitions: n.partitions, Streams: n.streams, Relay: n.Hub.Relay, Counted: n.Hub.Metrics.Read, Vet: func() error { return n.vet() },
-		Destinations: func(lists ...string) (string, error) { return n.Hub.Sinks.Load().Destinations(lists...) },
+		Destinations: func(list string, keys keyexpr.Expr) (string, error) {
+			return n.Hub.Sinks.Load().Destinations(list, keys)
+		},
 		Wrote: func(id, name string, keys keyexpr.Expr) bool {
 			s, err := n.Hub.Sinks.Load().Get(name)
 			return err == nil && s.Keys().Intersects(keys) && slices.ContainsFunc(n.partitions.Placement().All(), func(number int) bool { return n.hubID(number) == id })

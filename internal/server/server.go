@@ -176,7 +176,7 @@ func declaredStreams(ctx context.Context, c *config.Config) (map[string]*stream.
 		}
 		definition := wire.Stream{Schema: source, Imports: imports, Message: s.Message, Key: s.Key, TTL: s.TTL.Value, Reading: s.Reading}
 		if declared[s.Name], err = stream.Compile(ctx, s.Name, definition); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%s: %w", cmp.Or(c.File, "streams"), err)
 		}
 	}
 	return declared, nil

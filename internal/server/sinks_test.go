@@ -127,7 +127,7 @@ func TestAStuckSinkHoldsTheLogUntilItIsRemoved(t *testing.T) {
 }
 
 func TestAnUploadGoesOnlyToTheSinksThatItNames(t *testing.T) {
-	h := hubtest.Start(t, "sinks: [{name: out, keys: 'a/*', url: 'target:out'}, {name: other, keys: 'a/*', url: 'target:other'}]")
+	h := hubtest.Start(t, "sinks: [{name: out, keys: 'a/*', url: 'target:out'}, {name: other, keys: 'a/*', url: 'target:other'}, {name: far, keys: b, url: 'target:far'}]")
 	h.Define("s", "a/{id}", "int32 id = 1; bool ok = 2;")
 	h.AwaitSink("out", wire.Live)
 	h.AwaitSink("other", wire.Live)
@@ -141,6 +141,7 @@ func TestAnUploadGoesOnlyToTheSinksThatItNames(t *testing.T) {
 	testkit.Must(t, upload("other", "3,maybe"))
 	testkit.Must(t, upload("other, out", "4,true"))
 	testkit.ErrorHas(t, upload("out,nowhere", "5,true"), `no sink "nowhere"`)
+	testkit.ErrorHas(t, upload("far", "5,true"), `"far", which follows none`)
 	_, err := h.RetryRejected(t.Context(), "s", wire.Reading{Nulls: []string{"NA", "maybe"}})
 	testkit.Must(t, err)
 	keys := func(name string) (keys []string) {

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/source"
@@ -148,12 +149,15 @@ func TestALaneGoesOnInsideAMessageThatSpansCommits(t *testing.T) {
 }
 
 func object(name, generation string, content io.Reader) source.Object {
-	return source.Object{Name: name, Generation: generation, Open: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(content), nil }}
+	return source.Object{Name: name, Generation: generation, Written: time.Unix(int64(name[0]), 0), Open: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(content), nil }}
 }
 
+// drop offers an object, which is as old as the first letter of its name is low.
 func drop(t *testing.T, in source.Intake, name, generation, text string) {
 	t.Helper()
-	testkit.Must(t, in.Object(t.Context(), object(name, generation, strings.NewReader(text))))
+	whole := object(name, generation, nil)
+	whole.Open = func(context.Context) (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(text)), nil }
+	testkit.Must(t, in.Object(t.Context(), whole))
 }
 
 func TestAnObjectIsLoadedOnceAndARewriteNeverDoublesRows(t *testing.T) {
@@ -199,9 +203,44 @@ func TestEachObjectOfASnapshotSourceReplacesTheStream(t *testing.T) {
 	drop(t, in, "2.csv", "1", "id\n2\n3\n4")
 	h.Define("keyed", "a/{id}", "int32 id = 1; string note = 2; string colour = 3;")
 	drop(t, in, "0.csv", "1", "id,colour\n9,red")
+	drop(t, in, "1.csv.csv", "1", "id\n1\n2\n3")
 	testkit.Equal(t, slices.Sorted(maps.Keys(h.Dump("a/*", ""))), []string{"a/2", "a/3", "a/4"})
 	drop(t, in, "3.csv", "1", "id\n2")
 	testkit.ErrorHas(t, errors.New(fmt.Sprint(h.State().Sources[0].Reports)), "3.csv: 2 keys that it lacks were not deleted")
+}
+
+func TestAnOlderObjectNeverUndoesANewerOneUnasked(t *testing.T) {
+	for _, mode := range []string{"append", "snapshot"} {
+		t.Run(mode, func(t *testing.T) {
+			h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: keyed, mode: "+mode+"}]")
+			in := intake()
+			offer := func() {
+				drop(t, in, "0.csv", "1", "id,colour\n1,zero")
+				drop(t, in, "1.csv", "1", "id,note\n1,one")
+				drop(t, in, "2.csv", "1", "id,colour\n1,two")
+				drop(t, in, "3.csv", "1", "id,colour\n1,three")
+			}
+			offer()
+			h.Define("keyed", "a/{id}", "int32 id = 1; string note = 2; string colour = 3;")
+			drop(t, in, "0.csv", "1", "id,colour\n1,zero")
+			testkit.ErrorHas(t, errors.New(h.Dump("a/*", "")["a/1"]+h.State().Sources[0].Reports[0]), `"one"`, "0.csv: it is older than 1.csv")
+			offer()
+			testkit.ErrorHas(t, errors.New(h.Dump("a/*", "")["a/1"]), `"three"`)
+		})
+	}
+}
+
+func TestAnObjectThatIsLoadedAgainClearsOnlyItsOwnRejections(t *testing.T) {
+	for _, stream := range []string{"keyed", "keyless"} {
+		h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: "+stream+"}]")
+		in := intake()
+		drop(t, in, "1.csv", "1", "id\nfirst")
+		drop(t, in, "2.csv", "1", "id\nsecond")
+		drop(t, in, "1.csv", "2", "id\n1\nthird")
+		left := reasons(t, h, stream)
+		testkit.Equal(t, len(left), 2)
+		testkit.ErrorHas(t, errors.New(fmt.Sprint(left)), "second", "third")
+	}
 }
 
 func TestASinkThatWouldFeedItsOwnSourceIsRefused(t *testing.T) {

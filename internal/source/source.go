@@ -12,6 +12,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
@@ -115,6 +116,8 @@ type Object struct {
 	Name string
 	// Generation changes whenever the content may have, and only then.
 	Generation string
+	// Written is when it was last written.
+	Written time.Time
 	// ContentType and Encoding are the bucket's, for a name that does not tell.
 	ContentType, Encoding string
 	// Open reads this generation from its start. Its reader must fail, not end, if the

@@ -34,6 +34,8 @@ type rejection struct {
 	// Final says that no retry can help: it is not a record of this stream.
 	Final bool   `json:"final,omitzero"`
 	To    string `json:"to,omitzero"`
+	// Cursor is that of its upload, if that is a lasting one.
+	Cursor string `json:"cursor,omitzero"`
 	// Version is where it stands among the changes. A retry writes it with that
 	// version, so a key with a newer one keeps its value.
 	Version change.Version `json:"version"`
@@ -130,16 +132,27 @@ func (ss *Streams) eachPage(ctx context.Context, s *Stream, before change.Versio
 
 // Drop clears a stream's rejected records.
 func (ss *Streams) Drop(ctx context.Context, s *Stream) (wire.Retry, error) {
-	return ss.dropBefore(ctx, s, future)
+	return ss.dropBefore(ctx, s, future, "")
 }
 
-func (ss *Streams) dropBefore(ctx context.Context, s *Stream, id change.Version) (result wire.Retry, err error) {
+// Supersede clears what a lasting upload had rejected before it was begun anew.
+func (ss *Streams) Supersede(ctx context.Context, s *Stream, by Uploader, began change.Version) error {
+	_, err := ss.dropBefore(ctx, s, began, s.cursorName(by))
+	return err
+}
+
+// dropBefore takes only the records of one cursor, if one is named.
+func (ss *Streams) dropBefore(ctx context.Context, s *Stream, id change.Version, cursor string) (result wire.Retry, err error) {
 	err = ss.eachPage(ctx, s, id, func(page []*rejection) error {
 		var deletes []commitlog.Record
 		for _, r := range page {
-			deletes = append(deletes, rejections.Delete(s.Name+"/"+r.id.String()))
+			if cursor == "" || r.Cursor == cursor {
+				deletes = append(deletes, rejections.Delete(s.Name+"/"+r.id.String()))
+			}
 		}
-		result.Dropped += len(page)
+		if result.Dropped += len(deletes); len(deletes) == 0 {
+			return nil
+		}
 		return ss.hub.Write(ctx, ss.anchor(s), nil, deletes...)
 	})
 	return result, err

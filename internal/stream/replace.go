@@ -77,7 +77,7 @@ func (u *upload) replace() (result *wire.Replacement, err error) {
 	if err := u.settle(); err != nil {
 		return nil, err
 	}
-	cleared, err := u.dropBefore(u.ctx, u.stream, began)
+	cleared, err := u.dropBefore(u.ctx, u.stream, began, "")
 	if cleared.Dropped > 0 {
 		u.reader.Notes = append(u.reader.Notes, fmt.Sprintf("the records replace those rejected earlier, of which %d were cleared", cleared.Dropped))
 	}

@@ -204,6 +204,9 @@ func (u *upload) submit(b *batch) error {
 			b.rejections[i].Uploader = &u.Caller.Rights
 		}
 	}
+	for i := 0; u.Lasting && i < len(b.rejections); i++ {
+		b.rejections[i].Cursor = u.cursorName
+	}
 	u.sent = b.progress
 	u.Counted(len(b.changes), len(b.rejections))
 	return u.send(u.stream, u.Options.To, b)

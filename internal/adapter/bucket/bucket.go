@@ -103,7 +103,9 @@ func locate(address storage.Address) (*location, error) {
 	} else if u.Host == "" || u.Port() != "" {
 		return nil, fmt.Errorf("the URL must start with the name of a bucket, as in %s://BUCKET/PATH", u.Scheme)
 	}
-	if folder := strings.Trim(u.Path, "/"); folder != "" {
+	if folder := strings.Trim(u.Path, "/"); strings.Contains(folder, "*") {
+		return nil, errors.New("the URL names a folder, with no *; write ?prefix=NAME for only the objects whose names start so")
+	} else if folder != "" {
 		l.prefix = folder + "/" + l.prefix
 	}
 	if u.Scheme == "gs" {
@@ -119,7 +121,9 @@ func (l *location) inFolder(u *url.URL, base string) error {
 	if dir = filepath.FromSlash(cmp.Or(dir, u.Path)); err != nil || dir == "" || u.Host != "" && u.Host != "localhost" {
 		return errors.New("write a folder as file:drops, which is beside the configuration file, or as file:///srv/drops, with three slashes")
 	}
-	if !filepath.IsAbs(dir) {
+	if strings.Contains(dir, "*") || strings.HasPrefix(dir, "~") {
+		return errors.New("the URL names a folder, with no * or ~; write ${HOME} for the latter, and ?prefix=NAME for only the files whose names start so")
+	} else if !filepath.IsAbs(dir) {
 		dir = filepath.Join(base, dir)
 	}
 	l.dir, err = filepath.Abs(dir)

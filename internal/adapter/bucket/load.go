@@ -148,7 +148,7 @@ func (l *loader) load(ctx context.Context, e *entry) error {
 	defer first.Close()
 	unused := true
 	return l.intake.Object(ctx, source.Object{
-		Name: asText(e.name), Generation: e.generation, ContentType: first.contentType, Encoding: first.encoding,
+		Name: asText(e.name), Generation: e.generation, Written: e.written, ContentType: first.contentType, Encoding: first.encoding,
 		Open: func(ctx context.Context) (io.ReadCloser, error) {
 			if unused {
 				unused = false

@@ -318,6 +318,7 @@ func TestURLs(t *testing.T) {
 		testkit.Equal(t, s.Endpoints(), []string{want})
 	}
 	for url, want := range map[string]string{
+		"file:drops/*.csv": "no *", "file:~/drops": "${HOME}", "gs://b/*.csv": "no *",
 		"file://drops": "three slashes", "file:": "file:drops", "file:a#b": "%23", "file:a?prefix=../b": "plain path", "gs://": "name of a bucket",
 		"s3://key:hunter2@b": "environment", "s3://key:hunter2/@b": "not of the form", "s3://b?secret=hunter2": `unknown option "secret"`,
 		"s3://b?endpoint=host:9000": "must be a URL", "s3://b?use_path_style=yes": "true or false", "gs://b?region=x": "prefix, anonymous",

@@ -71,7 +71,9 @@ type driver struct {
 	purge     purge
 	congested bool
 	measured  time.Time
-	scratch   []byte
+	// refund takes back what measure last gave to the cache.
+	refund  func()
+	scratch []byte
 }
 
 func (d *driver) load() error {
@@ -113,6 +115,7 @@ func (d *driver) writeAbout(size int, edit func(*pebble.Batch, *meta) error) err
 func (d *driver) Marks(context.Context) (storage.Marks, error) { return d.meta.Load().Marks, nil }
 
 func (d *driver) Apply(_ context.Context, b storage.Batch) error {
+	d.measure()
 	d.purge.behind += len(b.Changes)
 	size := 0
 	for _, c := range b.Changes {
@@ -162,10 +165,20 @@ func (d *driver) setRow(batch *pebble.Batch, c *change.Change) error {
 
 // Congested implements storage.Pacer: every read has to look through each of these layers.
 func (d *driver) Congested() bool {
-	if time.Since(d.measured) > 100*time.Millisecond {
-		d.congested, d.measured = d.db.Metrics().Levels[0].Sublevels > 2*mostPutOff, time.Now()
-	}
+	d.measure()
 	return d.congested
+}
+
+// measure also gives back to the cache the room that Pebble takes from it for memtables.
+// Two busy storages would leave it none, and each lookup would then read whole filters.
+func (d *driver) measure() {
+	if time.Since(d.measured) < 100*time.Millisecond {
+		return
+	}
+	m, earlier := d.db.Metrics(), d.refund
+	d.congested, d.measured = m.Levels[0].Sublevels > 2*mostPutOff, time.Now()
+	d.refund = d.volume.cache.Reserve(-int(m.MemTable.Size + m.MemTable.ZombieSize))
+	earlier()
 }
 
 func (d *driver) Sync(ctx context.Context) error {
@@ -234,6 +247,8 @@ func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.discard()) }
 func (d *driver) discard() error {
 	d.volume.drivers.CompareAndDelete(d.spec.Name, d)
 	d.purge.stop()
+	d.refund()
+	d.refund = func() {}
 	return errors.Join(d.pins.close(), d.db.Close())
 }
 

@@ -32,7 +32,7 @@ type Volume struct {
 
 // NewVolume returns the volume in a folder of the disk.
 func NewVolume(disk *Disk, folder string) *Volume {
-	return &Volume{disk: disk, dir: disk.fs.PathJoin(disk.dir, folder), cache: pebble.NewCache(64 << 20)}
+	return &Volume{disk: disk, dir: disk.fs.PathJoin(disk.dir, folder), cache: pebble.NewCache(32 << 20)}
 }
 
 // NewMemory returns a volume that keeps its storages in memory only.
@@ -67,7 +67,7 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; if it is damaged, remove that folder and the hub refills it", dir, err)
 	}
-	d := &driver{volume: v, db: db, spec: spec}
+	d := &driver{volume: v, db: db, spec: spec, refund: func() {}}
 	if err := d.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), db.Close())
 	}

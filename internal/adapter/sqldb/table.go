@@ -146,5 +146,13 @@ func (t *tableTarget) Open(ctx context.Context, session sink.Session) (sink.Writ
 	if err := db.transact(ctx, definition, func(tx *transaction) error { return w.prepare(tx, t.Keys) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("table %s: %w", table.title, err), w.Close())
 	}
+	opened, _ := os.Stat(t.place)
+	w.there = func() bool {
+		if t.kind != sqliteEngine {
+			return true
+		}
+		now, _ := os.Stat(t.place)
+		return os.SameFile(opened, now)
+	}
 	return w, nil
 }

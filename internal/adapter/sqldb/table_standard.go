@@ -42,7 +42,8 @@ func onKeyConflict(t *typedTable, insert fragment) fragment {
 type valuesTables struct{ parameters int }
 
 func (d valuesTables) keyTests(keys []string) (tests []fragment) {
-	for some := range slices.Chunk(keys, d.parameters) {
+	// MySQL scans the whole table for a list whose ranges take more than 8 MiB.
+	for some := range slices.Chunk(keys, min(d.parameters, 1000)) {
 		tests = append(tests, compose("? IN (?)", typedKey, list(", ", some)))
 	}
 	return tests

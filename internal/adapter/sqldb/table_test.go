@@ -4,6 +4,7 @@ package sqldb_test
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -47,6 +48,19 @@ func testMySQLTables(t *testing.T, server *testserver.Server) {
 func TestTablesInSQLite(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "reports.db")
 	testTables(t, analyst{kind: 2, url: "sqlite:" + file}, "sqlite", "file:"+url.PathEscape(file)+"?_pragma=busy_timeout(60000)")
+}
+
+func TestATableWhoseFileIsRemovedStops(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "reports.db")
+	r := &tableRig{t: t, hub: hubtest.New(t, `streams: [{name: orders, schema: order.proto, key: "orders/{id}"}]
+sinks: [{name: out, stream: orders, url: "sqlite:`+file+`"}]`)}
+	r.hub.Sinks = map[string]sink.Connect{"sqlite": sqldb.ConnectSink}
+	r.define("")
+	r.hub.Set("orders/1", `{"id":1}`)
+	testkit.Eventually(t, "the row is written", func() bool { return r.hub.State().Sinks[0].Delivered == 1 })
+	testkit.Must(t, errors.Join(os.Remove(file), os.Remove(file+"-wal"), os.Remove(file+"-shm")))
+	r.hub.Set("orders/2", `{"id":2}`)
+	r.fails("dropped or emptied")
 }
 
 func testTables(t *testing.T, a analyst, driver, source string) {

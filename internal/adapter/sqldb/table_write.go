@@ -60,6 +60,8 @@ type tableWriter struct {
 	reader  *mapping.Reader
 	ledger  sink.Ledger
 	filled  bool
+	// there says whether a SQLite file is still the one that was opened.
+	there func() bool
 }
 
 func (w *tableWriter) Close() error { return w.db.close() }
@@ -94,7 +96,7 @@ func (w *tableWriter) Write(ctx context.Context, commits []sink.Commit) error {
 	if err == nil && !w.filled && len(after) > 0 {
 		err = note(noteFilled)
 	}
-	if w.filled && w.db.noTable(err) {
+	if w.filled && w.db.noTable(err) || !w.there() {
 		err = errTableLost
 	}
 	if err != nil {
