@@ -3,7 +3,7 @@
 package sqldb_test
 
 import (
-	"bytes"
+	"encoding/pem"
 	"errors"
 	"os"
 	"path/filepath"
@@ -85,8 +85,9 @@ func newCertificate(t *testing.T) certificateFiles {
 	dir, dirErr := os.MkdirTemp("", "freshet-tls-")
 	testkit.Must(t, errors.Join(readErr, dirErr))
 	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
+	_, certificate := pem.Decode(both) // which comes after the key
 	files := certificateFiles{filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")}
-	testkit.Must(t, os.WriteFile(files.cert, both[bytes.Index(both, []byte("-----BEGIN CERT")):], 0o644))
+	testkit.Must(t, os.WriteFile(files.cert, certificate, 0o644))
 	testkit.Must(t, os.WriteFile(files.key, both, 0o600))
 	if os.Geteuid() == 0 {
 		const nobody = 65534
