@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/outbox"
 	"github.com/freshet-hub/freshet/query"
@@ -59,6 +60,8 @@ func (p *Plugin) resync(ctx context.Context, hub *client.Client, m *model, tick 
 	r := &resync{Plugin: p, ctx: ctx, table: c.byModel[m], tick: tick, seed: maphash.MakeSeed()}
 	if r.table.absent || r.table.incomplete {
 		err = errAbsent
+	} else if _, r.earlier, err = p.outbox.Span(ctx); err != nil {
+		return nil, fmt.Errorf("capture: resync of %s: %w", m.Table, err)
 	} else if err = r.walk(r.table.keys(), r.sendPage); err == nil && hub != nil {
 		err = r.removeGone(hub)
 	}
@@ -77,6 +80,8 @@ type resync struct {
 	ctx   context.Context
 	table *table
 	tick  func() error
+	// earlier is the last row of the outbox as the run began.
+	earlier int64
 	// sent has a hash of each key that was sent.
 	sent       []uint64
 	seed       maphash.Seed
@@ -186,9 +191,13 @@ func (r *resync) newCommit() wire.Commit {
 // walk which did not meet the row. If the row is created after all, its put either
 // comes first and fails the condition, or comes later and wins.
 func (r *resync) removeGone(hub *client.Client) error {
+	after, err := r.awaitEarlier(hub)
+	if err != nil {
+		return err
+	}
 	slices.Sort(r.sent)
 	suspects := map[string]wire.Write{}
-	for found, err := range hub.Rows(r.ctx, query.Query{Keys: r.table.model.keys}) {
+	for found, err := range hub.Rows(r.ctx, query.Query{Keys: r.table.model.keys, After: after}) {
 		if err = errors.Join(err, r.tick()); err != nil {
 			return err
 		}
@@ -199,7 +208,7 @@ func (r *resync) removeGone(hub *client.Client) error {
 	if len(suspects) == 0 {
 		return nil
 	}
-	err := r.walk(r.table.whole(), func(page []*row) error {
+	err = r.walk(r.table.whole(), func(page []*row) error {
 		for _, one := range page {
 			if one.image != nil {
 				delete(suspects, one.image.key)
@@ -217,6 +226,21 @@ func (r *resync) removeGone(hub *client.Client) error {
 		}
 	}
 	return err
+}
+
+// awaitEarlier returns a position at which the hub has what waited in the outbox as the
+// run began. That may hold keys whose rows are gone.
+func (r *resync) awaitEarlier(hub *client.Client) (change.Position, error) {
+	for {
+		first, _, err := r.outbox.Span(r.ctx)
+		if err == nil && (first == 0 || first > r.earlier) {
+			status, err := hub.Status(r.ctx)
+			return status.Log.Head, err
+		}
+		if err = errors.Join(err, sleep(r.ctx, 20*time.Millisecond), r.tick()); err != nil {
+			return change.Position{}, err
+		}
+	}
 }
 
 // remove sends deletes, by halves if one of them fails its condition or they are too large together.

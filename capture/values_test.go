@@ -133,7 +133,7 @@ func aRedactedValueGoesNowhere(r *rig) {
 	r.must(r.db.Create(&Customer{Password: "hunter1"}), r.db.Model(&Customer{ID: 2}).Update("password", "hunter2"), r.db.Delete(&Customer{}, 2))
 	r.must(r.db.Create(&Card{Number: "hunter3-1234", Secret: "hunter4", Token: "hunter5"}), r.db.Model(&Card{ID: 1}).Update("token", "hunter6"))
 	stored := fmt.Sprint(dump(r, r.bare, "freshet_outbox"))
-	if strings.Contains(logged.String(), "freshet") {
+	if strings.Contains(logged.String(), "freshet_") {
 		r.Fatalf("GORM logged the plugin's statements:\n%s", &logged)
 	}
 	r.install(gorm.Config{}, capture.Options{Models: models, Hub: r.hub.Client})

@@ -127,6 +127,12 @@ func (t *Table) Backlog(ctx context.Context) (b Backlog, err error) {
 	return b, err
 }
 
+// Span returns the lowest and the highest id of the rows that wait, or zeros.
+func (t *Table) Span(ctx context.Context) (first, last int64, err error) {
+	err = t.db.QueryRowContext(ctx, t.sql("SELECT coalesce(min(id), 0), coalesce(max(id), 0) FROM OUTBOX")).Scan(&first, &last)
+	return first, last, err
+}
+
 // State returns what is noted under a name, or "".
 func (t *Table) State(ctx context.Context, name string) (value string, err error) {
 	err = t.db.QueryRowContext(ctx, t.sql("SELECT value FROM OUTBOX_state WHERE name = ?"), name).Scan(&value)
