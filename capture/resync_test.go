@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -37,7 +38,8 @@ func resyncMendsTheHubBesideLiveWrites(r *rig) {
 	for seed := range uint64(2) {
 		running.Go(func() {
 			// Each has ids of its own, so that only the resync could make them fail.
-			for random := rand.New(rand.NewPCG(seed, 0)); ctx.Err() == nil; {
+			// SQLite has no queue for its lock, so writers that never paused would starve the relay.
+			for random := rand.New(rand.NewPCG(seed, 0)); ctx.Err() == nil; time.Sleep(3 * time.Millisecond) {
 				tag := Tag{ID: 1 + int64(seed)*300 + random.Int64N(40), Name: string(rune('a' + random.IntN(26)))}
 				if err := r.db.Clauses(renameTag).Create(&tag).Error; err != nil {
 					r.Error(err)
