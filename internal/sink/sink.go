@@ -104,7 +104,8 @@ type Gatherer interface {
 	Flush(ctx context.Context, all bool) error
 }
 
-// Resolver is a Target whose writers call Ledger.Once.
+// Resolver is a Target whose writers call Ledger.Once. Its Traits is called, with the
+// present stream, before Landed.
 type Resolver interface {
 	// Landed reports whether the step with this note took effect. It is asked, before
 	// the next Open, of a step that failed or was cut short by a crash. Once it has
