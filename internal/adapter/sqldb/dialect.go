@@ -24,7 +24,7 @@ type dialect interface {
 	upsert(table name, columns []name, values fragment, newer name) fragment
 	// load may insert changes, sorted by key, in a faster way than upsert. It
 	// returns those that it did not.
-	load(tx *transaction, t table, e *encoder, changes []*change.Change) ([]*change.Change, error)
+	load(tx *transaction, s *store, changes []*change.Change) ([]*change.Change, error)
 	// values is rows as upsert takes them.
 	values(columns []column, rows [][]cell) fragment
 	// rowsAtOnce is the most rows that values takes.
@@ -91,7 +91,7 @@ func (standardDialect) upsert(table name, columns []name, values fragment, newer
 		table, list(", ", columns), values, list(", ", changes), newer, table, newer)
 }
 
-func (standardDialect) load(_ *transaction, _ table, _ *encoder, changes []*change.Change) ([]*change.Change, error) {
+func (standardDialect) load(_ *transaction, _ *store, changes []*change.Change) ([]*change.Change, error) {
 	return changes, nil
 }
 

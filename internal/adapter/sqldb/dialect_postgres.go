@@ -1,22 +1,7 @@
 package sqldb
 
 import (
-	"bytes"
-	"encoding/binary"
-	"slices"
-	"sync"
-
 	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/freshet-hub/freshet/change"
-)
-
-const (
-	// copyRows is the number of rows from which COPY pays for its round trips.
-	copyRows = 500
-	// What comes before and after the rows of a binary COPY.
-	copyHeader  = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00"
-	copyTrailer = "\xff\xff"
 )
 
 type postgresDialect struct{ standardDialect }
@@ -45,94 +30,6 @@ func (postgresDialect) analyze(table name) []string {
 }
 
 func (postgresDialect) rowsAtOnce() int { return 10_000 }
-
-// load sends the new keys of a large batch by COPY, which costs the server much
-// less than an insert that is ready for a conflict. No one else can add them
-// meanwhile: a key has one partition, and the transaction holds that one's mark.
-func (d postgresDialect) load(tx *transaction, t table, e *encoder, changes []*change.Change) ([]*change.Change, error) {
-	if len(changes) < copyRows {
-		return changes, nil
-	}
-	known, fresh, err := d.sift(tx, t, changes)
-	if err != nil || len(fresh) == 0 {
-		return known, err
-	}
-	data := &copyData{columns: t.columns, encoder: e, changes: fresh}
-	data.unread.WriteString(copyHeader)
-	defer data.stop()
-	return known, tx.await(func() error { return tx.conn.(postgresConnection).copyFrom(tx.ctx, t.name, t.columnNames(), data) })
-}
-
-// sift parts the changes whose keys the table has from the others.
-func (d postgresDialect) sift(tx *transaction, t table, changes []*change.Change) (known, fresh []*change.Change, err error) {
-	var found []string
-	for some := range slices.Chunk(changes, d.rowsAtOnce()) {
-		keys := make([]string, len(some))
-		for i, c := range some {
-			keys[i] = c.Key
-		}
-		tx.queue(compose(`SELECT "key" FROM ? WHERE ? ORDER BY 1`, t.name, d.keyIn(keys)).collect(&found))
-	}
-	err = tx.run()
-	for _, c := range changes {
-		if len(found) > 0 && found[0] == c.Key {
-			known, found = append(known, c), found[1:]
-		} else {
-			fresh = append(fresh, c)
-		}
-	}
-	return known, fresh, err
-}
-
-// copyData encodes changes as it is read, so the server works on one part while
-// the next is made.
-type copyData struct {
-	mu      sync.Mutex
-	unread  bytes.Buffer
-	columns []column
-	encoder *encoder
-	changes []*change.Change
-}
-
-// stop ends the use of the encoder. When a connection breaks, the library
-// returns without waiting for the goroutine that reads.
-func (d *copyData) stop() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.changes = nil
-}
-
-func (d *copyData) Read(p []byte) (int, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for len(d.changes) > 0 && d.unread.Len() < len(p) {
-		d.encoder.reset()
-		d.unread.Write(appendCopyRow(d.unread.AvailableBuffer(), d.columns, d.encoder.row(d.changes[0])))
-		if d.changes = d.changes[1:]; len(d.changes) == 0 {
-			d.unread.WriteString(copyTrailer)
-		}
-	}
-	return d.unread.Read(p)
-}
-
-func appendCopyRow(dst []byte, columns []column, row []cell) []byte {
-	const null = 0xffffffff
-	be := binary.BigEndian
-	dst = be.AppendUint16(dst, uint16(len(row)))
-	for i, c := range row {
-		switch {
-		case !c.set:
-			dst = be.AppendUint32(dst, null)
-		case columns[i].kind == smallType:
-			dst = be.AppendUint16(be.AppendUint32(dst, 2), uint16(c.number))
-		case columns[i].kind == bigType:
-			dst = be.AppendUint64(be.AppendUint32(dst, 8), uint64(c.number))
-		default:
-			dst = append(be.AppendUint32(dst, uint32(len(c.bytes))), c.bytes...)
-		}
-	}
-	return dst
-}
 
 // values passes an array for each column, so that one prepared statement serves
 // any number of rows.

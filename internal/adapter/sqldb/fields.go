@@ -45,9 +45,11 @@ const everyBit = 1<<63 - 1
 
 // signatureOf returns the bits that an entry sets. They leave the sign alone,
 // which MySQL's bit operations do not keep.
-func signatureOf(entry []byte) int64 {
-	hash := xxhash.Sum64(entry)
-	return everyBit & (1<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63) | 1<<(hash>>18&63))
+func signatureOf(entry []byte) int64 { return int64(everyBit & bloomBits(xxhash.Sum64(entry))) }
+
+// bloomBits returns the four bits of a word that a hash stands for.
+func bloomBits(hash uint64) uint64 {
+	return 1<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63) | 1<<(hash>>18&63)
 }
 
 func appendEscaped[T string | []byte](dst []byte, text T) []byte {

@@ -39,6 +39,7 @@ func TestPostgreSQL(t *testing.T) {
 		testkit.Must(t, err)
 		testkit.ErrorHas(t, openError(t, "postgres://postgres@"+server.Addr+"/latin"), "LATIN1", "UTF8")
 	})
+	t.Run("a load finds the keys that the table has", func(t *testing.T) { loadFindsKnownKeys(t, volume) })
 	testServer(t, server, 1)
 }
 

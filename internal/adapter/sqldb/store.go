@@ -42,6 +42,7 @@ type progress struct {
 	written, analyzed int
 	// The keys at which the passes of upkeep go on.
 	purgeFrom, buildFrom string
+	census               census
 }
 
 func newStore(v *volume, spec storage.Spec) *store {
@@ -68,6 +69,7 @@ func (s *store) Apply(ctx context.Context, b storage.Batch) error {
 		return s.write(tx, b.Changes)
 	})
 	if err != nil {
+		s.census = census{}
 		return s.moved(err)
 	}
 	if s.unsynced == nil {
@@ -96,7 +98,7 @@ func (s *store) drop(tx *transaction, keys []string) {
 // write stores changes that are sorted by key. It leaves the last statement
 // queued, so that a small batch travels with its COMMIT.
 func (s *store) write(tx *transaction, changes []*change.Change) (err error) {
-	if changes, err = s.load(tx, s.rows, &s.encoder, changes); err != nil {
+	if changes, err = s.load(tx, s, changes); err != nil {
 		return err
 	}
 	for len(changes) > 0 {

@@ -108,3 +108,27 @@ func largeRowsAreIndexedInSteps(t *testing.T, volume storage.Volume) {
 	testkit.Equal(t, keys, []string{"k11", "k10", "k09", "k08", "k07"})
 	testkit.Equal(t, s.get("k08"), *rows[8])
 }
+
+func loadFindsKnownKeys(t *testing.T, volume storage.Volume) {
+	rows := func(from, to int, version uint64) (changes []*change.Change) {
+		for i := from; i < to; i++ {
+			changes = append(changes, put(key(i), version, fmt.Sprint(version)))
+		}
+		return changes
+	}
+	s := open(t, volume)
+	s.apply(rows(0, 10, 1)...)
+	s.apply(rows(0, 1000, 2)...) // keys from before the load
+	s.apply(rows(1000, 1010, 2)...)
+	s.apply(rows(1000, 2000, 3)...) // keys of a small batch during it
+
+	s.exec(`INSERT INTO freshet_rows_NAME ("key", op, version) VALUES ('` + key(2000) + `', 2, '')`)
+	testkit.ErrorHas(t, s.try(rows(2000, 3000, 4)...), "duplicate key")
+	s.apply(rows(2000, 25_000, 4)...)
+
+	s.reopen() // on a table that is too large to be read for its keys
+	s.apply(rows(24_500, 25_500, 5)...)
+	for i, want := range map[int]string{0: "2", 1000: "3", 2000: "4", 24_499: "4", 24_500: "5", 25_499: "5"} {
+		testkit.Equal(t, string(s.get(key(i)).Value), want)
+	}
+}
