@@ -49,13 +49,20 @@ func (c *collection) apply(ctx context.Context, b storage.Batch) error {
 }
 
 func (c *collection) writeBatch(ctx context.Context, b storage.Batch) error {
+	inserts, rest, err := c.sift(ctx, b)
+	if err != nil {
+		return err
+	}
 	move := c.guard(b, moveMark(b), nil)
 	if !c.transactions {
-		check := c.guard(b, bson.D{}, nil)
-		return c.write(ctx, append(c.appendWrites([]mongo.WriteModel{check}, b), move)...)
+		first := inserts
+		if len(inserts) == 0 { // else sift has seen the mark
+			first = append(first, c.guard(b, bson.D{}, nil))
+		}
+		return c.write(ctx, append(c.appendWrites(first, rest), move)...)
 	}
 	// Taking the meta first makes a rival give way before it has done any work.
-	err := c.transact(ctx, c.appendWrites([]mongo.WriteModel{move}, b))
+	err = c.transact(ctx, append(c.appendWrites([]mongo.WriteModel{move}, rest), inserts...))
 	if outgrewTransaction(err) {
 		return c.writeInPieces(ctx, b)
 	}
@@ -101,7 +108,7 @@ func (c *collection) appendWrites(writes []mongo.WriteModel, b storage.Batch) []
 // With the version in the filter instead, an older change would fail as a
 // duplicate key, and end its transaction. A missing version is less than any.
 func (c *collection) replaceIfNewer(ch *change.Change) []bson.Raw {
-	stage, b := bsoncore.AppendDocumentStart(make([]byte, 0, 256+len(ch.Key)+len(ch.Value)+2*min(len(ch.Value), maxCopyBytes)))
+	stage, b := bsoncore.AppendDocumentStart(make([]byte, 0, rowRoom(ch)))
 	replace, b := bsoncore.AppendDocumentElementStart(b, "$replaceWith")
 	cond, b := bsoncore.AppendArrayElementStart(b, "$cond")
 	test, b := bsoncore.AppendDocumentElementStart(b, "0")

@@ -98,35 +98,46 @@ func (c *collection) reset(ctx context.Context) error {
 }
 
 func (c *collection) get(ctx context.Context, keys []string) ([]change.Change, storage.Marks, error) {
-	ids := make(bson.A, 0, len(keys)+1)
-	for _, key := range keys {
-		ids = append(ids, key)
-	}
-	var m meta
 	found := make(map[string]change.Change, len(keys))
-	keep := func(stored bson.Raw) (_ bool, err error) {
+	m, err := c.findWithMeta(ctx, keys, withoutCopies(), func(stored bson.Raw) error {
 		var row change.Change
-		if stored.Lookup("_id").Type != bson.TypeString {
-			m, err = decodeMeta(stored)
-		} else if err = decodeRow(stored, &row); err == nil {
-			row.Value = bytes.Clone(row.Value)
-			found[row.Key] = row
-		}
-		return true, err
-	}
-	// In the order of _id, the meta is read after the rows.
-	for part := range slices.Chunk(append(ids, metaID()), commandKeys) {
-		// A batch with room to spare lets the server close its cursor.
-		opts := options.Find().SetSort(field("_id", 1)).SetProjection(withoutCopies()).SetBatchSize(int32(len(part) + 1))
-		if err := c.find(ctx, where("_id", "$in", part), opts, keep); err != nil {
-			return nil, nil, err
-		}
+		err := decodeRow(stored, &row)
+		row.Value = bytes.Clone(row.Value)
+		found[row.Key] = row
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
 	}
 	rows := make([]change.Change, len(keys))
 	for i, key := range keys {
 		rows[i] = found[key]
 	}
 	return rows, m.marks(), c.whole(m)
+}
+
+// findWithMeta visits the rows of keys, and returns the meta, which it reads after them.
+func (c *collection) findWithMeta(ctx context.Context, keys []string, projection bson.D, visit func(bson.Raw) error) (m meta, err error) {
+	ids := make(bson.A, 0, len(keys)+1)
+	for _, key := range keys {
+		ids = append(ids, key)
+	}
+	keep := func(stored bson.Raw) (_ bool, err error) {
+		if stored.Lookup("_id").Type == bson.TypeString {
+			return true, visit(stored)
+		}
+		m, err = decodeMeta(stored)
+		return true, err
+	}
+	// In the order of _id, the meta comes last.
+	for part := range slices.Chunk(append(ids, metaID()), commandKeys) {
+		// A batch with room to spare lets the server close its cursor.
+		opts := options.Find().SetSort(field("_id", 1)).SetProjection(projection).SetBatchSize(int32(len(part) + 1))
+		if err := c.find(ctx, where("_id", "$in", part), opts, keep); err != nil {
+			return meta{}, err
+		}
+	}
+	return m, nil
 }
 
 func (c *collection) purge(ctx context.Context, before time.Time) (done bool, err error) {

@@ -28,6 +28,8 @@ type driver struct {
 	// These belong to the one writer.
 	indexer  *query.Indexer
 	creation *creation
+	// unsifted is how many large batches are yet to go without a search for new keys.
+	unsifted int
 }
 
 func newDriver(v *volume, spec storage.Spec) *driver {

@@ -34,6 +34,7 @@ func testServer(t *testing.T, replicated bool) {
 		{"explain shows no operand", explainShowsNoOperand},
 		{"a deep page examines what the first does", deepPagesAreCheap},
 		{"a get and a batch take few round trips", fewRoundTrips},
+		{"a large batch inserts its new keys", newKeysAreInserted},
 		{"a newer format is refused", newerFormatIsRefused},
 		{"a default collation is refused", collationIsRefused},
 		{"a lost index changes no answer", lostIndexIsHarmless},

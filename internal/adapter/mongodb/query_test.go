@@ -3,6 +3,7 @@
 package mongodb_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/storage"
 )
 
 // agrees holds the count and the rows of a filter to the evaluator's.
@@ -184,7 +186,7 @@ func (s *server) commands(t *testing.T, work func()) int64 {
 	total := func() (sum int64) {
 		status, err := s.db.RunCommand(t.Context(), bson.M{"serverStatus": 1}).Raw()
 		testkit.Must(t, err)
-		for _, name := range []string{"find", "aggregate", "getMore", "killCursors", "update", "delete", "commitTransaction"} {
+		for _, name := range []string{"find", "aggregate", "getMore", "killCursors", "insert", "update", "delete", "commitTransaction"} {
 			n, _ := status.Lookup("metrics", "commands", name, "total").AsInt64OK()
 			sum += n
 		}
@@ -204,9 +206,33 @@ func fewRoundTrips(t *testing.T, server *server) {
 	fewest := func(work func()) int64 {
 		return min(server.commands(t, work), server.commands(t, work), server.commands(t, work))
 	}
+	s.put(values...)
 	testkit.Equal(t, fewest(func() { s.put(values...) }), map[bool]int64{false: 1, true: 2}[server.replicated])
 	testkit.Equal(t, fewest(func() {
 		_, _, err := s.Get(t.Context(), keys)
 		testkit.Must(t, err)
 	}), 1)
+}
+
+func newKeysAreInserted(t *testing.T, server *server) {
+	inserted := func() int64 {
+		status, err := server.db.RunCommand(t.Context(), bson.M{"serverStatus": 1}).Raw()
+		testkit.Must(t, err)
+		return status.Lookup("opcounters", "insert").AsInt64()
+	}
+	s := open(t, server.volume, "n")
+	s.put(slices.Repeat([]string{`{"n":1}`}, 10)...)
+	before, b := inserted(), s.batch(slices.Repeat([]string{`{"n":2}`}, 50)...)
+	b.Changes[0].Version = change.Version{Node: 1} // older than its row
+
+	elsewhere := b
+	elsewhere.From = "another"
+	testkit.Equal(t, errors.Is(s.Apply(t.Context(), elsewhere), storage.ErrMoved), true)
+	testkit.Equal(t, inserted(), before)
+
+	testkit.Must(t, s.Apply(t.Context(), b))
+	testkit.Equal(t, inserted()-before, 40)
+	filter, err := query.ParseFilter("n = 2")
+	testkit.Must(t, err)
+	testkit.Equal(t, s.query(query.Query{Filter: filter, Count: true}).count, 49)
 }

@@ -28,6 +28,11 @@ const (
 // withoutCopies is the projection that leaves what only the database needs.
 func withoutCopies() bson.D { return append(field(copyField, 0), field(entriesField, 0)...) }
 
+// rowRoom is about the most bytes that a change's row takes.
+func rowRoom(c *change.Change) int {
+	return 256 + len(c.Key) + len(c.Value) + 2*min(len(c.Value), maxCopyBytes)
+}
+
 // appendRow appends the fields of c's row.
 func (d *driver) appendRow(b []byte, c *change.Change) []byte {
 	b = bsoncore.AppendStringElement(b, "_id", c.Key)
