@@ -4,7 +4,9 @@ package bench
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -91,40 +93,74 @@ output:
 
 func onVolume(url string) string { return fmt.Sprintf("volumes: {db: %q}\ndefault_volume: db\n", url) }
 
-// Time and the hub's peak memory, as the file grows.
+// Time and the hub's peak memory as the file grows, and the time from a start to the first
+// read: after a crash right at the end of the load, and after a clean stop.
 func BenchmarkLoadGrowth(b *testing.B) {
-	for _, rows := range []int{1_000_000, 10_000_000} {
+	for _, rows := range []int{1_000_000, 11_111_111} { // the latter leaves ten million keys
 		b.Run(fmt.Sprint(rows), func(b *testing.B) {
 			file, ids := orders(b, rows)
 			h := startHub(b, "")
-			report(b, map[string]float64{"s": h.load(file, ids).Seconds(), "peak-MB": h.peakMB()})
+			figures := map[string]float64{"s": execute(b, h.loadCommand(file)).Seconds(), "peak-MB": h.peakMB()}
+			for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+				h.End(signal)
+				start := time.Now()
+				h.launch()
+				_, err := h.Get(b.Context(), fmt.Sprint("orders/", ids))
+				testkit.Must(b, err)
+				figures["restart-"+signal.String()+"-s"] = time.Since(start).Seconds()
+			}
+			testkit.Equal(b, h.count("orders/*"), ids)
+			report(b, figures)
 		})
 	}
 }
 
-// Single writes, a hundred a second to the storage that ten million rows are
-// going into. Each is timed from when it was due, so a stall counts in full.
-func BenchmarkWritesDuringLoad(b *testing.B) {
+// A hundred single writes a second, and as many reads of loaded keys, on the storage that ten
+// million rows are going into. Each is timed from when it was due, so a stall counts in full.
+func BenchmarkDuringLoad(b *testing.B) {
 	file, _ := orders(b, 10_000_000)
 	h := startHub(b, "")
 	cmd, loaded := h.loadCommand(file), make(chan error, 1)
 	go func() { loaded <- cmd.Run() }()
-	var times []time.Duration
+	testkit.Eventually(b, "the load has begun", func() bool {
+		_, err := h.Get(b.Context(), "orders/1000")
+		return err == nil
+	})
+	calls := map[string]func(n int) error{
+		"write": func(n int) error {
+			receipt, err := h.Put(b.Context(), fmt.Sprint("single/", n), []byte(`{"n":1}`))
+			if err == nil && !receipt.Readable {
+				err = errors.New("it was not confirmed")
+			}
+			return err
+		},
+		"read": func(n int) error {
+			_, err := h.Get(b.Context(), fmt.Sprint("orders/", 1+rand.IntN(1000+50*n)))
+			return err
+		},
+	}
+	times := map[string][]time.Duration{}
 	var mu sync.Mutex
-	var writes sync.WaitGroup
+	var running sync.WaitGroup
 	for n, start := 0, time.Now(); len(loaded) == 0; n++ {
 		due := start.Add(time.Duration(n) * 10 * time.Millisecond)
 		time.Sleep(time.Until(due))
-		writes.Go(func() {
-			if receipt, err := h.Put(b.Context(), fmt.Sprint("single/", n), []byte(`{"n":1}`)); !receipt.Readable {
-				b.Errorf("a write was not confirmed: %v", err)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			times = append(times, time.Since(due))
-		})
+		for name, call := range calls {
+			running.Go(func() {
+				if err := call(n); err != nil {
+					b.Errorf("a %s: %v", name, err)
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				times[name] = append(times[name], time.Since(due))
+			})
+		}
 	}
-	writes.Wait()
+	running.Wait()
 	testkit.Must(b, <-loaded)
-	report(b, map[string]float64{"writes": float64(len(times)), "p50-ms": ms(quantile(times, 0.5)), "p99-ms": ms(quantile(times, 0.99)), "max-ms": ms(quantile(times, 1))})
+	figures := map[string]float64{}
+	for name, times := range times {
+		figures[name+"-p50-ms"], figures[name+"-p99-ms"], figures[name+"-max-ms"] = ms(quantile(times, 0.5)), ms(quantile(times, 0.99)), ms(quantile(times, 1))
+	}
+	report(b, figures)
 }

@@ -146,7 +146,7 @@ func topic(b *testing.B, broker *testserver.Server, name string) *kgo.Client {
 	return consumer
 }
 
-func toConsumer(b *testing.B, db *gorm.DB, consumer *kgo.Client) (p50, p99 float64) {
+func toConsumer(b *testing.B, db *gorm.DB, consumer *kgo.Client) map[string]float64 {
 	s := new(stopwatch)
 	var writer sync.WaitGroup
 	writer.Go(func() { s.write(b, db) })
@@ -156,7 +156,7 @@ func toConsumer(b *testing.B, db *gorm.DB, consumer *kgo.Client) (p50, p99 float
 		fetches.EachRecord(func(r *kgo.Record) { done = s.arrive(b, r.Value) || done })
 	}
 	writer.Wait()
-	return ms(quantile(s.times, 0.5)), ms(quantile(s.times, 0.99))
+	return latencies(s.times)
 }
 
 // debezium runs its embedded engine with the shortest waits that it allows.
@@ -192,7 +192,7 @@ linger.ms=0
 // From a commit in PostgreSQL to a Kafka consumer, beside Debezium. Each has a new database.
 func BenchmarkCommitToKafka(b *testing.B) {
 	broker := testserver.Kafka(b)
-	b.Run("debezium", func(b *testing.B) {
+	compare(b, "debezium", func(b *testing.B) map[string]float64 {
 		server, consumer := testserver.PostgreSQL(b, "--wal_level=logical"), topic(b, broker, "debezium")
 		db := bareShop(b, server.URL)
 		testkit.Must(b, db.Exec("ALTER TABLE orders REPLICA IDENTITY FULL").Error) // for the rows before
@@ -200,15 +200,12 @@ func BenchmarkCommitToKafka(b *testing.B) {
 		for rows := 0; rows < shopRows; {
 			rows += consumer.PollFetches(b.Context()).NumRecords()
 		}
-		p50, p99 := toConsumer(b, db, consumer)
-		report(b, map[string]float64{"p50-ms": p50, "p99-ms": p99})
-	})
-	b.Run("freshet", func(b *testing.B) {
+		return toConsumer(b, db, consumer)
+	}, func(b *testing.B) map[string]float64 {
 		consumer := topic(b, broker, "freshet")
 		h := startHub(b, fmt.Sprintf("sinks: [{name: out, keys: shop/**, url: %q}]", broker.URL+"/freshet"))
 		_, db := shop(b, testserver.PostgreSQL(b).URL, h.Client)
-		p50, p99 := toConsumer(b, db, consumer)
-		report(b, map[string]float64{"p50-ms": p50, "p99-ms": p99})
+		return toConsumer(b, db, consumer)
 	})
 }
 
@@ -236,7 +233,7 @@ func BenchmarkCommitToWatcher(b *testing.B) {
 				}
 			}
 			writer.Wait()
-			report(b, map[string]float64{"p50-ms": ms(quantile(s.times, 0.5)), "p99-ms": ms(quantile(s.times, 0.99))})
+			report(b, latencies(s.times))
 		})
 	}
 }
@@ -269,7 +266,7 @@ func BenchmarkWatchers(b *testing.B) {
 					times = append(times, (<-heard).Sub(start))
 				}
 			}
-			report(b, map[string]float64{"p50-ms": ms(quantile(times, 0.5)), "p99-ms": ms(quantile(times, 0.99))})
+			report(b, latencies(times))
 		})
 	}
 }

@@ -25,9 +25,9 @@ import (
 
 func execute(b *testing.B, cmd *exec.Cmd) time.Duration {
 	b.Helper()
-	start := time.Now()
-	if output, err := cmd.CombinedOutput(); err != nil {
-		b.Fatalf("%s: %v\n%s", cmd, err, output)
+	start, complaints := time.Now(), new(strings.Builder)
+	if cmd.Stderr = complaints; cmd.Run() != nil {
+		b.Fatalf("%s failed:\n%s", cmd, complaints)
 	}
 	return time.Since(start)
 }
@@ -83,6 +83,7 @@ type hub struct {
 	*client.Client
 	b      *testing.B
 	binary string
+	config string
 }
 
 func startHub(b *testing.B, config string) *hub {
@@ -94,18 +95,37 @@ func startHub(b *testing.B, config string) *hub {
 
 func launchHub(b *testing.B, config string) *hub {
 	b.Helper()
-	h := &hub{b: b, binary: testserver.Build(b, "../cmd/freshet")}
-	path := write(b, b.TempDir(), "freshet.yaml", "listen: 127.0.0.1:0\n"+config)
-	h.Hub = testserver.Serve(b, testserver.Command(h.binary, "serve", "--config", path))
-	var err error
-	h.Client, err = client.New(h.URL, client.Options{})
-	testkit.Must(b, err)
+	h := &hub{b: b, binary: testserver.Build(b, "../cmd/freshet"), config: write(b, b.TempDir(), "freshet.yaml", "listen: 127.0.0.1:0\n"+config)}
+	h.launch()
 	return h
 }
 
+func (h *hub) launch() {
+	h.Hub = testserver.Serve(h.b, testserver.Command(h.binary, "serve", "--config", h.config))
+	var err error
+	h.Client, err = client.New(h.URL, client.Options{})
+	testkit.Must(h.b, err)
+}
+
+// in returns the hub as a part of the benchmark uses it.
+func (h *hub) in(b *testing.B) *hub {
+	part := *h
+	part.b = b
+	return &part
+}
+
+func (h *hub) command(arguments ...string) *exec.Cmd {
+	return testserver.Command(h.binary, append([]string{"--hub", h.URL}, arguments...)...)
+}
+
+// run returns the seconds that a command takes.
+func (h *hub) run(arguments ...string) float64 {
+	h.b.Helper()
+	return execute(h.b, h.command(arguments...)).Seconds()
+}
+
 func (h *hub) loadCommand(file string) *exec.Cmd {
-	schema := write(h.b, h.b.TempDir(), "order.proto", orderSchema)
-	return testserver.Command(h.binary, "--hub", h.URL, "load", "orders", file, "--schema", schema, "--key", "orders/{id}")
+	return h.command("load", "orders", file, "--schema", write(h.b, h.b.TempDir(), "order.proto", orderSchema), "--key", "orders/{id}")
 }
 
 // load times the command, and a read of the last id that the file adds.
@@ -148,4 +168,29 @@ func report(b *testing.B, metrics map[string]float64) {
 	for unit, value := range metrics {
 		b.ReportMetric(value, unit)
 	}
+}
+
+// compare runs a peer and then Freshet, each with servers of its own. To each of Freshet's
+// figures it adds how many times better that is: a rate, whose unit ends in "/s", or a time.
+func compare(b *testing.B, name string, peer, freshet func(*testing.B) map[string]float64) {
+	var theirs map[string]float64
+	b.Run(name, func(b *testing.B) {
+		theirs = peer(b)
+		report(b, theirs)
+	})
+	b.Run("freshet", func(b *testing.B) {
+		ours := freshet(b)
+		for unit, value := range theirs {
+			if what, isRate := strings.CutSuffix(unit, "/s"); isRate {
+				ours[what+"-x"] = ours[unit] / value
+			} else {
+				ours[strings.TrimSuffix(unit, "-ms")+"-x"] = value / ours[unit]
+			}
+		}
+		report(b, ours)
+	})
+}
+
+func latencies(times []time.Duration) map[string]float64 {
+	return map[string]float64{"p50-ms": ms(quantile(times, 0.5)), "p99-ms": ms(quantile(times, 0.99))}
 }

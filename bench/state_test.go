@@ -25,11 +25,14 @@ import (
 	"github.com/freshet-hub/freshet/internal/testserver"
 )
 
-var stateValue = `{"text":"` + strings.Repeat("x", 189) + `"}`
+// textValue returns a JSON object of so many bytes.
+func textValue(size int) string { return `{"text":"` + strings.Repeat("x", size-11) + `"}` }
 
-// stateClient is one connection to Dapr's state API.
+var stateValue = textValue(200)
+
+// stateClient is one connection that saves and gets keys.
 type stateClient interface {
-	save(key, etag string) error
+	save(key, value, etag string) error
 	get(key string) (etag string, err error)
 }
 
@@ -39,8 +42,10 @@ type httpState struct {
 	in   *bufio.Reader
 }
 
-func dialHTTP(b *testing.B, s *testserver.Sidecar) stateClient {
-	conn, err := new(net.Dialer).DialContext(b.Context(), "tcp", strings.TrimPrefix(s.URL, "http://"))
+func dialHTTP(b *testing.B, s *testserver.Sidecar) stateClient { return dialURL(b, s.URL) }
+
+func dialURL(b *testing.B, url string) httpState {
+	conn, err := new(net.Dialer).DialContext(b.Context(), "tcp", strings.TrimPrefix(url, "http://"))
 	testkit.Must(b, err)
 	b.Cleanup(func() { conn.Close() })
 	return httpState{conn, bufio.NewReader(conn)}
@@ -62,11 +67,11 @@ func (c httpState) ask(line, body string, want int) (string, error) {
 	return response.Header.Get("Etag"), nil
 }
 
-func (c httpState) save(key, etag string) error {
+func (c httpState) save(key, value, etag string) error {
 	if etag != "" {
 		etag = `,"etag":"` + etag + `"`
 	}
-	_, err := c.ask("POST /v1.0/state/state", `[{"key":"`+key+`","value":`+stateValue+etag+`}]`, http.StatusNoContent)
+	_, err := c.ask("POST /v1.0/state/state", `[{"key":"`+key+`","value":`+value+etag+`}]`, http.StatusNoContent)
 	return err
 }
 
@@ -86,8 +91,8 @@ func dialGRPC(b *testing.B, s *testserver.Sidecar) stateClient {
 	return grpcState{b, pb.NewDaprClient(conn)}
 }
 
-func (c grpcState) save(key, etag string) error {
-	item := &common.StateItem{Key: key, Value: []byte(stateValue)}
+func (c grpcState) save(key, value, etag string) error {
+	item := &common.StateItem{Key: key, Value: []byte(value)}
 	if etag != "" {
 		item.Etag = &common.Etag{Value: etag}
 	}
@@ -133,7 +138,7 @@ func timeState(b *testing.B, s *testserver.Sidecar, dial func(*testing.B, *tests
 	key := func(worker, n int) string { return fmt.Sprint(run, connections, "-", worker, "-", n) }
 	rates[0], medians[0] = drive(b, clients, func(c stateClient, worker, n int) (bool, error) {
 		etags[worker] = append(etags[worker], "")
-		return true, c.save(key(worker, n), "")
+		return true, c.save(key(worker, n), stateValue, "")
 	})
 	rates[1], medians[1] = drive(b, clients, func(c stateClient, worker, n int) (_ bool, err error) {
 		n %= len(etags[worker])
@@ -141,7 +146,7 @@ func timeState(b *testing.B, s *testserver.Sidecar, dial func(*testing.B, *tests
 		return true, err
 	})
 	rates[2], medians[2] = drive(b, clients, func(c stateClient, worker, n int) (bool, error) {
-		return n+1 < len(etags[worker]) && etags[worker][n+1] != "", c.save(key(worker, n), etags[worker][n])
+		return n+1 < len(etags[worker]) && etags[worker][n+1] != "", c.save(key(worker, n), stateValue, etags[worker][n])
 	})
 	return rates, medians
 }
@@ -161,19 +166,23 @@ func BenchmarkState(b *testing.B) {
 		report(b, map[string]float64{"ms": ms(median)})
 	})
 	for _, store := range []string{"embedded", "postgresql", "mongodb", "redis"} {
-		for _, program := range []string{"daprd", "freshet"} {
-			b.Run(store+"/"+program, func(b *testing.B) {
-				s, metrics := startState(b, store, program), map[string]float64{}
-				web, _ := timeState(b, s, dialHTTP, "http", 64)
-				rpc, _ := timeState(b, s, dialGRPC, "grpc", 64)
-				_, alone := timeState(b, s, dialHTTP, "http", 1)
-				for i, call := range []string{"save", "get", "etag"} {
-					metrics["http-"+call+"/s"], metrics["grpc-"+call+"/s"], metrics["alone-"+call+"-ms"] = web[i], rpc[i], ms(alone[i])
-				}
-				report(b, metrics)
-			})
-		}
+		b.Run(store, func(b *testing.B) {
+			compare(b, "daprd",
+				func(b *testing.B) map[string]float64 { return stateFigures(b, startState(b, store, "daprd")) },
+				func(b *testing.B) map[string]float64 { return stateFigures(b, startState(b, store, "freshet")) })
+		})
 	}
+}
+
+func stateFigures(b *testing.B, s *testserver.Sidecar) map[string]float64 {
+	web, _ := timeState(b, s, dialHTTP, "http", 64)
+	rpc, _ := timeState(b, s, dialGRPC, "grpc", 64)
+	_, alone := timeState(b, s, dialHTTP, "http", 1)
+	figures := map[string]float64{}
+	for i, call := range []string{"save", "get", "etag"} {
+		figures["http-"+call+"/s"], figures["grpc-"+call+"/s"], figures["alone-"+call+"-ms"] = web[i], rpc[i], ms(alone[i])
+	}
+	return figures
 }
 
 func startState(b *testing.B, store, program string) *testserver.Sidecar {
@@ -195,7 +204,13 @@ func startState(b *testing.B, store, program string) *testserver.Sidecar {
 	case store != "embedded":
 		return testserver.StartSidecar(b, components, testserver.Build(b, "../cmd/freshet"), "dapr")
 	}
+	_, sidecar := startDaprHub(b)
+	return sidecar
+}
+
+// startDaprHub returns a hub on its embedded store, and its door for Dapr's clients.
+func startDaprHub(b *testing.B) (*hub, *testserver.Sidecar) {
 	web, rpc := "127.0.0.1:"+testserver.FreePort(b), "127.0.0.1:"+testserver.FreePort(b)
 	h := startHub(b, fmt.Sprintf("dapr: [{app_id: app, http: %q, grpc: %q, stores: [state]}]", web, rpc))
-	return &testserver.Sidecar{Process: h.Process, URL: "http://" + web, GRPC: rpc}
+	return h, &testserver.Sidecar{Process: h.Process, URL: "http://" + web, GRPC: rpc}
 }

@@ -56,11 +56,6 @@ func repeat(times int, format string) string {
 	return text.String()
 }
 
-func (h *hub) run(arguments ...string) float64 {
-	h.b.Helper()
-	return execute(h.b, testserver.Command(h.binary, append([]string{"--hub", h.URL}, arguments...)...)).Seconds()
-}
-
 // Each shape is loaded with no schema, loaded again over the same keys, and printed.
 func BenchmarkShapes(b *testing.B) {
 	for _, s := range shapes {
