@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/dapr"
 	"github.com/freshet-hub/freshet/internal/deliver"
 	"github.com/freshet-hub/freshet/internal/ingest"
 	"github.com/freshet-hub/freshet/internal/link"
@@ -56,7 +58,7 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 		return nil, err
 	}
 	c.addLog()
-	if err := errors.Join(c.addVolumes(), c.addSources(), c.addSinks()); err != nil {
+	if err := errors.Join(checkDoors(settings), c.addVolumes(), c.addSources(), c.addSinks()); err != nil {
 		return nil, err
 	}
 	if err := findLoop(c.currentInlets(), c.outlets, c.outlets); err != nil {
@@ -78,6 +80,30 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 	return c.findings, errors.Join(trying.Wait(), findLoop(c.currentInlets(), c.outlets, c.outlets))
 }
 
+// checkDoors finds what would keep a hub from listening, as far as the file tells.
+func checkDoors(c *config.Config) error {
+	if c.TLS.Cert != "" {
+		if _, err := loadCertificate(c); err != nil {
+			return err
+		}
+	}
+	for _, app := range c.Dapr {
+		for _, store := range app.Stores {
+			if _, err := dapr.Keys(app, store); err != nil {
+				return err
+			}
+		}
+		for _, address := range []string{app.HTTP, app.GRPC} {
+			if address == "" {
+				continue
+			} else if _, err := resolve(address, app.Token != "", needsAppToken(app)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func undeclared(name string) string {
 	return fmt.Sprintf("stream %s is not in this file, so it has to be defined on the hub", name)
 }
@@ -93,11 +119,17 @@ func (c *checker) addLog() {
 
 func (c *checker) addVolumes() error {
 	for _, name := range slices.Sorted(maps.Keys(c.config.Volumes)) {
+		finding := Finding{What: "volume", Name: name, try: func(context.Context) error { return nil }}
+		// To connect to an embedded volume would make its folder.
+		if scheme, folder, _ := strings.Cut(c.config.Volumes[name], ":"); scheme == config.Embedded && strings.TrimPrefix(folder, "//") != "" {
+			finding.Note = "only its URL was checked"
+			c.findings = append(c.findings, finding)
+			continue
+		}
 		volume, err := c.volume(name)
 		if err != nil {
 			return err
 		}
-		finding := Finding{What: "volume", Name: name, try: func(context.Context) error { return nil }}
 		switch pinger, ok := volume.(storage.Pinger); {
 		case ok:
 			finding.try = func(ctx context.Context) error { return errors.Join(pinger.Ping(ctx), volume.Close()) }

@@ -55,12 +55,16 @@ func (n *Node) serveDapr(ctx context.Context) error {
 	return nil
 }
 
+func needsAppToken(app config.DaprApp) string {
+	return fmt.Sprintf("app %q has no token; set its token in the file, or for freshet dapr DAPR_API_TOKEN", app.AppID)
+}
+
 // daprDoor leaves loopback plain, as Dapr's clients expect of a sidecar.
 func (n *Node) daprDoor(ctx context.Context, app config.DaprApp, address string, serve func(net.Listener, bool) (string, error)) (string, error) {
 	if address == "" {
 		return "", nil
 	}
-	listener, err := n.listen(ctx, address, app.Token != "", fmt.Sprintf("app %q has no token; set its token, or DAPR_API_TOKEN", app.AppID))
+	listener, err := n.listen(ctx, address, app.Token != "", needsAppToken(app))
 	if err != nil {
 		return "", err
 	}
@@ -94,6 +98,7 @@ func (n *Node) serveGRPC(listener net.Listener, secure bool, app *dapr.App) erro
 func (n *Node) takeOver(ctx context.Context, w *writer.Writer, app *dapr.App, settings config.DaprApp, store config.DaprStore, volume storage.Volume) error {
 	keys, _ := dapr.Keys(settings, store) // NewApp has checked them
 	home := w.Storages.HomesIn(keys)[0]
+	// Await gives up after a while, and a home that is still starting is worth more.
 	unready := home.Await(ctx, 0)
 	for unready != nil && ctx.Err() == nil && home.Status().State != wire.Failed && home.Status().State != wire.Down {
 		unready = home.Await(ctx, 0)

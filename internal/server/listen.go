@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/freshet-hub/freshet/internal/config"
 )
 
 const (
@@ -23,17 +25,24 @@ const (
 
 const needsTokens = "the hub has no tokens; set FRESHET_ADMIN_TOKEN, or start on loopback and run: freshet token new admin --admin '**'"
 
-// listen is how every door gets its listener, so that none is open to a network without tokens.
-func (n *Node) listen(ctx context.Context, address string, guarded bool, remedy string) (net.Listener, error) {
+// resolve refuses, with the remedy, an address that would open a door to a network with no token to guard it.
+func resolve(address string, guarded bool, remedy string) (*net.TCPAddr, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s: %w", address, err)
-	}
-	switch {
-	case resolved.IP.IsLoopback():
-	case !guarded:
+	} else if !guarded && !resolved.IP.IsLoopback() {
 		return nil, fmt.Errorf("%s is not a loopback address, and %s", address, remedy)
-	case n.config.TLS.Cert == "":
+	}
+	return resolved, nil
+}
+
+// listen is how every door gets its listener, so that none is open to a network without tokens.
+func (n *Node) listen(ctx context.Context, address string, guarded bool, remedy string) (net.Listener, error) {
+	resolved, err := resolve(address, guarded, remedy)
+	if err != nil {
+		return nil, err
+	}
+	if !resolved.IP.IsLoopback() && n.config.TLS.Cert == "" {
 		n.Logger.Warn("tokens and data cross the network unencrypted; set tls, or put a proxy with TLS in front", "listen", address)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", resolved.String())
@@ -65,12 +74,12 @@ func (n *Node) serveHTTP(listener net.Listener, secure bool, handler http.Handle
 	// HTTP/2 is left out: its flow control buffers input that no budget counts.
 	scheme := "http"
 	if secure {
-		config, err := n.tlsConfig("http/1.1")
+		settings, err := n.tlsConfig("http/1.1")
 		if err != nil {
 			abort()
 			return "", err
 		}
-		scheme, listener = "https", tls.NewListener(listener, config)
+		scheme, listener = "https", tls.NewListener(listener, settings)
 	}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -88,15 +97,20 @@ func (n *Node) serveHTTP(listener net.Listener, secure bool, handler http.Handle
 	return scheme + "://" + listener.Addr().String(), nil
 }
 
+func loadCertificate(c *config.Config) (tls.Certificate, error) {
+	certificate, err := tls.LoadX509KeyPair(c.Path(c.TLS.Cert), c.Path(c.TLS.Key))
+	if err != nil {
+		return certificate, fmt.Errorf("%s: tls: %w", c.File, err)
+	}
+	return certificate, nil
+}
+
 // tlsConfig reads the certificate now, and again at most once a second, so that a
 // renewed one needs no restart.
 func (n *Node) tlsConfig(protocol string) (*tls.Config, error) {
-	load := func() (tls.Certificate, error) {
-		return tls.LoadX509KeyPair(n.config.Path(n.config.TLS.Cert), n.config.Path(n.config.TLS.Key))
-	}
-	first, err := load()
+	first, err := loadCertificate(n.config)
 	if err != nil {
-		return nil, fmt.Errorf("tls: %w", err)
+		return nil, err
 	}
 	var mu sync.Mutex
 	current, loaded := &first, time.Now()
@@ -105,7 +119,7 @@ func (n *Node) tlsConfig(protocol string) (*tls.Config, error) {
 		defer mu.Unlock()
 		if time.Since(loaded) > time.Second {
 			// While the two files are half replaced, the last good pair serves.
-			if next, err := load(); err == nil {
+			if next, err := loadCertificate(n.config); err == nil {
 				current = &next
 			}
 			loaded = time.Now()

@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -39,6 +41,16 @@ func connectSQLite(address storage.Address) (pool, error) {
 	readers.SetMaxOpenConns(maxConnections)
 	readers.SetMaxIdleConns(maxConnections)
 	return sqlitePool{file, writer, readers}, nil
+}
+
+// absentFile is asked before a check, since to open a file that is not there would make it.
+// The error of an absent file says that its folder is missing too.
+func absentFile(file string) (absent bool, err error) {
+	if _, err = os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	_, err = os.Stat(filepath.Dir(file))
+	return true, err
 }
 
 func (p sqlitePool) acquire(ctx context.Context, m mode) (connection, error) {

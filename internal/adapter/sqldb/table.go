@@ -8,9 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -114,9 +112,7 @@ func (t *tableTarget) Traits(stream *sink.Stream) (sink.Traits, error) {
 }
 
 func (t *tableTarget) Check(ctx context.Context) error {
-	// To open a file that is not there would make it.
-	if _, err := os.Stat(t.place); t.kind == sqliteEngine && errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(filepath.Dir(t.place))
+	if absent, err := absentFile(t.place); t.kind == sqliteEngine && absent {
 		return err
 	}
 	db, _, err := connect(t.Address)

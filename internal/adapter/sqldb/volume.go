@@ -37,6 +37,11 @@ func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, e
 
 // Ping implements storage.Pinger.
 func (v *volume) Ping(ctx context.Context) error {
+	if p, ok := v.db.pool.(sqlitePool); ok {
+		if absent, err := absentFile(p.file); absent {
+			return err
+		}
+	}
 	return v.db.transact(ctx, lookup, func(tx *transaction) error {
 		tx.do("SELECT 1")
 		return tx.run()
