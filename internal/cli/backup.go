@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/vbauerster/mpb/v8"
-	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/freshet-hub/freshet/internal/backup"
 	"github.com/freshet-hub/freshet/internal/config"
@@ -32,14 +30,9 @@ func (c *backupCommand) Run(s *session) error {
 }
 
 func (c *backupCommand) save(s *session) (wire.Backup, error) {
-	if !s.live {
-		return s.hub.Backup(s.ctx, c.Dir, nil)
-	}
-	bars := mpb.New(mpb.WithOutput(s.err))
-	defer bars.Wait()
-	bar := bars.New(0, mpb.NopStyle(), mpb.PrependDecorators(decor.CurrentKiloByte("saving the backup: % .0f")))
-	defer bar.Abort(true)
-	return s.hub.Backup(s.ctx, c.Dir, bar.SetCurrent)
+	show, hide := s.statusLine()
+	defer hide()
+	return s.hub.Backup(s.ctx, c.Dir, func(bytes int64) { show("saving the backup: " + grouped(int(bytes/1e6)) + " MB") })
 }
 
 type restoreCommand struct {
@@ -77,19 +70,18 @@ func (c *restoreCommand) Run(s *session) error {
 	return err
 }
 
-func (c *restoreCommand) folder() (_ string, err error) {
+func (c *restoreCommand) folder() (string, error) {
 	if c.Data != "" {
 		return c.Data, nil
 	}
-	settings := config.Default()
-	if c.Config != "" {
-		if settings, err = config.Load(c.Config); err != nil {
-			return "", err
-		}
+	settings, err := loadSettings(c.Config)
+	if err != nil {
+		return "", err
 	}
 	return settings.Path(settings.Data), nil
 }
 
+// outside reports whether a storage keeps its keys in a database that a backup leaves out.
 func outside(st wire.BackupStorage) bool {
 	return !st.Included && st.Volume != config.Memory && st.Volume != config.None
 }
@@ -100,7 +92,7 @@ func (s *session) reportBackup(b wire.Backup, format string, args ...any) error 
 	err := s.result(b, format, args...)
 	if s.terminal {
 		err = errors.Join(err, list(s, b.Storages, "storage keys volume included", func(st wire.BackupStorage) []string {
-			return []string{st.Name, st.Keys.String(), st.Volume, map[bool]string{true: "yes", false: "no"}[st.Included]}
+			return []string{st.Name, st.Keys.String(), st.Volume, either(st.Included, "yes", "no")}
 		}))
 	}
 	for _, st := range b.Storages {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,6 +27,8 @@ type commands struct {
 	Hub   string `help:"The hub's address." env:"FRESHET_HUB" default:"${hub}" placeholder:"URL"`
 	Token string `help:"The token to send. The environment keeps it out of the process list." env:"FRESHET_TOKEN"`
 	CA    string `help:"A PEM file of the authority that signed the hub's certificate." env:"FRESHET_CA" placeholder:"FILE"`
+
+	ShowVersion kong.VersionFlag `name:"version" help:"Print the version."`
 
 	Demo  demoCommand  `cmd:"" help:"Take a tour on sample data."`
 	Serve serveCommand `cmd:"" help:"Run a hub."`
@@ -54,6 +57,7 @@ type commands struct {
 	Completion completionCommand `cmd:"" help:"Print a shell's completion, as in: source <(freshet completion bash)"`
 }
 
+// named is a command that takes only a name.
 type named struct {
 	Name string `arg:""`
 }
@@ -69,8 +73,10 @@ type session struct {
 	in  io.Reader
 	out *bufio.Writer
 	err io.Writer
-	// terminal says that a person reads out, and live that one watches err.
-	terminal, live bool
+	// terminal says that out is a terminal, which gets words and tables in place of JSON.
+	terminal bool
+	// live says that err is one, which gets progress bars.
+	live bool
 }
 
 // errReported is returned by a command that has already said what went wrong.
@@ -80,7 +86,7 @@ var errReported = errors.New("reported")
 // 1 for a failure or a rejected record, and 2 for a command that is misspelled.
 func Main(adapters server.Adapters) int {
 	var root commands
-	parser := kong.Must(&root, kong.Name("freshet"), kong.Vars{"hub": client.DefaultURL},
+	parser := kong.Must(&root, kong.Name("freshet"), kong.Vars{"hub": client.DefaultURL, "version": version()},
 		kong.Description("Freshet is a real-time data hub: load typed data, keep it, query it and watch it."),
 		kong.WithHyphenPrefixedParameters(true), kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
 	kongplete.Complete(parser)
@@ -90,7 +96,7 @@ func Main(adapters server.Adapters) int {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "freshet: %s; see: freshet --help\n", printable(err.Error()))
+		fmt.Fprintf(os.Stderr, "freshet: %s; see: %s --help\n", printable(err.Error()), commandOf(err))
 		return 2
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -108,6 +114,19 @@ func Main(adapters server.Adapters) int {
 	}
 	s.explain(err)
 	return 1
+}
+
+// commandOf returns as much of a command's name as was read before a fault in its usage.
+func commandOf(fault error) string {
+	words := []string{"freshet"}
+	if parse, ok := errors.AsType[*kong.ParseError](fault); ok && parse.Context != nil {
+		for _, step := range parse.Context.Path {
+			if step.Command != nil && step.Command.Parent.DefaultCmd != step.Command {
+				words = append(words, step.Command.Name)
+			}
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 func (s *session) connect(root *commands) (err error) {
@@ -129,6 +148,7 @@ func (s *session) patient() *client.Client {
 	return hub
 }
 
+// explain prints an error, with the next step where only the command line knows that.
 func (s *session) explain(err error) {
 	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
 	case errors.Is(err, errReported):

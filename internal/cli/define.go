@@ -48,7 +48,7 @@ func (f *definitionFlags) over(name string, definition wire.Stream) (_ wire.Stre
 // existing returns a stream, or nil if there is none.
 func (s *session) existing(name string) (*stream.Stream, error) {
 	if !stream.ValidName(name) {
-		return stream.Compile(s.ctx, name, wire.Stream{})
+		return stream.Compile(s.ctx, name, wire.Stream{}) // fails, and says what a name may be
 	}
 	info, err := s.hub.Stream(s.ctx, name)
 	if wire.CodeOf(err) == wire.NotFound {

@@ -84,7 +84,7 @@ func (s *session) tour(dir string) error {
 	}
 
 	s.say("\n2. Query it.\n\n$ freshet query orders --where 'status = \"PAID\" and total > 100' --sort=-total --limit 5")
-	if err := (&queryCommand{Keys: "orders", Where: `status = "PAID" and total > 100`, Sort: []string{"-total"}, Limit: new(5)}).Run(s); err != nil {
+	if err := (&queryCommand{Keys: "orders", Where: `status = "PAID" and total > 100`, Sort: []string{"-total"}, Limit: new(5), Format: "table"}).Run(s); err != nil {
 		return err
 	}
 

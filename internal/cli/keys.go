@@ -13,7 +13,7 @@ import (
 )
 
 type putCommand struct {
-	Key   string  `arg:""`
+	Key   string  `arg:"" help:"A key, or an expression such as 'lamps/*'."`
 	Value *string `arg:"" optional:"" help:"The value. If left out, it is read from standard input."`
 
 	TTL         wire.Duration `help:"How long the key lives, such as 30s or 7d." placeholder:"DURATION"`
@@ -24,6 +24,9 @@ type putCommand struct {
 }
 
 func (c *putCommand) Run(s *session) (err error) {
+	if isExpression(c.Key) && (c.IfVersion != nil || c.IfAbsent) {
+		return noCondition(c.Key)
+	}
 	var value []byte
 	if c.Value != nil {
 		value = []byte(*c.Value)
@@ -32,7 +35,7 @@ func (c *putCommand) Run(s *session) (err error) {
 	} else if len(value) > change.MaxValueBytes {
 		return wire.Errorf(wire.TooLarge, "the value is past the limit of 4 MiB; for a file of records, see: freshet load --help")
 	}
-	if strings.Contains(c.Key, "*") && c.IfVersion == nil && !c.IfAbsent {
+	if isExpression(c.Key) {
 		return s.wildcard(c.confirmation, "overwrites", c.Key, func(options client.WildcardOptions) (wire.Wildcard, error) {
 			options.TTL, options.ContentType = c.TTL, c.ContentType
 			return s.hub.PutAll(s.ctx, c.Key, value, options)
@@ -46,13 +49,16 @@ func (c *putCommand) Run(s *session) (err error) {
 }
 
 type deleteCommand struct {
-	Key       string  `arg:""`
+	Key       string  `arg:"" help:"A key, or an expression such as 'lamps/*'."`
 	IfVersion *string `help:"Delete only if the key has this version." placeholder:"VERSION"`
 	confirmation
 }
 
 func (c *deleteCommand) Run(s *session) error {
-	if strings.Contains(c.Key, "*") && c.IfVersion == nil {
+	if isExpression(c.Key) {
+		if c.IfVersion != nil {
+			return noCondition(c.Key)
+		}
 		return s.wildcard(c.confirmation, "deletes", c.Key, func(options client.WildcardOptions) (wire.Wildcard, error) {
 			return s.hub.DeleteAll(s.ctx, c.Key, options)
 		})
@@ -62,6 +68,13 @@ func (c *deleteCommand) Run(s *session) error {
 	return s.write(write)
 }
 
+func isExpression(key string) bool { return strings.Contains(key, "*") }
+
+func noCondition(keys string) error {
+	return fmt.Errorf("%s is an expression, and a wildcard takes no condition: it changes every key that has a value, and makes none; name one key, or leave the condition out", keys)
+}
+
+// wildcard says how many keys would change, asks, and changes them.
 func (s *session) wildcard(confirm confirmation, does, keys string, apply func(client.WildcardOptions) (wire.Wildcard, error)) error {
 	err := confirm.ask(s, func() (string, error) {
 		plan, err := apply(client.WildcardOptions{DryRun: true})
@@ -95,6 +108,9 @@ type getCommand struct {
 }
 
 func (c *getCommand) Run(s *session) error {
+	if isExpression(c.Key) {
+		return fmt.Errorf("get takes one key; for the values of an expression: freshet query %s", shellWord(c.Key))
+	}
 	value, err := s.hub.GetAfter(s.ctx, c.Key, c.After)
 	switch {
 	case err != nil:

@@ -16,9 +16,6 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// shownErrors is how many rejections load spells out.
-const shownErrors = 10
-
 type loadCommand struct {
 	Args []string `arg:"" name:"[stream] file" help:"The files, after the stream's name if that is not to be the first file's. - is standard input."`
 
@@ -48,8 +45,7 @@ type load struct {
 func (c *loadCommand) Run(s *session) (err error) {
 	l := &load{loadCommand: c, session: s, reading: wire.Reading(c.Reading)}
 	paths := c.Args
-	if info, err := os.Stat(paths[0]); len(paths) > 1 && paths[0] != "-" && (err != nil || info.IsDir()) && !strings.ContainsAny(paths[0], `/\`) &&
-		format.ParseName(paths[0]).Format == "" {
+	if len(paths) > 1 && namesStream(paths[0]) {
 		l.name, paths = paths[0], paths[1:]
 	}
 	if c.Replace && len(paths) > 1 {
@@ -65,6 +61,14 @@ func (c *loadCommand) Run(s *session) (err error) {
 		return err
 	}
 	return l.upload()
+}
+
+// namesStream reports whether the first of several arguments is a stream's name. One that
+// only looks like a file is not, so that a misspelled file is an error and makes no stream.
+func namesStream(arg string) bool {
+	info, err := os.Stat(arg)
+	isFile := arg == "-" || err == nil && !info.IsDir()
+	return !isFile && !strings.ContainsAny(arg, `/\`) && format.ParseName(arg).Format == ""
 }
 
 func (l *load) upload() error {
@@ -197,18 +201,4 @@ func (l *load) report(f *file, result wire.Upload, took time.Duration) error {
 		wire.Upload
 	}{f.name, l.name, result}
 	return l.result(line, "%s: %s accepted, %s rejected, %s", f.name, grouped(result.Accepted), grouped(result.Rejected), outcome)
-}
-
-func (s *session) recordErrors(file string, errors []wire.RecordError, total int) {
-	shown := errors[:min(len(errors), shownErrors)]
-	for _, e := range shown {
-		if e.Field == "" {
-			s.note("%sline %d: %s", file, e.Line, printable(e.Reason))
-		} else {
-			s.note("%sline %d, field %q: %s", file, e.Line, e.Field, printable(e.Reason))
-		}
-	}
-	if total > len(shown) {
-		s.note("… and %s more.", grouped(total-len(shown)))
-	}
 }

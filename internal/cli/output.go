@@ -74,7 +74,7 @@ func list[T any](s *session, items []T, header string, cells func(T) []string) e
 	return nil
 }
 
-// table prints aligned columns. Cells but the first are cut at widest, unless that is zero.
+// table prints aligned columns. Each cell after a row's first is cut at widest, unless that is zero.
 func (s *session) table(header []string, rows [][]string, widest int) {
 	if len(rows) == 0 {
 		return
@@ -132,6 +132,19 @@ func grouped(n int) string {
 		return strconv.Itoa(n)
 	}
 	return fmt.Sprintf("%s,%03d", grouped(n/1000), n%1000)
+}
+
+// spaced spells a list with spaces between its items.
+func spaced[T any](items []T) string {
+	text := fmt.Sprint(items)
+	return text[1 : len(text)-1]
+}
+
+func either(yes bool, then, otherwise string) string {
+	if yes {
+		return then
+	}
+	return otherwise
 }
 
 // shellWord quotes text for a command that the user may paste.

@@ -25,7 +25,7 @@ type queryCommand struct {
 	Limit   *int            `help:"Print at most so many rows." placeholder:"N"`
 	Count   bool            `help:"Print only how many rows there are."`
 	Explain bool            `help:"Print how the first page is read, not the rows."`
-	Format  string          `help:"table, json (a row a line) or csv. A terminal gets a table." enum:",table,json,csv" default:"" placeholder:"FORMAT"`
+	Format  string          `help:"table, json (a row a line) or csv. By default a terminal gets a table, and a pipe JSON." enum:"auto,table,json,csv" default:"auto" placeholder:"FORMAT"`
 	Storage string          `help:"Ask this storage, not each key's home." placeholder:"NAME"`
 	After   change.Position `help:"Wait until the storages have this position." placeholder:"POSITION"`
 }
@@ -78,7 +78,7 @@ func (c *queryCommand) Run(s *session) error {
 	if err != nil {
 		return err
 	}
-	if c.Format != "" {
+	if c.Format != "auto" {
 		s.terminal = c.Format == "table"
 	}
 	if c.Count || c.Explain {

@@ -22,14 +22,20 @@ type hubFlags struct {
 	Verbose bool     `help:"Log details too."`
 }
 
-func (c *serveCommand) Run(s *session) (err error) {
-	settings := config.Default()
-	if c.Config != "" {
-		if settings, err = config.Load(c.Config); err != nil {
-			return err
-		}
+func (c *serveCommand) Run(s *session) error {
+	settings, err := loadSettings(c.Config)
+	if err != nil {
+		return err
 	}
 	return c.serve(s, settings, false)
+}
+
+// loadSettings returns the default ones if no file is named.
+func loadSettings(path string) (*config.Config, error) {
+	if path == "" {
+		return config.Default(), nil
+	}
+	return config.Load(path)
 }
 
 func (c *hubFlags) serve(s *session, settings *config.Config, adopt bool) (err error) {

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"cmp"
-
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -31,7 +29,7 @@ func (sinkListCommand) Run(s *session) error {
 func (s *session) listSinks(sinks []wire.SinkStatus) error {
 	err := list(s, sinks, "sink kind keys state lag delivered rejected", func(sink wire.SinkStatus) []string {
 		return []string{
-			sink.Name, sink.Kind, sink.Keys.String(), string(sink.State), count(int(sink.LagCommits), "commit"), grouped(int(sink.Delivered)), someOrNone(sink.HasRejected),
+			sink.Name, sink.Kind, sink.Keys.String(), string(sink.State), count(int(sink.LagCommits), "commit"), grouped(int(sink.Delivered)), either(sink.HasRejected, "some", "none"),
 		}
 	})
 	for _, sink := range sinks {
@@ -94,54 +92,4 @@ func (c *sinkRemoveCommand) Run(s *session) error {
 	}
 	s.note("Sink %s is removed. What it delivered stays.", c.Name)
 	return nil
-}
-
-type sinkRejectedCommand struct {
-	Name  string `arg:"" help:"The sink."`
-	Retry bool   `help:"Send them again, and clear those that pass." xor:"action"`
-	Drop  bool   `help:"Clear them." xor:"action"`
-}
-
-func (c *sinkRejectedCommand) Run(s *session) error {
-	switch {
-	case c.Drop:
-		result, err := s.hub.DropSinkRejected(s.ctx, c.Name)
-		if err != nil {
-			return err
-		}
-		return s.result(result, "Dropped %s.", count(result.Dropped, "change"))
-	case c.Retry:
-		result, err := s.hub.RetrySink(s.ctx, c.Name)
-		for _, refusal := range result.Errors[:min(len(result.Errors), 10)] {
-			s.note("%s", printable(refusal.Reason))
-		}
-		if err != nil {
-			return err
-		}
-		return s.retried(result)
-	}
-	listed := 0
-	for r, err := range s.hub.SinkRejected(s.ctx, c.Name) {
-		if listed++; err == nil {
-			err = s.result(r, "%s %s: %s\n    %.300s", r.Op, r.Key, printable(r.Reason), printable(string(r.Bytes())))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if s.terminal && listed == 0 {
-		s.note("Sink %s has no rejected changes.", c.Name)
-	} else if s.terminal {
-		s.note("\nMend the target, then: freshet sink rejected %s --retry    Or: --drop", shellWord(c.Name))
-	}
-	return nil
-}
-
-func (s *session) retried(result wire.Retry) error {
-	err := s.result(result, "%s accepted, %s cleared because their keys have newer values, %s still rejected",
-		grouped(result.Accepted), grouped(result.Superseded), grouped(result.Rejected))
-	if result.Rejected > 0 {
-		return cmp.Or(err, errReported)
-	}
-	return err
 }

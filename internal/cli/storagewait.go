@@ -5,11 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
-
-	"github.com/vbauerster/mpb/v8"
-	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -89,19 +85,4 @@ func describeChange(name string, all []wire.StorageStatus) (progress string, obs
 		}
 	}
 	return strings.Join(parts, "; "), obstacle
-}
-
-// statusLine keeps one line up to date, if a person watches.
-func (s *session) statusLine() (show func(string), hide func()) {
-	if !s.live {
-		return func(string) {}, func() {}
-	}
-	var text atomic.Value
-	text.Store("")
-	bars := mpb.New(mpb.WithOutput(s.err))
-	bar := bars.New(0, mpb.NopStyle(), mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return text.Load().(string) })))
-	return func(line string) { text.Store(printable(line)) }, func() {
-		bar.Abort(true)
-		bars.Wait()
-	}
 }

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
-	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -29,6 +27,9 @@ func (streamListCommand) Run(s *session) error {
 	streams, err := s.hub.Streams(s.ctx)
 	if err != nil {
 		return err
+	}
+	if s.terminal && len(streams) == 0 {
+		s.note("There are no streams; to make one from a file, see: freshet load --help")
 	}
 	return list(s, streams, "stream message key", func(info wire.StreamInfo) []string { return []string{info.Name, info.Message, info.Key} })
 }
@@ -127,52 +128,4 @@ func (c *streamRemoveCommand) Run(s *session) error {
 	}
 	s.note("Stream %s is removed. Its keys stay.", c.Name)
 	return nil
-}
-
-type rejectedCommand struct {
-	Name    string       `arg:"" help:"The stream."`
-	Retry   bool         `help:"Run them through the present schema, and clear those that pass." xor:"action"`
-	Drop    bool         `help:"Clear them." xor:"action"`
-	Reading readingFlags `embed:"" group:"Reading options, for --retry"`
-}
-
-func (c *rejectedCommand) Run(s *session) error {
-	switch {
-	case c.Drop:
-		result, err := s.hub.DropRejected(s.ctx, c.Name)
-		if err != nil {
-			return err
-		}
-		return s.result(result, "Dropped %s.", count(result.Dropped, "record"))
-	case c.Retry:
-		return c.retry(s)
-	}
-	listed := 0
-	for r, err := range s.hub.Rejected(s.ctx, c.Name) {
-		if listed++; err == nil {
-			where := cmp.Or(r.File, "upload") + " line " + strconv.Itoa(r.Line)
-			if r.Field != "" {
-				where += ", field " + strconv.Quote(r.Field)
-			}
-			err = s.result(r, "%s: %s\n    %.300s", where, printable(r.Reason), printable(cmp.Or(r.Raw, strconv.Quote(string(r.RawBase64)))))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if s.terminal && listed == 0 {
-		s.note("Stream %s has no rejected records.", c.Name)
-	} else if s.terminal {
-		s.note("\nMend the schema or the options, then: freshet rejected %s --retry    Or: --drop", shellWord(c.Name))
-	}
-	return nil
-}
-
-func (c *rejectedCommand) retry(s *session) error {
-	result, err := s.hub.RetryRejected(s.ctx, c.Name, wire.Reading(c.Reading))
-	if err != nil {
-		return err
-	}
-	s.recordErrors("", result.Errors, result.Rejected)
-	return s.retried(result)
 }

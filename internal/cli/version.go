@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 )
@@ -9,14 +10,18 @@ import (
 // release is set by scripts/release. Any other build has the version that Go gave it.
 var release string
 
+func version() string {
+	number := release
+	if info, ok := debug.ReadBuildInfo(); ok {
+		number = cmp.Or(number, info.Main.Version)
+	}
+	return fmt.Sprintf("freshet %s %s/%s %s", cmp.Or(number, "(devel)"), runtime.GOOS, runtime.GOARCH, runtime.Version())
+}
+
 type versionCommand struct{}
 
 func (versionCommand) Run(s *session) error {
-	version := release
-	if info, ok := debug.ReadBuildInfo(); ok {
-		version = cmp.Or(version, info.Main.Version)
-	}
-	s.say("freshet %s %s/%s %s", cmp.Or(version, "(devel)"), runtime.GOOS, runtime.GOARCH, runtime.Version())
+	s.say("%s", version())
 	return nil
 }
 

@@ -2,11 +2,9 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 	"time"
 
-	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -34,7 +32,7 @@ func (statusCommand) Run(s *session) error {
 func (s *session) showCluster(cluster *wire.ClusterStatus) {
 	var rows [][]string
 	for _, node := range cluster.Nodes {
-		rows = append(rows, []string{node.Address, strings.Trim(fmt.Sprint(node.Partitions), "[]"), map[bool]string{true: "(this one)"}[node.Address == cluster.Node]})
+		rows = append(rows, []string{node.Address, spaced(node.Partitions), either(node.Address == cluster.Node, "(this one)", "")})
 	}
 	s.table([]string{"node", "partitions", ""}, rows, 0)
 	for _, p := range cluster.Partitions {
@@ -53,11 +51,9 @@ func (s *session) section(rows int) error {
 	return s.out.WriteByte('\n')
 }
 
-func someOrNone(some bool) string { return map[bool]string{true: "some", false: "none"}[some] }
-
 func (s *session) listStreams(streams []wire.StreamStatus) error {
 	return list(s, streams, "stream keys rejected", func(stream wire.StreamStatus) []string {
-		return []string{stream.Name, stream.Keys.String(), someOrNone(stream.HasRejected)}
+		return []string{stream.Name, stream.Keys.String(), either(stream.HasRejected, "some", "none")}
 	})
 }
 
@@ -78,6 +74,7 @@ func (s *session) listSources(sources []wire.SourceStatus) error {
 	return err
 }
 
+// trouble tells, below a table, of the last error of a source or a sink.
 func (s *session) trouble(name string, state wire.State, trouble wire.Trouble) {
 	switch {
 	case trouble.Error == "" || !s.terminal:
@@ -86,50 +83,4 @@ func (s *session) trouble(name string, state wire.State, trouble wire.Trouble) {
 	default:
 		s.say("%s: its last error was %v ago: %s", name, time.Since(trouble.ErrorAt).Round(time.Second), trouble.Error)
 	}
-}
-
-type tokenCommands struct {
-	New    tokenNewCommand    `cmd:"" help:"Make a token, and print its secret this once."`
-	List   tokenListCommand   `cmd:"" default:"1" help:"List the tokens."`
-	Revoke tokenRevokeCommand `cmd:"" help:"End a token, and its open watches with it."`
-}
-
-type tokenNewCommand struct {
-	Name  string         `arg:""`
-	Read  []keyexpr.Expr `help:"Keys that it may read and watch. May be repeated." placeholder:"EXPR" sep:"none"`
-	Write []keyexpr.Expr `help:"Keys that it may write." placeholder:"EXPR" sep:"none"`
-	Admin []keyexpr.Expr `help:"Keys that it may read and write, and whose streams, storages and tokens it manages." placeholder:"EXPR" sep:"none"`
-}
-
-func (c *tokenNewCommand) Run(s *session) error {
-	token, err := s.hub.CreateToken(s.ctx, c.Name, wire.Rights{Read: c.Read, Write: c.Write, Admin: c.Admin})
-	if err != nil {
-		return err
-	}
-	s.note("Token %s is made. Its secret is shown only now; give it to the command line in FRESHET_TOKEN.", c.Name)
-	s.say("%s", token.Secret)
-	return nil
-}
-
-type tokenListCommand struct{}
-
-func (tokenListCommand) Run(s *session) error {
-	tokens, err := s.hub.Tokens(s.ctx)
-	if err != nil {
-		return err
-	}
-	words := func(keys []keyexpr.Expr) string { return strings.Trim(fmt.Sprint(keys), "[]") }
-	return list(s, tokens, "token read write admin created", func(t wire.Token) []string {
-		return []string{t.Name, words(t.Read), words(t.Write), words(t.Admin), t.Created.Format(time.DateOnly)}
-	})
-}
-
-type tokenRevokeCommand named
-
-func (c *tokenRevokeCommand) Run(s *session) error {
-	if err := s.hub.RevokeToken(s.ctx, c.Name); err != nil {
-		return err
-	}
-	s.note("Token %s is revoked.", c.Name)
-	return nil
 }

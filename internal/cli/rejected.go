@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"cmp"
+	"iter"
+	"strconv"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// shownErrors is how many rejections a command spells out.
+const shownErrors = 10
+
+type rejectedCommand struct {
+	Name    string       `arg:"" help:"The stream."`
+	Retry   bool         `help:"Run them through the present schema, and clear those that pass." xor:"action"`
+	Drop    bool         `help:"Clear them." xor:"action"`
+	Reading readingFlags `embed:"" group:"Reading options, for --retry"`
+}
+
+func (c *rejectedCommand) Run(s *session) error {
+	switch {
+	case c.Drop:
+		result, err := s.hub.DropRejected(s.ctx, c.Name)
+		if err != nil {
+			return err
+		}
+		return s.result(result, "Dropped %s.", count(result.Dropped, "record"))
+	case c.Retry:
+		return c.retry(s)
+	}
+	none := "Stream " + c.Name + " has no rejected records."
+	next := "Mend the schema or the options, then: freshet rejected " + shellWord(c.Name)
+	return listRejected(s, s.hub.Rejected(s.ctx, c.Name), none, next, func(r wire.Rejected) (where, reason, text string) {
+		where = cmp.Or(r.File, "upload") + " line " + strconv.Itoa(r.Line)
+		if r.Field != "" {
+			where += ", field " + strconv.Quote(r.Field)
+		}
+		return where, r.Reason, cmp.Or(r.Raw, strconv.Quote(string(r.RawBase64)))
+	})
+}
+
+func (c *rejectedCommand) retry(s *session) error {
+	result, err := s.hub.RetryRejected(s.ctx, c.Name, wire.Reading(c.Reading))
+	if err != nil {
+		return err
+	}
+	s.recordErrors("", result.Errors, result.Rejected)
+	return s.retried(result)
+}
+
+type sinkRejectedCommand struct {
+	Name  string `arg:"" help:"The sink."`
+	Retry bool   `help:"Send them again, and clear those that pass." xor:"action"`
+	Drop  bool   `help:"Clear them." xor:"action"`
+}
+
+func (c *sinkRejectedCommand) Run(s *session) error {
+	switch {
+	case c.Drop:
+		result, err := s.hub.DropSinkRejected(s.ctx, c.Name)
+		if err != nil {
+			return err
+		}
+		return s.result(result, "Dropped %s.", count(result.Dropped, "change"))
+	case c.Retry:
+		result, err := s.hub.RetrySink(s.ctx, c.Name)
+		for _, refusal := range result.Errors[:min(len(result.Errors), shownErrors)] {
+			s.note("%s", printable(refusal.Reason))
+		}
+		if err != nil {
+			return err
+		}
+		return s.retried(result)
+	}
+	none := "Sink " + c.Name + " has no rejected changes."
+	next := "Mend the target, then: freshet sink rejected " + shellWord(c.Name)
+	return listRejected(s, s.hub.SinkRejected(s.ctx, c.Name), none, next, func(r wire.RejectedChange) (where, reason, text string) {
+		return r.Op + " " + r.Key, r.Reason, string(r.Bytes())
+	})
+}
+
+// listRejected prints items. On a terminal it ends with the next step, or with none if there were no items.
+func listRejected[T any](s *session, items iter.Seq2[T, error], none, next string, describe func(T) (where, reason, text string)) error {
+	last := none
+	for item, err := range items {
+		if err != nil {
+			return err
+		}
+		where, reason, text := describe(item)
+		if err := s.result(item, "%s: %s\n    %.300s", where, printable(reason), printable(text)); err != nil {
+			return err
+		}
+		last = "\n" + next + " --retry    Or: --drop"
+	}
+	if s.terminal {
+		s.note("%s", last)
+	}
+	return nil
+}
+
+func (s *session) retried(result wire.Retry) error {
+	err := s.result(result, "%s accepted, %s cleared because their keys have newer values, %s still rejected",
+		grouped(result.Accepted), grouped(result.Superseded), grouped(result.Rejected))
+	if result.Rejected > 0 {
+		return cmp.Or(err, errReported)
+	}
+	return err
+}
+
+func (s *session) recordErrors(file string, errors []wire.RecordError, total int) {
+	shown := errors[:min(len(errors), shownErrors)]
+	for _, e := range shown {
+		if e.Field == "" {
+			s.note("%sline %d: %s", file, e.Line, printable(e.Reason))
+		} else {
+			s.note("%sline %d, field %q: %s", file, e.Line, e.Field, printable(e.Reason))
+		}
+	}
+	if total > len(shown) {
+		s.note("… and %s more.", grouped(total-len(shown)))
+	}
+}

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+type tokenCommands struct {
+	New    tokenNewCommand    `cmd:"" help:"Make a token, and print its secret this once."`
+	List   tokenListCommand   `cmd:"" default:"1" help:"List the tokens."`
+	Revoke tokenRevokeCommand `cmd:"" help:"End a token, and its open watches with it."`
+}
+
+type tokenNewCommand struct {
+	Name  string         `arg:""`
+	Read  []keyexpr.Expr `help:"Keys that it may read and watch. May be repeated." placeholder:"EXPR" sep:"none"`
+	Write []keyexpr.Expr `help:"Keys that it may write." placeholder:"EXPR" sep:"none"`
+	Admin []keyexpr.Expr `help:"Keys that it may read and write, and whose streams, storages and tokens it manages." placeholder:"EXPR" sep:"none"`
+}
+
+func (c *tokenNewCommand) Run(s *session) error {
+	token, err := s.hub.CreateToken(s.ctx, c.Name, wire.Rights{Read: c.Read, Write: c.Write, Admin: c.Admin})
+	if err != nil {
+		return err
+	}
+	s.note("Token %s is made. Its secret is shown only now; give it to the command line in FRESHET_TOKEN.", c.Name)
+	s.say("%s", token.Secret)
+	return nil
+}
+
+type tokenListCommand struct{}
+
+func (tokenListCommand) Run(s *session) error {
+	tokens, err := s.hub.Tokens(s.ctx)
+	if err != nil {
+		return err
+	}
+	if s.terminal && len(tokens) == 0 {
+		s.note("There are no tokens to list; see: freshet token new --help")
+	}
+	return list(s, tokens, "token read write admin created", func(t wire.Token) []string {
+		return []string{t.Name, spaced(t.Read), spaced(t.Write), spaced(t.Admin), t.Created.Format(time.DateOnly)}
+	})
+}
+
+type tokenRevokeCommand named
+
+func (c *tokenRevokeCommand) Run(s *session) error {
+	if err := s.hub.RevokeToken(s.ctx, c.Name); err != nil {
+		return err
+	}
+	s.note("Token %s is revoked.", c.Name)
+	return nil
+}
