@@ -17,13 +17,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/testserver"
 )
 
-func read(t *testing.T, name string) string {
-	t.Helper()
-	text, err := os.ReadFile(filepath.Join(testserver.Root(t), name))
-	testkit.Must(t, err)
-	return string(text)
-}
-
 // Each way to deploy has a command line. It is run here, with its paths and its address moved.
 func TestEachDeploymentsCommandStartsAHubThatIsReady(t *testing.T) {
 	manifests := strings.Split(read(t, "deploy/kubernetes.yaml"), "---\n")

@@ -14,17 +14,60 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/freshet-hub/freshet/internal/adapter/bq/bqtest"
+	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/internal/testserver"
 )
 
-func TestThePagesCommandsGiveTheirAnswers(t *testing.T) {
-	for _, page := range []string{"docs/pipelines.md", "docs/links.md", "docs/wildcards.md", "examples/file/README.md", "examples/dapr/README.md", "examples/edge/README.md"} {
-		t.Run(page, func(t *testing.T) {
-			t.Parallel()
-			follow(t, page)
-		})
+func read(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(testserver.Root(t), name))
+	testkit.Must(t, err)
+	return string(text)
+}
+
+// pages returns those that match some patterns.
+func pages(t *testing.T, patterns ...string) (names []string) {
+	t.Helper()
+	for _, pattern := range patterns {
+		found, err := fs.Glob(os.DirFS(testserver.Root(t)), pattern)
+		testkit.Must(t, err)
+		names = append(names, found...)
 	}
+	return names
+}
+
+const clusterPage = "docs/cluster.md"
+
+// A page that needs a server besides the hub has a test of its own.
+func TestThePagesCommandsGiveTheirAnswers(t *testing.T) {
+	for _, page := range pages(t, "README.md", "docs/*.md", "docs/*/*.md", "examples/file/README.md", "examples/dapr/README.md", "examples/edge/README.md") {
+		if page != clusterPage && strings.Contains(read(t, page), "```console") {
+			t.Run(page, func(t *testing.T) {
+				t.Parallel()
+				follow(t, page)
+			})
+		}
+	}
+}
+
+// Many name servers that no test has, so they are only read.
+func TestEveryYAMLBlockIsAValidConfiguration(t *testing.T) {
+	blocks := 0
+	for _, page := range pages(t, "README.md", "docs/*.md", "docs/*/*.md") {
+		for _, block := range fence.FindAllStringSubmatch(read(t, page), -1) {
+			if block[1] != "yaml" || strings.Contains(block[3], "apiVersion:") {
+				continue
+			}
+			blocks++
+			path := filepath.Join(t.TempDir(), "block.yaml")
+			testkit.Must(t, os.WriteFile(path, []byte(os.Expand(block[3], func(string) string { return "some:thing" })), 0o600))
+			if _, err := config.Load(path); err != nil {
+				t.Errorf("%s: %v\n%s", page, err, block[3])
+			}
+		}
+	}
+	testkit.Equal(t, blocks > 0, true)
 }
 
 func TestTheWarehouseExampleFillsItsTable(t *testing.T) {
@@ -38,7 +81,7 @@ func TestTheStepsFromOneHubToAClusterKeepItsData(t *testing.T) {
 	kafka, err := kfake.NewCluster(kfake.NumBrokers(1))
 	testkit.Must(t, err)
 	t.Cleanup(kafka.Close)
-	follow(t, "docs/cluster.md", "KAFKA="+kafka.ListenAddrs()[0], "DATABASE_URL="+testserver.PostgreSQL(t).URL)
+	follow(t, clusterPage, "KAFKA="+kafka.ListenAddrs()[0], "DATABASE_URL="+testserver.PostgreSQL(t).URL)
 }
 
 var (
@@ -49,19 +92,16 @@ var (
 
 func TestEveryLinkLeadsToAFileAndAHeading(t *testing.T) {
 	root := testserver.Root(t)
-	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md", "examples/*/*.md", "python/*.md"} {
-		pages, _ := fs.Glob(os.DirFS(root), pattern)
-		for _, page := range pages {
-			for _, found := range link.FindAllStringSubmatch(fence.ReplaceAllString(read(t, page), ""), -1) {
-				target := page
-				if found[1] != "" {
-					target = filepath.Join(filepath.Dir(page), found[1])
-				}
-				if _, err := os.Stat(filepath.Join(root, target)); err != nil {
-					t.Errorf("%s links to %s, which is not there", page, target)
-				} else if found[2] != "" && !hasHeading(read(t, target), found[2]) {
-					t.Errorf("%s links to %s#%s, which is no heading", page, target, found[2])
-				}
+	for _, page := range pages(t, "*.md", "docs/*.md", "docs/*/*.md", "examples/*/*.md", "python/*.md") {
+		for _, found := range link.FindAllStringSubmatch(fence.ReplaceAllString(read(t, page), ""), -1) {
+			target := page
+			if found[1] != "" {
+				target = filepath.Join(filepath.Dir(page), found[1])
+			}
+			if _, err := os.Stat(filepath.Join(root, target)); err != nil {
+				t.Errorf("%s links to %s, which is not there", page, target)
+			} else if found[2] != "" && !hasHeading(read(t, target), found[2]) {
+				t.Errorf("%s links to %s#%s, which is no heading", page, target, found[2])
 			}
 		}
 	}

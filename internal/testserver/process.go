@@ -132,12 +132,16 @@ func Build(t testing.TB, dir string) string {
 	return binary
 }
 
+var root = sync.OnceValues(func() ([]byte, error) {
+	return Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/freshet-hub/freshet").Output()
+})
+
 // Root returns the folder of the project.
 func Root(t testing.TB) string {
 	t.Helper()
-	root, err := Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/freshet-hub/freshet").Output()
+	dir, err := root()
 	testkit.Must(t, err)
-	return strings.TrimSpace(string(root))
+	return strings.TrimSpace(string(dir))
 }
 
 // Freshet builds the program.

@@ -1,7 +1,7 @@
 //go:build unix
 
-// Package testserver starts real database servers for tests, each on a free
-// loopback port with a folder of its own.
+// Package testserver starts real programs for tests: databases, brokers and the hub
+// itself, each on a free loopback port with a folder of its own.
 package testserver
 
 import (
