@@ -132,7 +132,7 @@ type Upload struct {
 	// Resumed is how many records earlier tries had consumed.
 	Resumed int `json:"resumed,omitzero"`
 	// SharedKeys is how many records had the key of an earlier one. It is exact
-	// up to a million keys, and a lower bound past that.
+	// up to 1.5 million keys, and a lower bound past that.
 	SharedKeys int `json:"shared_keys,omitzero"`
 	// Replace is set for ModeReplace.
 	Replace *Replacement `json:"replace,omitzero"`

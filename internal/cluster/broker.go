@@ -58,7 +58,7 @@ type Broker interface {
 
 // Member is a node. Neither text has a space in it.
 type Member struct {
-	// Address is where the others reach it, and Terms is a print of the settings that all must share.
+	// Address is where the others reach it, and Terms is a fingerprint of the settings that all must share.
 	Address, Terms string
 }
 

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,10 +24,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/testkit"
-	"github.com/freshet-hub/freshet/keyexpr"
-	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // Hub is a hub and a client of it that never repeats a request.
@@ -185,123 +181,4 @@ func (b *syncBuffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.Buffer.Write(p)
-}
-
-// Set stores pairs of key and value in one commit.
-func (h *Hub) Set(pairs ...string) wire.Receipt {
-	h.t.Helper()
-	var writes []wire.Write
-	for i := 0; i < len(pairs); i += 2 {
-		writes = append(writes, wire.Put(pairs[i], []byte(pairs[i+1])))
-	}
-	receipt, err := h.Write(h.t.Context(), writes...)
-	testkit.Must(h.t, err)
-	return receipt
-}
-
-// Value returns a key's value, or the code of the error in brackets.
-func (h *Hub) Value(key string) string {
-	value, err := h.Get(h.t.Context(), key)
-	if err != nil {
-		return "[" + string(wire.CodeOf(err)) + "]"
-	}
-	return string(value.Bytes)
-}
-
-// Dump returns the values of an expression, from their homes or from one storage.
-func (h *Hub) Dump(keys, storage string) map[string]string {
-	h.t.Helper()
-	values := map[string]string{}
-	for row, err := range h.Rows(h.t.Context(), query.Query{Keys: keyexpr.MustParse(keys), Storage: storage, After: h.State().Log.Head}) {
-		testkit.Must(h.t, err)
-		values[row.Key] = string(row.Bytes())
-	}
-	return values
-}
-
-// State returns the hub's status.
-func (h *Hub) State() wire.Status {
-	h.t.Helper()
-	status, err := h.Status(h.t.Context())
-	testkit.Must(h.t, err)
-	return status
-}
-
-// Await waits until a storage is in a state, and returns its status.
-func (h *Hub) Await(name string, state wire.State) (found wire.StorageStatus) {
-	h.t.Helper()
-	testkit.Eventually(h.t, "storage "+name+" is "+string(state), func() bool {
-		return slices.ContainsFunc(h.State().Storages, func(s wire.StorageStatus) bool {
-			found = s
-			return s.Name == name && s.State == state && !s.Retiring
-		})
-	})
-	return found
-}
-
-// AwaitSink waits until a sink is in a state, with no lag if that is wire.Live.
-func (h *Hub) AwaitSink(name string, state wire.State) (found wire.SinkStatus) {
-	h.t.Helper()
-	testkit.Eventually(h.t, "sink "+name+" is "+string(state), func() bool {
-		var err error
-		found, err = h.Sink(h.t.Context(), name)
-		testkit.Must(h.t, err)
-		return found.State == state && (state != wire.Live || found.LagCommits == 0)
-	})
-	return found
-}
-
-// AwaitSource waits until a source is in a state, and returns its status.
-func (h *Hub) AwaitSource(name string, state wire.State) (found wire.SourceStatus) {
-	h.t.Helper()
-	testkit.Eventually(h.t, "source "+name+" is "+string(state), func() bool {
-		return slices.ContainsFunc(h.State().Sources, func(s wire.SourceStatus) bool {
-			found = s
-			return s.Name == name && s.State == state
-		})
-	})
-	return found
-}
-
-// AwaitLog waits until the hub has logged a text so many times.
-func (h *Hub) AwaitLog(text string, times int) {
-	h.t.Helper()
-	testkit.Eventually(h.t, "the hub logs "+text, func() bool { return strings.Count(h.Log(), text) >= times })
-}
-
-// Trim writes elsewhere until the log, which must have a small budget, no longer
-// reaches back to where it ends now.
-func (h *Hub) Trim() {
-	h.t.Helper()
-	end := h.State().Log.Head.Index
-	testkit.Eventually(h.t, "the log is trimmed", func() bool {
-		h.Set("@filler", strings.Repeat("x", 100<<10))
-		return h.State().Log.Start.Index > end
-	})
-}
-
-// Define makes a stream whose record has these fields.
-func (h *Hub) Define(name, key, fields string) {
-	h.t.Helper()
-	_, err := h.DefineStream(h.t.Context(), name, wire.Stream{Schema: Schema(fields), Key: key})
-	testkit.Must(h.t, err)
-}
-
-// Schema returns a .proto whose one message has these fields.
-func Schema(fields string) string {
-	return `syntax = "proto3"; import "google/protobuf/timestamp.proto"; import "google/type/date.proto"; import "google/type/decimal.proto";
-message Record {` + fields + `}`
-}
-
-// Input returns text as an upload.
-func Input(contentType, text string) client.Input {
-	return client.Input{Data: strings.NewReader(text), Size: int64(len(text)), ContentType: contentType}
-}
-
-// Load uploads CSV.
-func (h *Hub) Load(name, csv string) wire.Upload {
-	h.t.Helper()
-	result, err := h.Upload(h.t.Context(), name, Input(wire.CSV, csv))
-	testkit.Must(h.t, err)
-	return result
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/backup"
 	"github.com/freshet-hub/freshet/internal/hub"
@@ -42,6 +41,6 @@ func Restore(ctx context.Context, path string, fs vfs.FS, dir string, logger *sl
 
 // clocksDiffer reports whether the hubs of two logs can never issue the same version.
 func clocksDiffer(a, b uint64) bool {
-	node := func(log uint64) uint32 { return change.NewClock(uint32(log>>32), time.Now).Reserve(1).Node }
+	node := func(log uint64) uint32 { return clockOf(log, time.Now).Reserve(1).Node }
 	return node(a) != node(b)
 }

@@ -47,7 +47,7 @@ func (n *Node) openCluster(ctx context.Context) (takePart func(context.Context) 
 	if err != nil {
 		return nil, fmt.Errorf("log: %w", err)
 	}
-	// It has to close before the volumes if it has joined, and else at all.
+	// It is on the stack twice: here in case it never joins, and below so that its partitions stop before the volumes close.
 	closeOnce := sync.OnceValue(c.Close)
 	n.stops = append(n.stops, closeOnce)
 	for number := range c.Partitions() {
@@ -92,7 +92,7 @@ func (n *Node) listenToPeers(ctx context.Context) (listener net.Listener, addres
 	return listener, cmp.Or(n.config.Peers.Address, address), nil
 }
 
-// terms is a print of what decides the keys' homes.
+// terms is a fingerprint of what decides the keys' homes.
 func (n *Node) terms() string {
 	hash := xxhash.New()
 	for _, s := range n.config.Storages {
@@ -104,7 +104,7 @@ func (n *Node) terms() string {
 
 func (n *Node) runPart(ctx context.Context, number int, log commitlog.Log) error {
 	s := newStack()
-	err := n.startPart(ctx, &s, number, log, clockOf(log, n.Now))
+	err := n.startPart(ctx, &s, number, log, clockOf(log.ID(), n.Now))
 	if err == nil {
 		select {
 		case err = <-s.failed:

@@ -18,9 +18,9 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// clockOf returns the clock of a log, which is the same whichever node runs that.
-func clockOf(log commitlog.Log, now func() time.Time) *change.Clock {
-	return change.NewClock(uint32(log.ID()>>32), now)
+// clockOf returns the clock of the log with an id, which is the same whichever node runs that.
+func clockOf(log uint64, now func() time.Time) *change.Clock {
+	return change.NewClock(uint32(log>>32), now)
 }
 
 // startPart starts all that runs on one partition's log.
@@ -71,6 +71,7 @@ func (n *Node) startPart(ctx context.Context, s *stack, number int, log commitlo
 	return nil
 }
 
+// spawnDeclared is spawn of a function that has to wait until the file's streams are declared.
 func (n *Node) spawnDeclared(s *stack, run func(context.Context)) {
 	s.spawn(func(ctx context.Context) {
 		select {

@@ -106,7 +106,7 @@ func (n *Node) addPipes(ctx context.Context, part *hub.Part) (err error) {
 		}
 		return &wire.Share{Placement: *n.partitions.Placement(), Partition: part.Number}
 	}
-	// The file's, since the stored one is about to be.
+	// The file's placement, since Respread is about to make the stored one equal to it.
 	placement := wire.Placement{Partitions: n.partitions.Partitions, Spread: n.config.Spread}
 	for _, p := range n.config.Sources {
 		if from, kind, _ := n.connector.source(p, link.Connect(part.Wildcards, share)); isLink(kind) && slices.Contains(placement.In(p.Settings.Keys), part.Number) {
@@ -117,7 +117,8 @@ func (n *Node) addPipes(ctx context.Context, part *hub.Part) (err error) {
 	return err
 }
 
-// vet looks for a loop through a sink, in place of the one of its name, or with none through any.
+// vet looks for a loop. Given a sink, it looks only through that, which stands in for any
+// other of its name. Given none, it looks through every sink.
 func (n *Node) vet(suspects ...deliver.Outlet) error {
 	var inlets []ingest.Inlet
 	for _, s := range n.sources {

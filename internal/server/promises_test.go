@@ -1,10 +1,8 @@
 package server_test
 
 import (
-	"context"
 	"fmt"
 	"io"
-	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -15,79 +13,13 @@ import (
 
 	"github.com/anishathalye/porcupine"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"go.uber.org/goleak"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/testkit"
-	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-const (
-	onDatabase  = "volumes: {db: 'test:db'}\nstorages: [{name: far, keys: 'far/**', volume: db}]\n"
-	smallBudget = "log_budget: 1MiB\n"
-	impatient   = "storage_timeout: 100ms\n"
-)
-
-func keys(text string) query.Query { return query.Query{Keys: keyexpr.MustParse(text)} }
-
-func code(t *testing.T, err error, want wire.Code) {
-	t.Helper()
-	if wire.CodeOf(err) != want {
-		t.Fatalf("got error %v with code %q, want %q", err, wire.CodeOf(err), want)
-	}
-}
-
-// watch returns a function that gives the next event, once the watch is ready.
-func watch(t *testing.T, c *client.Client, keys string, options client.WatchOptions) func() (client.Event, error) {
-	t.Helper()
-	next, stop := iter.Pull2(c.Watch(t.Context(), keys, options))
-	t.Cleanup(stop)
-	pull := func() (client.Event, error) {
-		event, err, _ := next()
-		return event, err
-	}
-	if options.From != "snapshot" {
-		event, err := pull()
-		testkit.Must(t, err)
-		testkit.Equal(t, event.Ready, true)
-	}
-	return pull
-}
-
-// told returns the next event's changes as "op key value" lines.
-func told(t *testing.T, next func() (client.Event, error)) string {
-	t.Helper()
-	event, err := next()
-	testkit.Must(t, err)
-	var lines []string
-	for _, c := range event.Changes {
-		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", c.Op, c.Key, c.Bytes())))
-	}
-	return strings.Join(lines, "; ")
-}
-
-// busily runs work on several goroutines until stop is called.
-func busily(workers int, work func(worker, round int)) (stop func()) {
-	var stopped atomic.Bool
-	var running sync.WaitGroup
-	for worker := range workers {
-		running.Go(func() {
-			for round := 1; !stopped.Load(); round++ {
-				work(worker, round)
-			}
-		})
-	}
-	return func() {
-		stopped.Store(true)
-		running.Wait()
-	}
-}
 
 func TestPromise1AcknowledgedMeansDurable(t *testing.T) {
 	h := hubtest.Start(t, "")
@@ -281,24 +213,6 @@ func (c cutOff) ReadAt(p []byte, offset int64) (int, error) {
 	return c.ReaderAt.ReadAt(p, offset)
 }
 
-func numbered(rows int) string {
-	var csv strings.Builder
-	csv.WriteString("n,text\n")
-	for n := range rows {
-		fmt.Fprintf(&csv, "%d,%060d\n", n, n)
-	}
-	return csv.String()
-}
-
-func count(t *testing.T, h *hubtest.Hub, expr string) int {
-	t.Helper()
-	q := keys(expr)
-	q.Count = true
-	result, err := h.Query(t.Context(), q)
-	testkit.Must(t, err)
-	return *result.Count
-}
-
 func TestPromise4AnUploadResumesByItsCursor(t *testing.T) {
 	const rows = 12_000
 	h := hubtest.Start(t, "")
@@ -400,16 +314,6 @@ func TestPromise6ValuesComeBackByteForByte(t *testing.T) {
 	}
 }
 
-func rejected(t *testing.T, h *hubtest.Hub, name string) (all []wire.Rejected) {
-	t.Helper()
-	for r, err := range h.Rejected(t.Context(), name) {
-		testkit.Must(t, err)
-		r.ID, r.Time = "", time.Time{}
-		all = append(all, r)
-	}
-	return all
-}
-
 func TestPromise7NothingIsDroppedInSilence(t *testing.T) {
 	h := hubtest.Start(t, onDatabase)
 	h.Define("prices", "far/{id}", "int32 id = 1; double price = 2;")
@@ -427,230 +331,4 @@ func TestPromise7NothingIsDroppedInSilence(t *testing.T) {
 	h.Crash()
 	testkit.Equal(t, h.Dump("far/*", ""), map[string]string{"far/0": "0", "far/1": `{"id":1,"price":2.5}`, "far/3": `{"id":3,"price":4}`})
 	testkit.Equal(t, rejected(t, h, "prices"), []wire.Rejected{{File: "prices.csv", RecordError: where, Header: "id,Price", Raw: `2,"12,5O"`}})
-}
-
-func TestPromise8BulkGoesAtItsHomesPaceAndDelaysNoOther(t *testing.T) {
-	h := hubtest.Start(t, onDatabase)
-	h.Define("slow", "far/{n}", "int32 n = 1; string text = 2;")
-	h.Define("fast", "", "int32 n = 1; string text = 2;")
-	held, release := h.Database("db").HoldWrites(0)
-	defer release()
-	loaded := make(chan wire.Upload)
-	go func() {
-		result, _ := h.Upload(t.Context(), "slow", hubtest.Input(wire.CSV, numbered(50_000)))
-		loaded <- result
-	}()
-	<-held
-	testkit.Equal(t, h.Load("fast", numbered(30_000)).Accepted, 30_000)
-	testkit.Equal(t, h.Set("near", "1").Readable, true)
-
-	// A single write to that home has only a few small commits before it.
-	next := watch(t, h.Client, "far/*", client.WatchOptions{From: "start"})
-	var single sync.WaitGroup
-	defer single.Wait()
-	single.Go(func() { _, _ = h.Put(t.Context(), "far/single", nil) })
-	for ahead := 0; told(t, next) != "put far/single"; {
-		if ahead++; ahead > 4 {
-			release()
-			t.Fatal("the load ran ahead of its home")
-		}
-	}
-	release()
-	testkit.Equal(t, (<-loaded).Accepted, 50_000)
-}
-
-func TestPromise8ALaggardFillsTheBudgetAndIsNamed(t *testing.T) {
-	h := hubtest.Start(t, smallBudget+onDatabase)
-	h.Define("bulk", "", "int32 n = 1; string text = 2;")
-	h.Set("far/first", "1")
-	h.Database("db").SetDown(true)
-	h.Set("far/second", "2")
-	h.Await("far", wire.Down)
-
-	// Bulk input pauses first, while single writes go on.
-	loaded := make(chan wire.Upload, 1)
-	go func() {
-		result, _ := h.Upload(t.Context(), "bulk", hubtest.Input(wire.CSV, numbered(30_000)))
-		loaded <- result
-	}()
-	testkit.Eventually(t, "the load nears the budget", func() bool { return h.State().Log.Bytes > 3<<18 })
-	var refusal error
-	for refusal == nil {
-		_, refusal = h.Put(t.Context(), "near", make([]byte, 50<<10))
-	}
-	code(t, refusal, wire.LogFull)
-	testkit.ErrorHas(t, refusal, `storage "far"`)
-	testkit.Equal(t, len(loaded), 0)
-	h.Define("catalog", "", "int32 n = 1;")
-
-	h.Database("db").SetDown(false)
-	testkit.Equal(t, (<-loaded).Accepted, 30_000)
-	testkit.Equal(t, h.Dump("far/*", ""), map[string]string{"far/first": "1", "far/second": "2"})
-	testkit.Eventually(t, "the log is within its budget", func() bool { return h.State().Log.Bytes <= 1<<20 })
-}
-
-func TestPromise8TheLogKeepsADay(t *testing.T) {
-	h := hubtest.Start(t, "")
-	old := h.Set("old", "1")
-	h.MoveClock(2 * time.Hour)
-	recent := h.Set("recent", "1")
-	h.MoveClock(23 * time.Hour)
-	h.Restart()
-	testkit.Eventually(t, "the old commit is trimmed", func() bool { return h.State().Log.Start == old.Position })
-	testkit.Equal(t, told(t, watch(t, h.Client, "*", client.WatchOptions{From: "start"})), "put recent 1")
-	testkit.Equal(t, h.State().Log.Head, recent.Position)
-}
-
-func TestPromise9AWatchIsOrderedGapFreeAndResumable(t *testing.T) {
-	h := hubtest.Start(t, onDatabase)
-	h.Database("db").SetDown(true) // a watch waits for no storage
-	h.Set("far/0", "0")
-	h.Await("far", wire.Down)
-	from := h.State().Log.Head
-	const commits = 150
-	var writers sync.WaitGroup
-	for worker := range 3 {
-		writers.Go(func() {
-			for n := range commits / 3 {
-				key, value := fmt.Sprint("far/", worker), []byte(fmt.Sprint(n))
-				_, err := h.Write(t.Context(), wire.Put(key, value), wire.Put("other", make([]byte, 100<<10)), wire.Put(key+"/twin", value))
-				if err != nil {
-					t.Error(err)
-				}
-			}
-		})
-	}
-	seen := map[string]int{}
-	for n := 0; n < commits; {
-		if n == commits/2 {
-			writers.Wait()
-			h.Restart()
-		}
-		ctx, leave := context.WithCancel(t.Context())
-		for event, err := range h.Watch(ctx, "far/**", client.WatchOptions{From: from.String()}) {
-			if testkit.Must(t, err); event.Ready {
-				continue
-			}
-			key := event.Changes[0].Key
-			testkit.Equal(t, []string{string(event.Changes[0].Value), event.Changes[1].Key}, []string{fmt.Sprint(seen[key]), key + "/twin"})
-			seen[key]++
-			if n, from = n+1, event.Position; n%25 == 0 {
-				break
-			}
-		}
-		leave()
-	}
-}
-
-func TestPromise9ATrimmedOrForeignPositionIsAnError(t *testing.T) {
-	h := hubtest.Start(t, smallBudget)
-	began := time.Now()
-	trimmed := h.Set("a", "1").Position
-	h.Trim()
-	head := h.State().Log.Head
-	ahead, diverged := head, head
-	ahead.Index, diverged.Version = head.Index+100, change.Version{Time: 1}
-	for _, from := range []string{trimmed.String(), began.Format(time.RFC3339Nano), ahead.String(), diverged.String(), hubtest.Start(t, "").Set("a", "1").Position.String()} {
-		for _, err := range h.Watch(t.Context(), "**", client.WatchOptions{From: from}) {
-			code(t, err, wire.PositionGone)
-		}
-	}
-	_, err := h.GetAfter(t.Context(), "a", trimmed)
-	testkit.Must(t, err)
-	_, err = h.GetAfter(t.Context(), "a", ahead)
-	code(t, err, wire.PositionGone)
-}
-
-const withReplica = "volumes: {db: 'test:db'}\nstorages: [{name: far, keys: 'far/**', volume: db}, {name: copy, keys: 'far/**'}]\n"
-
-func TestPromise10ALossIsNoticedOnAReadAndRefilled(t *testing.T) {
-	for name, test := range map[string]struct {
-		settings string
-		trim     bool
-		then     func(*hubtest.Database, string)
-	}{
-		"emptied, from the log":       {onDatabase, false, (*hubtest.Database).Empty},
-		"truncated, from the log":     {onDatabase, false, (*hubtest.Database).Truncate},
-		"rolled back, from the log":   {onDatabase, false, nil},
-		"emptied, from a replica":     {smallBudget + withReplica, true, (*hubtest.Database).Empty},
-		"rolled back, from a replica": {smallBudget + withReplica, true, nil},
-	} {
-		t.Run(name, func(t *testing.T) {
-			h := hubtest.Start(t, test.settings)
-			db := h.Database("db")
-			h.Set("far/changed", "old", "far/deleted", "old")
-			lose := db.Backup("far")
-			_, err := h.Write(t.Context(), wire.Put("far/changed", []byte("new")), wire.Delete("far/deleted"))
-			if testkit.Must(t, err); test.trim {
-				h.Trim()
-			}
-			if lose(); test.then != nil {
-				test.then(db, "far")
-			}
-			testkit.Eventually(t, "the key can be read", func() bool {
-				value := h.Value("far/changed")
-				testkit.Equal(t, value == "new" || value == "[unavailable]", true)
-				return value == "new"
-			})
-			testkit.Equal(t, h.Dump("far/*", ""), map[string]string{"far/changed": "new"})
-		})
-	}
-}
-
-func TestPromise10WhatCannotBeRefilledStaysFailedUntilAdopted(t *testing.T) {
-	h := hubtest.Start(t, smallBudget+onDatabase)
-	h.Set("far/kept", "1")
-	restore := h.Database("db").Backup("far")
-	h.Set("far/lost", "1")
-	h.Trim()
-	restore()
-	h.Restart()
-	testkit.ErrorHas(t, fmt.Errorf("%s", h.Await("far", wire.Failed).Error), "went back", "freshet storage adopt far")
-	testkit.Equal(t, h.Value("far/kept"), "[unavailable]")
-	testkit.Equal(t, h.Set("far/waiting", "1").Readable, false)
-	_, err := h.RebuildStorage(t.Context(), "far")
-	code(t, err, wire.Conflict)
-
-	_, err = h.AdoptStorage(t.Context(), "far")
-	testkit.Must(t, err)
-	testkit.Equal(t, h.Dump("far/*", ""), map[string]string{"far/kept": "1", "far/waiting": "1"})
-	_, err = h.AdoptStorage(t.Context(), "far")
-	code(t, err, wire.Conflict)
-}
-
-func TestPromise10AStorageOfAnotherLogIsAdoptedAboveItsVersions(t *testing.T) {
-	first := hubtest.Start(t, onDatabase)
-	first.MoveClock(1000 * time.Hour)
-	lapsing := wire.Put("far/lapses", []byte("1"))
-	lapsing.TTL = wire.Duration(time.Hour)
-	_, err := first.Write(t.Context(), wire.Put("far/k", []byte("theirs")), lapsing)
-	testkit.Must(t, err)
-	first.Stop()
-
-	h := hubtest.New(t, onDatabase)
-	h.Share("db", first.Database("db"))
-	h.Restart()
-	testkit.ErrorHas(t, fmt.Errorf("%s", h.Await("far", wire.Failed).Error), "another hub's log")
-	_, err = h.AdoptStorage(t.Context(), "far")
-	testkit.Must(t, err)
-	h.Crash()
-	testkit.Equal(t, h.Value("far/k"), "theirs")
-	h.Set("far/k", "ours")
-	testkit.Equal(t, h.Value("far/k"), "ours")
-	next := watch(t, h.Client, "**", client.WatchOptions{})
-	h.MoveClock(1002 * time.Hour)
-	testkit.Equal(t, told(t, next), "expire far/lapses")
-
-	// The log does not tell what was adopted, so it must not pass for a refill.
-	h.Database("db").Empty("far")
-	h.Await("far", wire.Failed)
-}
-
-func TestPromise10MemoryRestartsEmpty(t *testing.T) {
-	h := hubtest.Start(t, "storages: [{name: cache, keys: 'cache/**', volume: memory}, {name: disk, keys: 'a/**'}, {name: hot, keys: 'a/**', volume: memory}]")
-	h.Set("cache/k", "1", "a/k", "1")
-	testkit.Equal(t, h.Value("cache/k"), "1")
-	h.Restart()
-	testkit.Equal(t, h.Dump("**", ""), map[string]string{"a/k": "1"})
-	testkit.Equal(t, h.Dump("**", "hot"), map[string]string{"a/k": "1"})
 }

@@ -111,7 +111,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 	if err == nil {
 		err = n.openFront(declared)
 	}
-	// A hub that cannot listen has then changed nothing.
+	// The port comes before the log is run, so that a hub which cannot listen has changed nothing.
 	var listener net.Listener
 	if err == nil && n.config.Listen != "" {
 		listener, err = n.listen(ctx, n.config.Listen, n.Hub.Tokens.Required(), needsTokens)
@@ -141,7 +141,7 @@ func (n *Node) openSingle(context.Context) (takePart func(context.Context) error
 	}
 	n.stops = append(n.stops, log.Close)
 	n.logs = []uint64{log.ID()}
-	n.partitions = partition.NewSet(partition.Options{Partitions: 1, Log: log, Clock: clockOf(log, n.Now), Logger: n.Logger})
+	n.partitions = partition.NewSet(partition.Options{Partitions: 1, Log: log, Clock: clockOf(log.ID(), n.Now), Logger: n.Logger})
 	return func(ctx context.Context) error {
 		if err := n.startPart(ctx, &n.stack, 0, log, n.partitions.Clock); err != nil {
 			return err

@@ -14,14 +14,14 @@ export const clip = (text, most = maxCell) => (text.length > most ? text.slice(0
 // keyText isolates each chunk, so that right-to-left ones keep their order.
 export const keyText = (key) => h("span.key", key.split("/").map((chunk, i) => [i > 0 && "/", h("bdi", chunk)]));
 
-export const decode64 = (text) => Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+const decode64 = (text) => Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
 
 const block = (content, partial) => [
   h("pre.code", { tabindex: 0 }, content),
   partial && h("p.muted.small", "Only the start is shown. A download has all of it."),
 ];
 
-export function jsonBlock(text) {
+function jsonBlock(text) {
   const tokens = [];
   let room = maxText;
   for (const [kind, token] of layout(text)) {
@@ -79,7 +79,7 @@ export function summary({ value, value_base64: base64, content_type: type }) {
 }
 
 // inspect opens a row, a change or a rejected change.
-export function inspect(row) {
+function inspect(row) {
   const exact = row.raw_base64 ?? row.value_base64;
   const data = exact === undefined ? row.value && new TextEncoder().encode(row.value) : decode64(exact);
   const about = facts(

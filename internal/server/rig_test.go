@@ -1,0 +1,111 @@
+package server_test
+
+import (
+	"fmt"
+	"iter"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	onDatabase  = "volumes: {db: 'test:db'}\nstorages: [{name: far, keys: 'far/**', volume: db}]\n"
+	smallBudget = "log_budget: 1MiB\n"
+	impatient   = "storage_timeout: 100ms\n"
+)
+
+func keys(text string) query.Query { return query.Query{Keys: keyexpr.MustParse(text)} }
+
+func code(t *testing.T, err error, want wire.Code) {
+	t.Helper()
+	if wire.CodeOf(err) != want {
+		t.Fatalf("got error %v with code %q, want %q", err, wire.CodeOf(err), want)
+	}
+}
+
+// watch returns a function that gives the next event, once the watch is ready.
+func watch(t *testing.T, c *client.Client, keys string, options client.WatchOptions) func() (client.Event, error) {
+	t.Helper()
+	next, stop := iter.Pull2(c.Watch(t.Context(), keys, options))
+	t.Cleanup(stop)
+	pull := func() (client.Event, error) {
+		event, err, _ := next()
+		return event, err
+	}
+	if options.From != "snapshot" {
+		event, err := pull()
+		testkit.Must(t, err)
+		testkit.Equal(t, event.Ready, true)
+	}
+	return pull
+}
+
+// told returns the next event's changes as "op key value" lines.
+func told(t *testing.T, next func() (client.Event, error)) string {
+	t.Helper()
+	event, err := next()
+	testkit.Must(t, err)
+	var lines []string
+	for _, c := range event.Changes {
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", c.Op, c.Key, c.Bytes())))
+	}
+	return strings.Join(lines, "; ")
+}
+
+// busily runs work on several goroutines until stop is called.
+func busily(workers int, work func(worker, round int)) (stop func()) {
+	var stopped atomic.Bool
+	var running sync.WaitGroup
+	for worker := range workers {
+		running.Go(func() {
+			for round := 1; !stopped.Load(); round++ {
+				work(worker, round)
+			}
+		})
+	}
+	return func() {
+		stopped.Store(true)
+		running.Wait()
+	}
+}
+
+func numbered(rows int) string {
+	var csv strings.Builder
+	csv.WriteString("n,text\n")
+	for n := range rows {
+		fmt.Fprintf(&csv, "%d,%060d\n", n, n)
+	}
+	return csv.String()
+}
+
+func count(t *testing.T, h *hubtest.Hub, expr string) int {
+	t.Helper()
+	q := keys(expr)
+	q.Count = true
+	result, err := h.Query(t.Context(), q)
+	testkit.Must(t, err)
+	return *result.Count
+}
+
+func rejected(t *testing.T, h *hubtest.Hub, name string) (all []wire.Rejected) {
+	t.Helper()
+	for r, err := range h.Rejected(t.Context(), name) {
+		testkit.Must(t, err)
+		r.ID, r.Time = "", time.Time{}
+		all = append(all, r)
+	}
+	return all
+}
