@@ -8,10 +8,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/daprstate"
-	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/writer"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // copies holds, by a store's keys, how far the copy of Dapr's own rows has come. It
@@ -65,13 +63,11 @@ func (a *App) Copy(ctx context.Context, w *writer.Writer, name string, from dapr
 
 func (s *store) changesOf(w *writer.Writer, page []daprstate.Row) (changes []change.Change, err error) {
 	for _, row := range page {
-		c := change.Change{Op: change.Put, Value: row.Value, Expires: row.Expires, ContentType: wire.OctetStream}
+		c := change.Change{Op: change.Put, Value: row.Value, Expires: row.Expires}
 		if !c.Live(w.Clock.Now()) {
 			continue
 		}
-		if c.JSON = rawjson.Valid(c.Value); c.JSON {
-			c.ContentType = change.JSONType
-		}
+		writer.Classify(&c)
 		if c.Key, err = s.key(row.Key); err == nil {
 			err = w.Storages.CheckValue(&c)
 		}

@@ -17,7 +17,7 @@ type Backups interface {
 // Backup sends a backup to an admin of the whole hub. It is cut off when the
 // caller is revoked or the hub drains.
 func (h *Hub) Backup(ctx context.Context, c *auth.Caller, to io.Writer) error {
-	if err := h.Root(c); err != nil {
+	if err := Root(c); err != nil {
 		return err
 	}
 	if h.Backups == nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/partition"
-	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -94,17 +93,9 @@ func (h *Hub) admit(c *auth.Caller, commit *change.Commit) error {
 		if err := h.partitions.CheckValue(ch); err != nil {
 			return err
 		}
-		classify(ch)
+		writer.Classify(ch)
 	}
 	return nil
-}
-
-func classify(ch *change.Change) {
-	if ch.JSON = ch.Op == change.Put && rawjson.Valid(ch.Value); ch.JSON {
-		ch.ContentType = cmp.Or(ch.ContentType, change.JSONType)
-	} else if ch.Op == change.Put {
-		ch.ContentType = cmp.Or(ch.ContentType, wire.OctetStream)
-	}
 }
 
 // ReadCommit turns the body of a commit into what Commit takes.

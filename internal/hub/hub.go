@@ -100,3 +100,11 @@ func (h *Hub) permit(c *auth.Caller, right auth.Right, key string) error {
 	}
 	return nil
 }
+
+// Root refuses a caller who is not admin of the whole hub.
+func Root(c *auth.Caller) error {
+	if !c.MayAll(auth.Admin, keyexpr.Everything()) {
+		return c.Lacks(auth.Admin, "**")
+	}
+	return nil
+}

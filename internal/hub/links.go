@@ -18,7 +18,7 @@ type ReseedOptions struct {
 
 // Reseed is link.Link.Reseed, for an admin of the whole hub.
 func (h *Hub) Reseed(ctx context.Context, c *auth.Caller, name string, options ReseedOptions) (total wire.Reseed, err error) {
-	if err := root(c); err != nil {
+	if err := Root(c); err != nil {
 		return total, err
 	}
 	ctx, release := h.lasting(ctx, c)

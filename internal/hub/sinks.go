@@ -37,7 +37,7 @@ func (h *Hub) Sink(ctx context.Context, c *auth.Caller, name string) (wire.SinkS
 // DefineSink adds or changes a sink. That takes an admin of the whole hub, since it
 // can write to any table, topic or file that a volume reaches.
 func (h *Hub) DefineSink(ctx context.Context, c *auth.Caller, name string, definition wire.Sink) (wire.SinkStatus, error) {
-	if err := cmp.Or(root(c), Invalid(config.CheckName("a sink", name))); err != nil {
+	if err := cmp.Or(Root(c), Invalid(config.CheckName("a sink", name))); err != nil {
 		return wire.SinkStatus{}, err
 	}
 	_, err := h.defineSink.Each(context.WithoutCancel(ctx), h.everywhere(), order{Name: name, Sink: definition})
@@ -53,7 +53,7 @@ func (p *Part) defineSink(ctx context.Context, o order) (struct{}, error) {
 
 // RemoveSink takes an admin of the whole hub too.
 func (h *Hub) RemoveSink(ctx context.Context, c *auth.Caller, name string) error {
-	if err := root(c); err != nil {
+	if err := Root(c); err != nil {
 		return err
 	}
 	_, missing := h.Sinks.Load().Get(name)

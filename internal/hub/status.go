@@ -82,7 +82,7 @@ func (p *Part) status(_ context.Context, o order) (wire.Status, error) {
 	}
 	for _, s := range p.Sources {
 		// Its reports and errors quote its input, so a right on some of its keys will not do.
-		if keys := s.Inlet().Keys; root(c) == nil || len(keys) > 0 && !slices.ContainsFunc(keys, func(e keyexpr.Expr) bool { return !c.MayAll(auth.Read, e) }) {
+		if keys := s.Inlet().Keys; Root(c) == nil || len(keys) > 0 && !slices.ContainsFunc(keys, func(e keyexpr.Expr) bool { return !c.MayAll(auth.Read, e) }) {
 			status.Sources = append(status.Sources, s.Status())
 		}
 	}
@@ -137,14 +137,4 @@ func merge[T any](total, more []T, name func(*T) string, add func(into, other *T
 		}
 	}
 	return total
-}
-
-// Root refuses a caller who is not admin of the whole hub.
-func (*Hub) Root(c *auth.Caller) error { return root(c) }
-
-func root(c *auth.Caller) error {
-	if !c.MayAll(auth.Admin, keyexpr.Everything()) {
-		return c.Lacks(auth.Admin, "**")
-	}
-	return nil
 }

@@ -13,15 +13,11 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-func errNoStorage(name string) error {
-	return wire.Errorf(wire.NotFound, "there is no storage %.80q; see: freshet storage list", name)
-}
-
 // storage returns one of whose keys the caller is admin.
 func (p *Part) storage(c *auth.Caller, name string) (*replica.Storage, error) {
 	s, ok := p.Storages.Named(name)
 	if !ok {
-		return nil, errNoStorage(name)
+		return nil, replica.ErrNoStorage(name)
 	} else if !c.MayAll(auth.Admin, s.Keys()) {
 		return nil, c.Lacks(auth.Admin, "all the keys of "+s.String())
 	}
@@ -33,7 +29,7 @@ func (h *Hub) Storage(ctx context.Context, c *auth.Caller, name string) (wire.St
 	all := h.Status(ctx, auth.NewCaller("", auth.Root())).Storages
 	at := slices.IndexFunc(all, func(s wire.StorageStatus) bool { return s.Name == name })
 	if at < 0 {
-		return wire.StorageStatus{}, errNoStorage(name)
+		return wire.StorageStatus{}, replica.ErrNoStorage(name)
 	} else if !c.MaySome(auth.Any, all[at].Keys) {
 		return wire.StorageStatus{}, c.Lacks(auth.Any, fmt.Sprintf("the keys of storage %q", name))
 	}

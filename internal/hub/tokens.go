@@ -108,8 +108,8 @@ func (t *Tokens) Authenticate(secret string) (*auth.Caller, error) {
 
 // governs reports whether the caller is admin of all that some rights cover.
 func governs(c *auth.Caller, rights wire.Rights) bool {
-	if auth.NewCaller("", rights).MayAll(auth.Admin, keyexpr.Everything()) {
-		return c.MayAll(auth.Admin, keyexpr.Everything())
+	if Root(auth.NewCaller("", rights)) == nil {
+		return Root(c) == nil
 	}
 	return !slices.ContainsFunc(slices.Concat(rights.Read, rights.Write, rights.Admin), func(keys keyexpr.Expr) bool {
 		return !c.MayAll(auth.Admin, keys)
@@ -134,7 +134,7 @@ func (t *Tokens) Create(ctx context.Context, c *auth.Caller, request wire.NewTok
 		return wire.Token{}, c.Lacks(auth.Admin, "all that the new token would cover")
 	case taken != nil || request.Name == environmentToken:
 		return wire.Token{}, wire.Errorf(wire.Conflict, "the name %q is taken; choose another, or revoke that token", request.Name)
-	case !t.Required() && !caller.MayAll(auth.Admin, keyexpr.Everything()):
+	case !t.Required() && Root(caller) != nil:
 		return wire.Token{}, wire.Errorf(wire.Conflict, "the first token closes the hub to callers without one, so it must be able to make the others: freshet token new admin --admin '**'")
 	}
 	secret := auth.NewSecret()

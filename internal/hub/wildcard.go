@@ -6,6 +6,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -34,7 +35,7 @@ func (h *Hub) Wildcard(ctx context.Context, c *auth.Caller, id string, keys keye
 	if err != nil {
 		return wire.Wildcard{}, err
 	}
-	classify(&ch)
+	writer.Classify(&ch)
 	ctx, release := h.lasting(ctx, c)
 	defer release()
 	return h.partitions.Wildcard(ctx, c.Name, id, keys, ch)

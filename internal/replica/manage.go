@@ -59,7 +59,7 @@ func (set *Set) Promote(ctx context.Context, e Edit) error {
 	return set.edit(ctx, e, func(a *arrangement, r *roster, _ *layout) error {
 		s := a.named(e.Name)
 		if s == nil || s.leaving {
-			return errNoStorage(e.Name)
+			return ErrNoStorage(e.Name)
 		}
 		switch status := s.Status(); {
 		case e.Name == config.DefaultStorage:
@@ -89,7 +89,7 @@ func (set *Set) Remove(ctx context.Context, e Edit) error {
 		retiring := first(a.listed, func(s *Storage) bool { return s.Name == e.Name && s.leaving })
 		switch {
 		case a.named(e.Name) == nil:
-			return errNoStorage(e.Name)
+			return ErrNoStorage(e.Name)
 		case index(set.Storages, e.Name) >= 0 && (retiring == nil || !e.Abandon && !e.Drop):
 			return errInFile(e.Name)
 		case index(set.Storages, e.Name) < 0:

@@ -172,7 +172,7 @@ func (a *arrangement) targets(name string, keys keyexpr.Expr, after uint64) (tar
 	if name != "" {
 		s := a.named(name)
 		if s == nil || s.leaving {
-			return nil, errNoStorage(name)
+			return nil, ErrNoStorage(name)
 		}
 		targets = append(targets, target{s,
 			func(v *view) bool { return v.fulfils(a, after) }, s.Scope.contains,

@@ -219,6 +219,7 @@ func (set *Set) List() []*Storage { return slices.Clone(set.now().listed) }
 // Holders returns what holds the log back for the storages.
 func (set *Set) Holders() []follow.Holder { return slices.Clip(set.now().holders) }
 
-func errNoStorage(name string) error {
+// ErrNoStorage returns the refusal of a name that no storage has.
+func ErrNoStorage(name string) error {
 	return wire.Errorf(wire.NotFound, "there is no storage %.80q; see: freshet storage list", name)
 }

@@ -29,6 +29,9 @@ type Storage struct {
 // Keys returns an expression that holds all of the storage's keys.
 func (s *Storage) Keys() keyexpr.Expr { return s.Scope.outer() }
 
+// Follows reports whether a key is among those that the storage keeps.
+func (s *Storage) Follows(key string) bool { return s.Scope.contains(key) }
+
 // serves reports whether a view can answer in the storage's role as of an index.
 func (s *Storage) serves(a *arrangement, v *view, index uint64) bool {
 	if index = max(index, s.floor()); s.held != nil {
@@ -48,7 +51,7 @@ func (a *arrangement) heirs(s *Storage) ([]*Storage, error) {
 	if now := a.at(s.place()); now != nil && !now.doomed {
 		return []*Storage{now}, nil
 	}
-	return nil, errNoStorage(s.Name)
+	return nil, ErrNoStorage(s.Name)
 }
 
 // wait runs a wait on each heir that keeps anything.

@@ -16,10 +16,7 @@ import (
 // moments, and no database waits on yield. A row is valid only during the call.
 func (set *Set) Walk(ctx context.Context, storage string, keys keyexpr.Expr, from, to string, after uint64, yield func(*change.Change) bool) error {
 	first, end := keys.Bounds()
-	if from = max(from, first); to == "" || end != "" && end < to {
-		to = end
-	}
-	for to == "" || from < to {
+	for from, to = max(from, first), lesserEnd(to, end); to == "" || from < to; {
 		a := set.now()
 		targets, err := a.targets(storage, keys, after)
 		if err != nil {

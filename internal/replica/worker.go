@@ -8,7 +8,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/storage"
@@ -16,14 +15,9 @@ import (
 )
 
 const (
-	batchBytes  = 8 << 20
-	recordBytes = 128 << 10
+	batchBytes = 8 << 20
 	// probeEvery is how often an idle storage is checked for its mark.
 	probeEvery = 2 * time.Second
-	// markSlack is how many commits of other keys a mark may trail by.
-	markSlack  = 100
-	firstPurge = 10 * time.Minute
-	purgeEvery = 6 * time.Hour
 )
 
 // errReattach sends the worker back to check the stored mark, with no fault.
@@ -139,8 +133,6 @@ func (w *worker) closeDriver() {
 func (w *worker) follow(ctx context.Context) error {
 	probe := time.NewTicker(probeEvery)
 	defer probe.Stop()
-	ready := make(chan struct{})
-	close(ready)
 	for {
 		_, wake := w.set.Feed.Head()
 		entries, err := w.set.Feed.Read(ctx, w.now.at.Index, batchBytes)
@@ -148,7 +140,7 @@ func (w *worker) follow(ctx context.Context) error {
 			return errReattach
 		}
 		if err == nil && len(entries) > 0 {
-			err, wake = w.apply(ctx, entries), ready
+			err, wake = w.apply(ctx, entries), follow.Ready
 		}
 		if err != nil {
 			return err
@@ -157,7 +149,7 @@ func (w *worker) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		} else if busy {
-			wake = ready
+			wake = follow.Ready
 		}
 		select {
 		case <-wake:
@@ -212,105 +204,4 @@ func (w *worker) apply(ctx context.Context, entries []*follow.Entry) error {
 	}
 	w.publish()
 	return nil
-}
-
-// store applies a batch that leaves the mark m at the worker's point.
-func (w *worker) store(ctx context.Context, batch storage.Batch, m mark) error {
-	m.Position, m.Volume = w.set.Feed.Position(w.now.at), w.Volume
-	batch.From, batch.To = w.now.text, m.text()
-	if batch.From != batch.To || len(batch.Changes)+len(batch.Drop) > 0 {
-		if err := w.now.driver.Apply(ctx, batch); err != nil {
-			return err
-		}
-	}
-	w.now.mark, w.now.text = m, batch.To
-	return nil
-}
-
-// checkpoint makes the mark m durable at the worker's point.
-func (w *worker) checkpoint(ctx context.Context, m mark) error {
-	if err := w.store(ctx, storage.Batch{}, m); err != nil {
-		return err
-	}
-	if err := w.now.driver.Sync(ctx); err != nil {
-		return err
-	}
-	// A database that crashed before the sync has made an earlier mark durable.
-	if err := w.checkMark(ctx); err != nil {
-		return err
-	}
-	if err := w.record(ctx); err != nil {
-		return err
-	}
-	w.now.durable, w.now.duty = w.now.at, w.serving
-	w.now.lacking = m.Phase != whole && (m.Phase == copying || len(w.serving.donors) > 0 || !w.serving.had.covers(w.serving.wants))
-	w.publish()
-	return nil
-}
-
-// durables holds, by place, a point that a storage is known to have made durable.
-// It stands in while the hub has not reached the database since it started.
-const durables = catalog.Table[commitlog.Point](catalog.Durables)
-
-// record notes the worker's point as durable, if that is news worth an entry.
-func (w *worker) record(ctx context.Context) error {
-	if gain := w.now.at.Offset - w.recorded.Offset; !w.durable() || gain >= 0 && gain < recordBytes {
-		return nil
-	}
-	err := w.set.Sequencer.Write(ctx, nil, durables.Put(w.place(), w.now.at))
-	if err == nil {
-		w.recorded = w.now.at
-	}
-	return err
-}
-
-func (w *worker) checkMark(ctx context.Context) error {
-	marks, err := w.now.driver.Marks(ctx)
-	if err == nil && marks.Of(0) != w.now.text {
-		return errReattach
-	}
-	return err
-}
-
-// upkeep does one step of the most pressing work besides the log. Busy says that
-// there is more to do at once; blocked, if set, is closed when there may be.
-func (w *worker) upkeep(ctx context.Context) (busy bool, blocked <-chan struct{}, err error) {
-	switch {
-	case w.doubted.Swap(false):
-		err := w.checkMark(ctx)
-		if err == nil && w.now.at.Index > w.now.mark.Position.Index+markSlack {
-			err = w.store(ctx, storage.Batch{}, w.now.mark)
-		}
-		return true, nil, err
-	case w.serving != w.duty.Load():
-		return true, nil, w.takeUpDuty(ctx)
-	case w.nudged.Swap(false) && w.now.durable != w.now.at:
-		return true, nil, w.checkpoint(ctx, w.now.mark)
-	case w.now.mark.Phase == pruning:
-		return true, nil, w.pruneStep(ctx)
-	case w.now.mark.Phase == replaying:
-		return true, nil, w.replayStep(ctx)
-	case w.now.mark.Phase != whole:
-		blocked, err = w.copyStep(ctx)
-		return blocked == nil, blocked, err
-	case len(w.now.indexes) < len(w.Indexes):
-		return w.buildStep(ctx)
-	case time.Now().After(w.purgeAt):
-		done, err := w.now.driver.Purge(ctx, w.set.Clock.Now().Add(-w.set.Tombstones))
-		if done {
-			w.purgeAt = time.Now().Add(min(purgeEvery, w.set.Tombstones))
-		}
-		return true, nil, err
-	}
-	return false, nil, nil
-}
-
-// buildStep paces a driver whose step is only to ask whether its database is done.
-func (w *worker) buildStep(ctx context.Context) (busy bool, blocked <-chan struct{}, err error) {
-	start := time.Now()
-	if w.now.indexes, err = w.now.driver.BuildIndexes(ctx); err != nil {
-		return false, nil, err
-	}
-	w.publish()
-	return false, after(time.Millisecond - time.Since(start)), nil
 }

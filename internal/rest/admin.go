@@ -5,8 +5,21 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/wire"
 )
+
+var adminRoutes = []Route{
+	{Method: "GET", Path: "/v1/tokens", serve: (*call).tokens},
+	{Method: "POST", Path: "/v1/tokens", serve: (*call).createToken},
+	{Method: "DELETE", Path: "/v1/tokens/{name}", serve: (*call).revokeToken},
+	{Method: "GET", Path: "/v1/status", serve: (*call).status},
+	{Method: "GET", Path: "/metrics", serve: (*call).metrics, params: true},
+	{Method: "GET", Path: "/debug/pprof/{name}", serve: (*call).profile, params: true},
+	{Method: "GET", Path: "/healthz", serve: (*call).live, Public: true, params: true},
+	{Method: "GET", Path: "/readyz", serve: (*call).ready, Public: true, params: true},
+	{Method: "GET", Path: "/v1/openapi.json", serve: (*call).openAPI, Public: true},
+}
 
 func (c *call) status() error { return c.reply(c.hub.Status(c.Ctx, c.caller), nil) }
 
@@ -41,7 +54,7 @@ func (c *call) metrics() error {
 }
 
 func (c *call) profile() error {
-	if err := c.hub.Root(c.caller); err != nil {
+	if err := hub.Root(c.caller); err != nil {
 		return err
 	}
 	switch c.name {

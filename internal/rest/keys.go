@@ -15,6 +15,16 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
+var keyRoutes = []Route{
+	{Method: "GET", Path: "/v1/keys/{key}", serve: (*call).get, params: true},
+	{Method: "PUT", Path: "/v1/keys/{key}", serve: (*call).put, params: true},
+	{Method: "DELETE", Path: "/v1/keys/{key}", serve: (*call).delete, params: true},
+	{Method: "POST", Path: "/v1/commit", serve: (*call).commit},
+	{Method: "POST", Path: "/v1/commits", serve: (*call).commits},
+	{Method: "POST", Path: "/v1/query", serve: (*call).query},
+	{Method: "GET", Path: "/v1/watch/{key}", serve: (*call).watch, params: true},
+}
+
 func etag(v change.Version) string { return `"` + v.String() + `"` }
 
 func (c *call) get() error {

@@ -30,37 +30,7 @@ type Route struct {
 
 // Routes lists every call of the API.
 func Routes() []Route {
-	return slices.Concat([]Route{
-		{Method: "GET", Path: "/v1/keys/{key}", serve: (*call).get, params: true},
-		{Method: "PUT", Path: "/v1/keys/{key}", serve: (*call).put, params: true},
-		{Method: "DELETE", Path: "/v1/keys/{key}", serve: (*call).delete, params: true},
-		{Method: "POST", Path: "/v1/commit", serve: (*call).commit},
-		{Method: "POST", Path: "/v1/commits", serve: (*call).commits},
-		{Method: "POST", Path: "/v1/query", serve: (*call).query},
-		{Method: "GET", Path: "/v1/watch/{key}", serve: (*call).watch, params: true},
-
-		{Method: "GET", Path: "/v1/streams", serve: (*call).streams},
-		{Method: "GET", Path: "/v1/streams/{name}", serve: (*call).stream},
-		{Method: "PUT", Path: "/v1/streams/{name}", serve: (*call).defineStream},
-		{Method: "DELETE", Path: "/v1/streams/{name}", serve: (*call).removeStream},
-		{Method: "POST", Path: "/v1/streams/{name}/records", serve: (*call).upload, params: true},
-		{Method: "DELETE", Path: "/v1/streams/{name}/uploads/{key}", serve: (*call).forgetUpload},
-		{Method: "GET", Path: "/v1/streams/{name}/rejected", serve: (*call).rejected, params: true},
-		{Method: "DELETE", Path: "/v1/streams/{name}/rejected", serve: (*call).dropRejected},
-		{Method: "POST", Path: "/v1/streams/{name}/rejected/retry", serve: (*call).retryRejected, params: true},
-		{Method: "POST", Path: "/v1/infer", serve: (*call).infer, params: true},
-
-		{Method: "GET", Path: "/v1/tokens", serve: (*call).tokens},
-		{Method: "POST", Path: "/v1/tokens", serve: (*call).createToken},
-		{Method: "DELETE", Path: "/v1/tokens/{name}", serve: (*call).revokeToken},
-
-		{Method: "GET", Path: "/v1/status", serve: (*call).status},
-		{Method: "GET", Path: "/metrics", serve: (*call).metrics, params: true},
-		{Method: "GET", Path: "/debug/pprof/{name}", serve: (*call).profile, params: true},
-		{Method: "GET", Path: "/healthz", serve: (*call).live, Public: true, params: true},
-		{Method: "GET", Path: "/readyz", serve: (*call).ready, Public: true, params: true},
-		{Method: "GET", Path: "/v1/openapi.json", serve: (*call).openAPI, Public: true},
-	}, storageRoutes, sinkRoutes, linkRoutes, backupRoutes, browseRoutes)
+	return slices.Concat(keyRoutes, streamRoutes, storageRoutes, sinkRoutes, linkRoutes, backupRoutes, browseRoutes, adminRoutes)
 }
 
 // match fills in the call's name and key if a path is the route's. http.ServeMux

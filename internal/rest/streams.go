@@ -8,6 +8,19 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
+var streamRoutes = []Route{
+	{Method: "GET", Path: "/v1/streams", serve: (*call).streams},
+	{Method: "GET", Path: "/v1/streams/{name}", serve: (*call).stream},
+	{Method: "PUT", Path: "/v1/streams/{name}", serve: (*call).defineStream},
+	{Method: "DELETE", Path: "/v1/streams/{name}", serve: (*call).removeStream},
+	{Method: "POST", Path: "/v1/streams/{name}/records", serve: (*call).upload, params: true},
+	{Method: "DELETE", Path: "/v1/streams/{name}/uploads/{key}", serve: (*call).forgetUpload},
+	{Method: "GET", Path: "/v1/streams/{name}/rejected", serve: (*call).rejected, params: true},
+	{Method: "DELETE", Path: "/v1/streams/{name}/rejected", serve: (*call).dropRejected},
+	{Method: "POST", Path: "/v1/streams/{name}/rejected/retry", serve: (*call).retryRejected, params: true},
+	{Method: "POST", Path: "/v1/infer", serve: (*call).infer, params: true},
+}
+
 func (c *call) streams() error {
 	return c.reply(map[string]any{"streams": c.hub.Streams(c.caller)}, nil)
 }

@@ -1,0 +1,70 @@
+package replica
+
+import (
+	"context"
+
+	"github.com/freshet-hub/freshet/internal/catalog"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/storage"
+)
+
+// store applies a batch that leaves the mark m at the worker's point.
+func (w *worker) store(ctx context.Context, batch storage.Batch, m mark) error {
+	m.Position, m.Volume = w.set.Feed.Position(w.now.at), w.Volume
+	batch.From, batch.To = w.now.text, m.text()
+	if batch.From != batch.To || len(batch.Changes)+len(batch.Drop) > 0 {
+		if err := w.now.driver.Apply(ctx, batch); err != nil {
+			return err
+		}
+	}
+	w.now.mark, w.now.text = m, batch.To
+	return nil
+}
+
+// checkpoint makes the mark m durable at the worker's point.
+func (w *worker) checkpoint(ctx context.Context, m mark) error {
+	if err := w.store(ctx, storage.Batch{}, m); err != nil {
+		return err
+	}
+	if err := w.now.driver.Sync(ctx); err != nil {
+		return err
+	}
+	// A database that crashed before the sync has made an earlier mark durable.
+	if err := w.checkMark(ctx); err != nil {
+		return err
+	}
+	if err := w.record(ctx); err != nil {
+		return err
+	}
+	w.now.durable, w.now.duty = w.now.at, w.serving
+	w.now.lacking = m.Phase != whole && (m.Phase == copying || len(w.serving.donors) > 0 || !w.serving.had.covers(w.serving.wants))
+	w.publish()
+	return nil
+}
+
+// durables holds, by place, a point that a storage is known to have made durable.
+// It stands in while the hub has not reached the database since it started.
+const durables = catalog.Table[commitlog.Point](catalog.Durables)
+
+// recordBytes is how much of the log a point must gain to be recorded.
+const recordBytes = 128 << 10
+
+// record notes the worker's point as durable, if that is news worth an entry.
+func (w *worker) record(ctx context.Context) error {
+	if gain := w.now.at.Offset - w.recorded.Offset; !w.durable() || gain >= 0 && gain < recordBytes {
+		return nil
+	}
+	err := w.set.Sequencer.Write(ctx, nil, durables.Put(w.place(), w.now.at))
+	if err == nil {
+		w.recorded = w.now.at
+	}
+	return err
+}
+
+func (w *worker) checkMark(ctx context.Context) error {
+	marks, err := w.now.driver.Marks(ctx)
+	if err == nil && marks.Of(0) != w.now.text {
+		return errReattach
+	}
+	return err
+}
