@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/go-json-experiment/json"
@@ -67,12 +65,9 @@ type driver struct {
 	meta atomic.Pointer[meta]
 
 	// These belong to the one writer.
-	indexer   *query.Indexer
-	purge     purge
-	congested bool
-	measured  time.Time
-	// refund takes back what measure last gave to the cache.
-	refund  func()
+	indexer *query.Indexer
+	purge   purge
+	gauge   gauge
 	scratch []byte
 }
 
@@ -115,7 +110,7 @@ func (d *driver) writeAbout(size int, edit func(*pebble.Batch, *meta) error) err
 func (d *driver) Marks(context.Context) (storage.Marks, error) { return d.meta.Load().Marks, nil }
 
 func (d *driver) Apply(_ context.Context, b storage.Batch) error {
-	d.measure()
+	d.gauge.measure(d.db)
 	d.purge.behind += len(b.Changes)
 	size := 0
 	for _, c := range b.Changes {
@@ -163,22 +158,10 @@ func (d *driver) setRow(batch *pebble.Batch, c *change.Change) error {
 	return batch.Set(d.scratch[:1+len(c.Key)], d.scratch[1+len(c.Key):], nil)
 }
 
-// Congested implements storage.Pacer: every read has to look through each of these layers.
+// Congested implements storage.Pacer.
 func (d *driver) Congested() bool {
-	d.measure()
-	return d.congested
-}
-
-// measure also gives back to the cache the room that Pebble takes from it for memtables.
-// Two busy storages would leave it none, and each lookup would then read whole filters.
-func (d *driver) measure() {
-	if time.Since(d.measured) < 100*time.Millisecond {
-		return
-	}
-	m, earlier := d.db.Metrics(), d.refund
-	d.congested, d.measured = m.Levels[0].Sublevels > 2*mostPutOff, time.Now()
-	d.refund = d.volume.cache.Reserve(-int(m.MemTable.Size + m.MemTable.ZombieSize))
-	earlier()
+	d.gauge.measure(d.db)
+	return d.gauge.layers > 2*mostPutOff
 }
 
 func (d *driver) Sync(ctx context.Context) error {
@@ -247,41 +230,6 @@ func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.discard()) }
 func (d *driver) discard() error {
 	d.volume.drivers.CompareAndDelete(d.spec.Name, d)
 	d.purge.stop()
-	d.refund()
-	d.refund = func() {}
+	d.gauge.stop()
 	return errors.Join(d.pins.close(), d.db.Close())
-}
-
-// lookup reads rows by key, all from one state of the database. It is fastest
-// when the keys rise.
-type lookup struct {
-	db  pebble.Reader
-	it  *pebble.Iterator
-	key []byte
-}
-
-// find leaves row alone if the key has none. The value is valid until the next call.
-func (l *lookup) find(key string, row *change.Change) (err error) {
-	if l.it == nil {
-		if l.it, err = l.db.NewIter(&pebble.IterOptions{UseL6Filters: true}); err != nil {
-			return err
-		}
-	}
-	l.key = append(append(slices.Grow(l.key[:0], 1+len(key)), rowTag), key...)
-	if !l.it.SeekPrefixGE(l.key) {
-		return l.it.Error()
-	}
-	state, err := l.it.ValueAndErr()
-	if err != nil {
-		return err
-	}
-	row.Key = key
-	return row.DecodeState(state)
-}
-
-func (l *lookup) close() error {
-	if l.it == nil {
-		return nil
-	}
-	return l.it.Close()
 }

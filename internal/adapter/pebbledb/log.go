@@ -40,11 +40,12 @@ const (
 // Log is a commitlog.Log. One synced Pebble batch holds a group of entries and
 // their catalog records.
 type Log struct {
-	disk *Disk
-	db   *pebble.DB
-	lock *pebble.Lock
-	id   uint64
-	pins pins
+	disk  *Disk
+	db    *pebble.DB
+	lock  *pebble.Lock
+	id    uint64
+	pins  pins
+	gauge gauge
 
 	mu         sync.Mutex
 	base, head commitlog.Point
@@ -65,11 +66,13 @@ func OpenLog(disk *Disk) (*Log, error) {
 		return nil, fmt.Errorf("%s is in use by another hub, or cannot be written (%w); stop that hub, or choose another folder with --data", disk.dir, err)
 	}
 	opts := disk.logOptions()
-	opts.Lock = lock
-	l := &Log{disk: disk, lock: lock}
+	opts.Lock, opts.Cache = lock, pebble.NewCache(8<<20)
+	defer opts.Cache.Unref() // the database has its own reference
+	l := &Log{disk: disk, lock: lock, gauge: gauge{cache: opts.Cache}}
 	if l.db, err = pebble.Open(dir, opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("the log in %s: %w", dir, err), lock.Close())
 	}
+	l.gauge.measure(l.db)
 	if err := l.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("the log in %s: %w", dir, err), l.Close())
 	}
@@ -78,7 +81,7 @@ func OpenLog(disk *Disk) (*Log, error) {
 
 func (d *Disk) logOptions() *pebble.Options {
 	opts := d.options()
-	opts.MemTableSize, opts.MemTableStopWritesThreshold, opts.CacheSize = 8<<20, 4, 24<<20
+	opts.MemTableSize, opts.MemTableStopWritesThreshold = 8<<20, 4
 	opts.L0StopWritesThreshold = 1000
 	// The budget counts plain bytes, and most entries are never read from the disk.
 	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
@@ -179,6 +182,7 @@ func (l *Log) Room() error { return l.disk.Room() }
 
 // Append implements commitlog.Log.
 func (l *Log) Append(_ context.Context, entries []commitlog.Entry) error {
+	l.gauge.measure(l.db)
 	size := 0
 	for _, e := range entries {
 		size += len(e.Data)
@@ -266,4 +270,7 @@ func (l *Log) Scan(span commitlog.Span, yield func(commitlog.Record) bool) error
 }
 
 // Close implements commitlog.Log.
-func (l *Log) Close() error { return errors.Join(l.pins.close(), l.db.Close(), l.lock.Close()) }
+func (l *Log) Close() error {
+	l.gauge.stop()
+	return errors.Join(l.pins.close(), l.db.Close(), l.lock.Close())
+}

@@ -67,7 +67,7 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; if it is damaged, remove that folder and the hub refills it", dir, err)
 	}
-	d := &driver{volume: v, db: db, spec: spec, refund: func() {}}
+	d := &driver{volume: v, db: db, spec: spec, gauge: gauge{cache: v.cache}}
 	if err := d.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), db.Close())
 	}
@@ -84,6 +84,12 @@ func (v *Volume) options() *pebble.Options {
 	opts.L0CompactionThreshold, opts.L0StopWritesThreshold, opts.LBaseMaxBytes = 8, 1000, 256<<20
 	opts.TargetFileSizes[0] = 8 << 20
 	return opts
+}
+
+// Remove deletes the folder of a storage that is closed. A Reset alone frees its
+// space only in later compactions, which a closed storage never has.
+func (v *Volume) Remove(name string) error {
+	return v.disk.fs.RemoveAll(v.disk.fs.PathJoin(v.dir, name))
 }
 
 // scratchFolder cannot be a storage's name.
