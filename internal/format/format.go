@@ -126,11 +126,14 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 	if err := Check(reading); err != nil {
 		return nil, wire.AsProblem(err, wire.Invalid)
 	}
-	r := &Reader{Reading: reading, format: format, window: window{input: input, line: 1}}
+	r := &Reader{Reading: reading, format: format, window: window{line: 1}}
 	// An input that is in memory, as a broker's message is, needs no buffers of its own.
 	whole, atHand := input.(*bytes.Buffer)
 	if atHand {
 		r.window.data, r.window.err = whole.Bytes(), io.EOF
+	} else {
+		buffered := bufio.NewReaderSize(input, 32<<10)
+		r.window.input, r.window.arrived = buffered, buffered.Buffered
 	}
 	if r.IsProtobuf() {
 		r.next = (&protoReader{window: &r.window, delimited: format == wire.DelimitedProtobuf}).next
@@ -142,7 +145,7 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 		text, _, err := transform.Bytes(toText, r.window.data)
 		r.window.data, r.window.err = text, cmp.Or(err, io.EOF)
 	} else {
-		r.window.input = transform.NewReader(bufio.NewReaderSize(input, 32<<10), toText)
+		r.window.input = transform.NewReader(r.window.input, toText)
 	}
 	if !r.IsTable() {
 		r.next = newJSONReader(&r.window, reading.Records).next

@@ -18,9 +18,11 @@ const (
 // address it by offsets, which stay valid when it grows, so no byte is scanned
 // again because more arrived.
 type window struct {
-	input  io.Reader
-	buffer []byte
-	data   []byte // the unread part of buffer
+	input io.Reader
+	// arrived says how many bytes are at hand beneath input, which gives out little at a time.
+	arrived func() int
+	buffer  []byte
+	data    []byte // the unread part of buffer
 	// line is that of the first unread byte.
 	line int
 	err  error
@@ -37,15 +39,14 @@ func (w *window) fill() bool {
 		}
 		w.data = w.buffer[:copy(w.buffer, w.data)]
 	}
-	for w.err == nil {
+	had := len(w.data)
+	for w.err == nil && (len(w.data) == had || len(w.data) < cap(w.data) && w.arrived() > 0) {
 		var n int
-		if n, w.err = w.input.Read(w.data[len(w.data):cap(w.data)]); n > 0 {
-			w.data = w.data[:len(w.data)+n]
-			return true
-		}
+		n, w.err = w.input.Read(w.data[len(w.data):cap(w.data)])
+		w.data = w.data[:len(w.data)+n]
 	}
-	w.starved = true
-	return false
+	w.starved = w.starved || len(w.data) == had
+	return len(w.data) > had
 }
 
 const end = -1

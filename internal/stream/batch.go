@@ -48,7 +48,10 @@ func (in *intake) take(record *format.Record) error {
 		in.seen.add(keys[keyStart:])
 	}
 	p := &in.batch.progress
-	if p.Sum = crc32.Update(p.Sum, castagnoli, record.Raw); p.consumed() < in.skip.consumed() {
+	if !in.once {
+		p.Sum = crc32.Update(p.Sum, castagnoli, record.Raw)
+	}
+	if p.consumed() < in.skip.consumed() {
 		return in.skipped()
 	}
 	if fault == nil && in.check != nil {

@@ -49,8 +49,9 @@ type intake struct {
 	eager   bool
 	// width is how many commits a batch is cut into.
 	width int
-	// skip is what earlier tries consumed.
+	// skip is what earlier tries consumed. Once says that no try can follow this one.
 	skip progress
+	once bool
 	// has and astray, if set, are asked of record n and its key, which is nil if it is
 	// rejected: whether an earlier try logged it, and whether it needs another id.
 	has, astray func(n int, key []byte) bool

@@ -142,7 +142,7 @@ func (u *upload) append() error {
 	}
 	u.steer(&u.intake, xxhash.Sum64String(u.Cursor))
 	if u.Cursor == "" {
-		u.has, u.astray = nil, nil
+		u.has, u.astray, u.once = nil, nil, true
 	}
 	begun := slices.ContainsFunc(u.shards, func(s *shard) bool { return s.has > 0 })
 	if u.Options.Mode == wire.ModeFirst && u.stream.Template.Keyless && !begun {
