@@ -116,7 +116,7 @@ func (r *Ranker) resume(a *Access, prefix []byte) {
 		ahead = Range{To: PrefixRange(indexKey).To}
 	}
 	for i := range a.Ranges {
-		a.Ranges[i] = a.Ranges[i].intersect(ahead)
+		a.Ranges[i] = a.Ranges[i].Intersect(ahead)
 	}
 	if a.whole && len(indexKey) < MaxIndexKey {
 		a.Resume = &Resume{indexKey, r.resumeKey()}

@@ -21,7 +21,7 @@ func (b bound) intersect(other bound) bound {
 	}
 	both := bound{known: true, points: b.points || other.points}
 	for x, y := b.ranges, other.ranges; len(x) > 0 && len(y) > 0; {
-		if r := x[0].intersect(y[0]); !r.empty() {
+		if r := x[0].Intersect(y[0]); !r.empty() {
 			both.ranges = append(both.ranges, r)
 		}
 		if bytes.Compare(x[0].To, y[0].To) < 0 {

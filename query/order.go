@@ -47,8 +47,8 @@ func AppendOrdered(dst, value []byte) []byte {
 
 func (o Operand) ordered() []byte { return AppendOrdered(nil, []byte(o)) }
 
-// kindRange returns the range that holds the encodings of one kind of scalar.
-func kindRange(kind Kind) Range {
+// KindRange returns the range that holds the encodings of one kind of scalar.
+func KindRange(kind Kind) Range {
 	starts := [...]byte{tagNull, tagFalse, tagNegative, tagString, tagComposite}
 	return Range{[]byte{starts[kind]}, []byte{starts[kind+1]}}
 }
@@ -145,7 +145,8 @@ func (r Range) Contains(b []byte) bool {
 
 func (r Range) empty() bool { return !r.Contains(r.From) }
 
-func (r Range) intersect(other Range) Range {
+// Intersect returns the byte strings that lie in both.
+func (r Range) Intersect(other Range) Range {
 	if bytes.Compare(other.From, r.From) > 0 {
 		r.From = other.From
 	}
@@ -170,7 +171,7 @@ func PrefixRange(prefix []byte) Range {
 // passing returns the range of the encodings that pass f. The evaluator and the
 // index planner both use it, so they cannot disagree.
 func (f Compare) passing() Range {
-	equal, r := PrefixRange(f.Operand.ordered()), kindRange(f.Operand.Kind())
+	equal, r := PrefixRange(f.Operand.ordered()), KindRange(f.Operand.Kind())
 	switch f.Op {
 	case EQ:
 		r = equal

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -36,6 +37,29 @@ type Plan struct {
 	// Goal, if set, says what the hub will do with the rows. It comes only with
 	// AnyOrder, and a driver is free to ignore it.
 	Goal *Goal
+}
+
+// EntryRanges returns what a plan with an Index has left to read, in the order of reading, for
+// a database that orders entries as an index key with the key after it. An entry may go
+// on with a NUL and anything.
+func (p *Plan) EntryRanges() (ranges []query.Range) {
+	for _, r := range p.Ranges {
+		if p.Resume != nil {
+			last := append(slices.Clip(p.Resume.IndexKey), p.Resume.Key...)
+			if p.Reverse {
+				r = r.Intersect(query.Range{To: last})
+			} else {
+				r = r.Intersect(query.Range{From: append(last, 1)})
+			}
+		}
+		if r.Contains(r.From) {
+			ranges = append(ranges, r)
+		}
+	}
+	if p.Reverse {
+		slices.Reverse(ranges)
+	}
+	return ranges
 }
 
 // Goal lets a database count, or sort and cut, in place of the hub.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,14 @@ type Address struct {
 	// Dir is the folder that relative paths in URL start from.
 	Dir    string
 	Logger *slog.Logger
+}
+
+// Path returns where a path in the URL leads. An empty one stays empty.
+func (a Address) Path(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(a.Dir, path)
 }
 
 // Volume is a connection that holds any number of storages.

@@ -7,6 +7,8 @@ import (
 	"bytes"
 	"iter"
 	"math"
+	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -211,4 +213,16 @@ func AppendFloat(dst []byte, f float64, bits int) []byte {
 		return append(dst, `"-Infinity"`...)
 	}
 	return jsontext.AppendFloat(dst, f, bits)
+}
+
+// Digits returns a JSON number as digits × 10^exponent. The digits start and end with no zero, so
+// zero has none. An exponent that is written past 32 bits saturates.
+func Digits(number []byte) (negative bool, digits string, exponent int) {
+	mantissa, power, _ := strings.Cut(strings.ToLower(string(number)), "e")
+	mantissa, negative = strings.CutPrefix(mantissa, "-")
+	whole, fraction, _ := strings.Cut(mantissa, ".")
+	padded := strings.TrimLeft(whole+fraction, "0")
+	digits = strings.TrimRight(padded, "0")
+	written, _ := strconv.ParseInt(power, 10, 32) // zero if it is absent
+	return negative, digits, int(written) + len(padded) - len(digits) - len(fraction)
 }

@@ -194,16 +194,11 @@ func appendJSONNumber(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 // scaled returns the digits of a JSON number times 10^shift, if that is whole. Of
 // a huge number it returns only enough digits to be out of any range.
 func scaled(number []byte, shift int) (digits []byte, whole bool) {
-	mantissa, exponent, _ := strings.Cut(strings.ToLower(string(number)), "e")
-	mantissa, negative := strings.CutPrefix(mantissa, "-")
-	before, after, _ := strings.Cut(mantissa, ".")
-	all := strings.TrimLeft(before+after, "0")
-	significant := strings.TrimRight(all, "0")
+	negative, significant, exponent := rawjson.Digits(number)
 	if significant == "" {
 		return []byte("0"), true
 	}
-	power, _ := strconv.ParseInt(exponent, 10, 32) // it saturates, and is zero if absent
-	zeros := int(power) + shift - len(after) + len(all) - len(significant)
+	zeros := exponent + shift
 	if negative {
 		digits = append(digits, '-')
 	}
@@ -230,8 +225,8 @@ func appendRounded(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 }
 
 func isZero(number []byte) bool {
-	digits, _ := scaled(number, 0)
-	return string(digits) == "0"
+	_, digits, _ := rawjson.Digits(number)
+	return digits == ""
 }
 
 // appendDecimal appends the value of a google.type.Decimal message.

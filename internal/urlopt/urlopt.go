@@ -1,4 +1,4 @@
-// Package urlopt reads the options in the URL of a cloud service.
+// Package urlopt reads the options that the URLs of several services share.
 package urlopt
 
 import (

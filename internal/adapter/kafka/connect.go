@@ -4,12 +4,9 @@ package kafka
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/freshet-hub/freshet/internal/urlopt"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -44,8 +42,8 @@ type topic struct {
 
 	user, password, mechanism string
 	tls                       bool
-	// ca, cert and key are files. Each connection reads them, so they may be renewed.
-	ca, cert, key string
+	// Each connection reads the certificates, so they may be renewed.
+	certificates urlopt.Certificates
 
 	timeout time.Duration
 	// maxBytes is the size of the largest batch of messages, or zero to ask the topic.
@@ -72,7 +70,7 @@ func parse(address storage.Address, name string) (*topic, error) {
 		}
 		t.brokers = append(t.brokers, broker)
 	}
-	if err := t.readOptions(parts[5], address.Dir); err != nil {
+	if err := t.readOptions(parts[5], address); err != nil {
 		return nil, err
 	}
 	switch {
@@ -87,13 +85,13 @@ func parse(address storage.Address, name string) (*topic, error) {
 	return t, err
 }
 
-func (t *topic) readOptions(text, dir string) error {
+func (t *topic) readOptions(text string, address storage.Address) error {
 	errUnknown := errors.New("the URL may have only the options tls, ca, cert, key, sasl, timeout and max_message_bytes")
 	options, err := url.ParseQuery(text)
 	if err != nil {
 		return errUnknown
 	}
-	files := map[string]*string{"ca": &t.ca, "cert": &t.cert, "key": &t.key}
+	files := map[string]*string{"ca": &t.certificates.CA, "cert": &t.certificates.Cert, "key": &t.certificates.Key}
 	for name := range options {
 		switch value := options.Get(name); name {
 		case "tls":
@@ -101,8 +99,8 @@ func (t *topic) readOptions(text, dir string) error {
 				return errors.New("the URL's tls is not true or false")
 			}
 		case "ca", "cert", "key":
-			if *files[name] = value; !filepath.IsAbs(value) {
-				*files[name] = filepath.Join(dir, value)
+			if *files[name] = address.Path(value); value == "" {
+				return fmt.Errorf("the URL's %s names no file", name)
 			}
 		case "sasl":
 			t.mechanism = strings.ToLower(value)
@@ -118,11 +116,9 @@ func (t *topic) readOptions(text, dir string) error {
 			return errUnknown
 		}
 	}
-	switch certified := t.ca+t.cert+t.key != ""; {
+	switch certified := t.certificates != (urlopt.Certificates{}); {
 	case certified && options.Has("tls") && !t.tls:
 		return errors.New("the URL names a certificate, but turns tls off")
-	case (t.cert == "") != (t.key == ""):
-		return errors.New("the URL needs both cert and key, or neither")
 	case t.mechanism != "" && t.user == "":
 		return errors.New("the URL's sasl needs USER:PASSWORD@ before the brokers")
 	default:
@@ -133,8 +129,8 @@ func (t *topic) readOptions(text, dir string) error {
 
 func (t *topic) security() (options []kgo.Opt, err error) {
 	if t.tls {
-		config, err := t.tlsConfig()
-		if err != nil {
+		config := new(tls.Config)
+		if err := t.certificates.Load(config); err != nil {
 			return nil, err
 		}
 		options = append(options, kgo.DialTLSConfig(config))
@@ -154,27 +150,6 @@ func (t *topic) security() (options []kgo.Opt, err error) {
 		return nil, errors.New("the URL's sasl must be plain, scram-sha-256 or scram-sha-512")
 	}
 	return append(options, kgo.SASL(offered...)), nil
-}
-
-func (t *topic) tlsConfig() (*tls.Config, error) {
-	config := new(tls.Config)
-	if t.ca != "" {
-		authorities, err := os.ReadFile(t.ca)
-		if err != nil {
-			return nil, fmt.Errorf("the URL's ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("the URL's ca: %s has no certificate in PEM form", t.ca)
-		}
-	}
-	if t.cert != "" {
-		pair, err := tls.LoadX509KeyPair(t.cert, t.key)
-		if err != nil {
-			return nil, fmt.Errorf("the URL's cert and key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return config, nil
 }
 
 // connect returns a client of the cluster, which reaches it when it is first used.

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -31,7 +30,7 @@ const (
 
 // Connect returns the volume at a mongodb:// or mongodb+srv:// URL.
 func Connect(address storage.Address) (storage.Volume, error) {
-	v := &volume{url: anchorFiles(address.URL, address.Dir), timeout: roundTripTimeout}
+	v := &volume{url: anchorFiles(address), timeout: roundTripTimeout}
 	direct := withoutSRV(v.url)
 	parsed, err := connstring.ParseAndValidate(direct)
 	if err == nil {
@@ -64,12 +63,12 @@ func editOptions(address string, edit func(name, value string) string) string {
 	return base + "?" + strings.Join(kept, "&")
 }
 
-// anchorFiles makes the paths of certificates and keys start from dir.
-func anchorFiles(address, dir string) string {
-	return editOptions(address, func(name, value string) string {
+// anchorFiles makes the paths of certificates and keys absolute.
+func anchorFiles(address storage.Address) string {
+	return editOptions(address.URL, func(name, value string) string {
 		path, err := url.QueryUnescape(value)
-		if err == nil && strings.HasSuffix(strings.ToLower(name), "file") && !filepath.IsAbs(path) {
-			value = url.QueryEscape(filepath.Join(dir, path))
+		if err == nil && strings.HasSuffix(strings.ToLower(name), "file") && address.Path(path) != path {
+			value = url.QueryEscape(address.Path(path))
 		}
 		return name + "=" + value
 	})

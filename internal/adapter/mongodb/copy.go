@@ -147,24 +147,15 @@ func appendScalar(b, value []byte) (_ bson.Type, _ []byte, ok bool) {
 	case rawjson.String:
 		return bson.TypeString, appendString(b, rawjson.Unquote(value)), true
 	default:
-		return appendNumber(b, string(value))
+		return appendNumber(b, value)
 	}
 }
 
 // appendNumber gives the same form, or none, to all spellings of one number.
-func appendNumber(b []byte, text string) (_ bson.Type, _ []byte, ok bool) {
-	mantissa, power, scaled := strings.Cut(strings.ToLower(text), "e")
-	mantissa, negative := strings.CutPrefix(mantissa, "-")
-	whole, fraction, _ := strings.Cut(mantissa, ".")
-	padded := strings.TrimLeft(whole+fraction, "0")
-	digits := strings.TrimRight(padded, "0")
+func appendNumber(b, number []byte) (_ bson.Type, _ []byte, ok bool) {
+	negative, digits, exponent := rawjson.Digits(number)
 	if digits == "" {
 		return bson.TypeInt64, bsoncore.AppendInt64(b, 0), true
-	}
-	exponent := int64(len(padded) - len(digits) - len(fraction))
-	if scaled {
-		written, _ := strconv.ParseInt(power, 10, 32) // it saturates, far out of range
-		exponent += written
 	}
 	if len(digits) > decimalDigits || max(exponent, -exponent) > decimalExponent {
 		return 0, b, false
@@ -173,12 +164,12 @@ func appendNumber(b []byte, text string) (_ bson.Type, _ []byte, ok bool) {
 		digits = "-" + digits
 	}
 	if 0 <= exponent && exponent < 19 {
-		if n, err := strconv.ParseInt(digits+strings.Repeat("0", int(exponent)), 10, 64); err == nil {
+		if n, err := strconv.ParseInt(digits+strings.Repeat("0", exponent), 10, 64); err == nil {
 			return bson.TypeInt64, bsoncore.AppendInt64(b, n), true
 		}
 	}
 	coefficient, _ := new(big.Int).SetString(digits, 10)
-	decimal, ok := bson.ParseDecimal128FromBigInt(coefficient, int(exponent))
+	decimal, ok := bson.ParseDecimal128FromBigInt(coefficient, exponent)
 	high, low := decimal.GetBytes()
 	return bson.TypeDecimal128, bsoncore.AppendDecimal128(b, high, low), ok
 }

@@ -1,7 +1,6 @@
 package pebbledb
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -77,35 +76,14 @@ func (d *driver) walkIndex(ctx context.Context, plan storage.Plan, visit func(*c
 		}
 		return more, err
 	}
-	for _, r := range entryRanges(prefix, plan) {
-		if err := walk(ctx, snapshot, r.From, r.To, plan.Reverse, visitEntry); err != nil || !more {
-			return err
-		}
-	}
-	return nil
-}
-
-// entryRanges returns the ranges of Pebble keys to read, in the order of reading.
-func entryRanges(prefix []byte, plan storage.Plan) (ranges []query.Range) {
-	for _, r := range plan.Ranges {
+	for _, r := range plan.EntryRanges() {
 		lower, upper := slices.Concat(prefix, r.From), slices.Concat(prefix, r.To)
 		if len(r.To) == 0 {
 			upper = query.PrefixRange(prefix).To
 		}
-		if plan.Resume != nil {
-			last := slices.Concat(prefix, plan.Resume.IndexKey, []byte(plan.Resume.Key))
-			if plan.Reverse && bytes.Compare(last, upper) < 0 {
-				upper = last
-			} else if !plan.Reverse && bytes.Compare(last, lower) >= 0 {
-				lower = slices.Concat(last, []byte{0})
-			}
-		}
-		if bytes.Compare(lower, upper) < 0 {
-			ranges = append(ranges, query.Range{From: lower, To: upper})
+		if err := walk(ctx, snapshot, lower, upper, plan.Reverse, visitEntry); err != nil || !more {
+			return err
 		}
 	}
-	if plan.Reverse {
-		slices.Reverse(ranges)
-	}
-	return ranges
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,10 +46,7 @@ func Connect(address storage.Address) (storage.Volume, error) {
 	if dir == "" {
 		return nil, errors.New("it names no folder; write embedded:FOLDER")
 	}
-	if !filepath.IsAbs(dir) {
-		dir = filepath.Join(address.Dir, dir)
-	}
-	disk, err := NewDisk(vfs.Default, dir, address.Logger)
+	disk, err := NewDisk(vfs.Default, address.Path(dir), address.Logger)
 	if err != nil {
 		return nil, err
 	}

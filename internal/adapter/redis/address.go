@@ -2,19 +2,16 @@ package redis
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/rueidis"
 
+	"github.com/freshet-hub/freshet/internal/urlopt"
 	"github.com/freshet-hub/freshet/storage"
 )
 
@@ -41,6 +38,9 @@ func parseAddress(address storage.Address) (options rueidis.ClientOption, err er
 		return options, malformed
 	}
 	for name := range parameters {
+		if strings.HasSuffix(name, "_file") && parameters.Get(name) == "" {
+			return options, errors.New("its URL has a parameter for a file that names none")
+		}
 		if !slices.Contains(strings.Fields(plainParameters), name) &&
 			(u.Scheme != "rediss" || !slices.Contains(strings.Fields(tlsParameters), name)) {
 			return options, fmt.Errorf("its URL has an unknown parameter; Redis takes [%s], and with rediss:// also [%s]", plainParameters, tlsParameters)
@@ -53,37 +53,8 @@ func parseAddress(address storage.Address) (options rueidis.ClientOption, err er
 	options.Dialer.Timeout = cmp.Or(options.Dialer.Timeout, dialTimeout)
 	options.ConnWriteTimeout = cmp.Or(options.ConnWriteTimeout, replyTimeout)
 	if options.TLSConfig != nil {
-		err = loadCertificates(options.TLSConfig, parameters, address.Dir)
+		file := func(name string) string { return address.Path(parameters.Get(name)) }
+		err = urlopt.Certificates{CA: file("ca_file"), Cert: file("cert_file"), Key: file("key_file")}.Load(options.TLSConfig)
 	}
 	return options, err
-}
-
-func loadCertificates(config *tls.Config, parameters url.Values, dir string) error {
-	path := func(name string) string {
-		if file := parameters.Get(name); filepath.IsAbs(file) {
-			return file
-		}
-		return filepath.Join(dir, parameters.Get(name))
-	}
-	if parameters.Has("ca_file") {
-		authorities, err := os.ReadFile(path("ca_file"))
-		if err != nil {
-			return fmt.Errorf("ca_file: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return errors.New("ca_file holds no certificate in PEM form")
-		}
-	}
-	if parameters.Has("cert_file") != parameters.Has("key_file") {
-		return errors.New("cert_file and key_file go together; give both")
-	}
-	if parameters.Has("cert_file") {
-		certificate, err := tls.LoadX509KeyPair(path("cert_file"), path("key_file"))
-		if err != nil {
-			return fmt.Errorf("cert_file and key_file: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return nil
 }

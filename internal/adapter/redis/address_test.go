@@ -33,7 +33,7 @@ func TestBadURLsAreRefusedWithoutQuotingThem(t *testing.T) {
 		"redis://:s3cret@127.0.0.1?dial_timeout=soon":  "10s",
 		"redis://:s3cret@127.0.0.1?ca_file=ca.pem":     "rediss://",
 		"rediss://:s3cret@127.0.0.1?ca_file=none.pem":  "none.pem",
-		"rediss://:s3cret@127.0.0.1?cert_file=one.pem": "give both",
+		"rediss://:s3cret@127.0.0.1?cert_file=one.pem": "both cert and key",
 	} {
 		_, err := redis.Connect(storage.Address{URL: url, Dir: t.TempDir()})
 		failsDiscreetly(t, err, words)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/query"
-	"github.com/freshet-hub/freshet/storage"
 )
 
 // BuildIndexes keeps its place in Redis and not in the driver, so any number of
@@ -63,26 +62,4 @@ func (d *driver) rebuild(ctx context.Context, index query.Index) error {
 			return err
 		}
 	}
-}
-
-// indexSpans returns the entries that a plan covers, in the order of reading. An
-// entry is an index key, a key, NUL and a length, so it sorts as the first two do.
-func indexSpans(plan storage.Plan) (spans []span) {
-	for _, r := range plan.Ranges {
-		from, to := string(r.From), string(r.To)
-		if plan.Resume != nil {
-			if last := string(plan.Resume.IndexKey) + plan.Resume.Key; !plan.Reverse {
-				from = max(from, last+"\x01")
-			} else if to == "" || last < to {
-				to = last
-			}
-		}
-		if to == "" || from < to {
-			spans = append(spans, newSpan(from, to, plan.Reverse))
-		}
-	}
-	if plan.Reverse {
-		slices.Reverse(spans)
-	}
-	return spans
 }

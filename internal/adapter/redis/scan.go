@@ -92,7 +92,9 @@ func (d *driver) newCursor(plan storage.Plan) (*cursor, error) {
 	if c.index = 1 + slices.IndexFunc(d.indexes, plan.Index.Equal); c.index == 0 {
 		return nil, fmt.Errorf("index %s is not declared", plan.Index)
 	}
-	c.spans = indexSpans(plan)
+	for _, r := range plan.EntryRanges() {
+		c.spans = append(c.spans, newSpan(string(r.From), string(r.To), plan.Reverse))
+	}
 	return c, nil
 }
 

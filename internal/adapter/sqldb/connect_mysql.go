@@ -7,17 +7,15 @@ import (
 	"crypto/x509"
 	"database/sql"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/freshet-hub/freshet/internal/urlopt"
 	"github.com/freshet-hub/freshet/storage"
 )
 
@@ -74,15 +72,9 @@ func mysqlConfig(address storage.Address) (*mysql.Config, error) {
 		defer options.Del(option)
 		return options.Get(option)
 	}
-	file := func(option string) string {
-		path := take(option)
-		if path == "" || filepath.IsAbs(path) {
-			return path
-		}
-		return filepath.Join(address.Dir, path)
-	}
+	file := func(option string) string { return address.Path(take(option)) }
 	socket := file("socket")
-	security := mysqlTLS{mode: strings.ToUpper(take("ssl-mode")), ca: file("ssl-ca"), cert: file("ssl-cert"), key: file("ssl-key")}
+	security := mysqlTLS{strings.ToUpper(take("ssl-mode")), urlopt.Certificates{CA: file("ssl-ca"), Cert: file("ssl-cert"), Key: file("ssl-key")}}
 	config, err := mysql.ParseDSN("tcp(localhost)/?" + options.Encode())
 	if err != nil {
 		return nil, invalid
@@ -103,26 +95,17 @@ func mysqlConfig(address storage.Address) (*mysql.Config, error) {
 }
 
 // mysqlTLS holds the options by which MySQL's own clients ask for TLS.
-type mysqlTLS struct{ mode, ca, cert, key string }
+type mysqlTLS struct {
+	mode string
+	urlopt.Certificates
+}
 
 func (o mysqlTLS) apply(config *mysql.Config, host string) error {
 	secure := &tls.Config{ServerName: host}
-	if o.ca != "" {
-		certificates, err := os.ReadFile(o.ca)
-		if err != nil {
-			return fmt.Errorf("ssl-ca: %w", err)
-		}
-		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(certificates) {
-			return fmt.Errorf("ssl-ca: %s holds no PEM certificate", o.ca)
-		}
+	if err := o.Load(secure); err != nil {
+		return err
+	} else if o.CA != "" {
 		o.mode = cmp.Or(o.mode, "VERIFY_CA")
-	}
-	if o.cert != "" || o.key != "" {
-		pair, err := tls.LoadX509KeyPair(o.cert, o.key)
-		if err != nil {
-			return fmt.Errorf("ssl-cert and ssl-key: %w", err)
-		}
-		secure.Certificates = []tls.Certificate{pair}
 	}
 	switch o.mode {
 	case "DISABLED":

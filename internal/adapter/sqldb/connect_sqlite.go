@@ -28,9 +28,7 @@ func connectSQLite(address storage.Address) (pool, error) {
 	if file == "" || file == ":memory:" || strings.Contains(file, "?") {
 		return nil, errors.New("it must name a file and have no options; write sqlite:FILE")
 	}
-	if !filepath.IsAbs(file) {
-		file = filepath.Join(address.Dir, file)
-	}
+	file = address.Path(file)
 	source := "file:" + url.PathEscape(filepath.ToSlash(file)) + "?_pragma=busy_timeout(5000)"
 	writer, writerErr := sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=cache_size(-32768)")
 	readers, readersErr := sql.Open("sqlite", source+"&_pragma=query_only(1)")

@@ -62,14 +62,8 @@ func spansOf(plan storage.Plan) (spans []span) {
 	if plan.Index == nil {
 		return []span{keyRange(plan.From, plan.To)}
 	}
-	for _, r := range plan.Ranges {
+	for _, r := range plan.EntryRanges() {
 		spans = append(spans, span{from: string(r.From), to: string(r.To)})
-	}
-	if plan.Reverse {
-		slices.Reverse(spans)
-	}
-	if plan.Resume != nil {
-		return spansBeyond(spans, string(plan.Resume.IndexKey)+plan.Resume.Key, plan.Reverse)
 	}
 	return spans
 }

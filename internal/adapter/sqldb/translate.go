@@ -105,10 +105,10 @@ func (t *translator) Compare(f query.Compare) test {
 	// within the operand's length, or is equal to it.
 	exact, head := len(value) < cutBytes, t.head(start, len(value))
 	strict := exact && (f.Op == query.GT || f.Op == query.LT)
-	first, end := kindBounds(kind)
-	near, far := compose("? "+comparison(">", strict)+" ?", head, value), compose("? < ?", head, end)
+	ofKind := query.KindRange(kind)
+	near, far := compose("? "+comparison(">", strict)+" ?", head, value), compose("? < ?", head, ofKind.To)
 	if f.Op == query.LT || f.Op == query.LTE {
-		near, far = compose("? "+comparison("<", strict)+" ?", head, value), compose("? >= ?", head, first)
+		near, far = compose("? "+comparison("<", strict)+" ?", head, value), compose("? >= ?", head, ofKind.From)
 	}
 	return test{fragment: compose("COALESCE(? AND ?, FALSE)", near, far), exact: exact}
 }
@@ -118,12 +118,6 @@ func comparison(operator string, strict bool) string {
 		return operator
 	}
 	return operator + "="
-}
-
-// kindBounds returns the first byte of the least value of a kind, and of the next kind.
-func kindBounds(kind query.Kind) (first, end []byte) {
-	samples := [...]query.Operand{"null", "false", "-1", `""`, "[]"}
-	return encode(samples[kind])[:1], encode(samples[kind+1])[:1]
 }
 
 func (t *translator) In(f query.In) test {
