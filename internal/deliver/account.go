@@ -11,6 +11,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/sink"
@@ -32,6 +33,9 @@ type stored struct {
 	// Keys and Target are what the place is of. The latter has a print of each of its names.
 	Keys   string   `json:"keys,omitzero"`
 	Target []string `json:"target,omitempty"`
+	// Clock is the node of the hub's versions. A hub that was restored has another.
+	Clock uint32 `json:"clock,omitzero"`
+	Audit *audit `json:"audit,omitzero"`
 }
 
 type attempt struct {
@@ -84,19 +88,9 @@ func (s *Sink) save() error {
 // reconcile brings the account in line with a definition that may have changed, and
 // finds out what became of its attempt.
 func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
-	a, keys, target := &s.account, s.Keys().String(), s.prints(traits.Endpoints)
-	moved := !slices.ContainsFunc(target, func(name string) bool { return slices.Contains(a.Target, name) })
-	switch {
-	case a.Keys == "" || !moved && a.Keys == keys:
-	case !moved && traits.History:
-		return wire.Errorf(wire.Conflict, "it followed %s, and starting over with %s would append its rows again; "+
-			"undo that, or follow the further keys with a sink of another name", a.Keys, keys)
-	default:
-		// From its old point, so that the deletes since then still arrive.
-		a.stored = stored{Place: sink.Place{Point: a.Place.Point, Snapshot: s.definition.From != "now"}}
-	}
-	if a.Keys != keys || !slices.Equal(a.Target, target) {
-		a.Keys, a.Target, a.dirty = keys, target, true
+	a := &s.account
+	if err := s.retarget(traits); err != nil {
+		return err
 	}
 	if resolver, ok := s.target.(sink.Resolver); ok && a.Attempt != nil {
 		landed, err := resolver.Landed(ctx, a.Attempt.Note)
@@ -108,6 +102,42 @@ func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
 		a.Attempt, a.dirty = nil, true
 	}
 	return s.save()
+}
+
+// retarget starts over if the sink has other keys or another target, or the hub was restored.
+func (s *Sink) retarget(traits sink.Traits) error {
+	a, keys, target := &s.account, s.Keys().String(), s.prints(traits.Endpoints)
+	moved := !slices.ContainsFunc(target, func(name string) bool { return slices.Contains(a.Target, name) })
+	snapshot, now := s.definition.From != "now", s.Writer.Clock.Reserve(1)
+	switch {
+	case moved:
+		if a.Keys != "" {
+			a.startOver(snapshot)
+		}
+		if a.Audit = nil; traits.Mirrors() && snapshot {
+			a.Audit = &audit{Began: now.Wall(), Inherited: true}
+		}
+	case a.Keys != keys && traits.History:
+		return wire.Errorf(wire.Conflict, "it followed %s, and starting over with %s would append its rows again; "+
+			"undo that, or follow the further keys with a sink of another name", a.Keys, keys)
+	case a.Clock != now.Node && a.Clock != 0 && traits.Mirrors():
+		// Only a snapshot brings back the rows that were deleted after the backup.
+		a.startOver(true)
+		fork := change.Version{Time: a.Place.Point.Version.Time, Node: a.Clock}
+		a.Audit = &audit{Began: now.Wall(), Inherited: a.Audit != nil && a.Audit.Inherited, Fork: fork}
+	case a.Keys != keys:
+		a.startOver(snapshot)
+	}
+	if a.Keys != keys || !slices.Equal(a.Target, target) || a.Clock != now.Node {
+		a.Keys, a.Target, a.Clock, a.dirty = keys, target, now.Node, true
+	}
+	return nil
+}
+
+// startOver forgets what was delivered. The point stays, so that the deletes since then still arrive.
+func (a *account) startOver(snapshot bool) {
+	a.Place = sink.Place{Point: a.Place.Point, Snapshot: snapshot}
+	a.Note, a.Attempt, a.Filled, a.dirty = "", nil, 0, true
 }
 
 // prints names a target also by its path from the configuration file, so that it is

@@ -29,6 +29,8 @@ type Options struct {
 	Connect func(name string, definition wire.Sink) (target sink.Target, kind string, err error)
 	// Vet refuses a sink that would feed its own source.
 	Vet func(Outlet) error
+	// Share returns the keys of the partition, or nil if it has all.
+	Share func() *wire.Share
 	// Dir is the absolute folder that relative paths start from.
 	Dir string
 }

@@ -67,7 +67,7 @@ func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sin
 	}
 	next = r.next
 	if rows = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Key <= r.next.Key }); len(rows) > 0 {
-		commits, next.Key = []sink.Commit{page(wire.SnapshotSource, rows, r.next)}, rows[len(rows)-1].Key
+		commits, next.Key = []sink.Commit{pageOf(wire.SnapshotSource, rows, r.next)}, rows[len(rows)-1].Key
 	}
 	if next.Token = token; token == "" {
 		next = sink.Place{Point: next.Point}
@@ -75,8 +75,8 @@ func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sin
 	return commits, next, nil
 }
 
-// page makes a commit of changes that were not logged together.
-func page(source string, changes []change.Change, before sink.Place) sink.Commit {
+// pageOf makes a commit of changes that were not logged together.
+func pageOf(source string, changes []change.Change, before sink.Place) sink.Commit {
 	hash, version := fnv.New128a(), make([]byte, 0, change.VersionSize)
 	for i := range changes {
 		hash.Write(changes[i].Version.AppendBytes(version))

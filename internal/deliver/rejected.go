@@ -172,7 +172,7 @@ func (r *run) retry(ctx context.Context, request *retry) error {
 			}
 		}
 		if len(changes) > 0 {
-			if err := r.write(ctx, []sink.Commit{page(sink.RetrySource, changes, sink.Place{Retry: true})}, r.next); err != nil {
+			if err := r.write(ctx, []sink.Commit{pageOf(sink.RetrySource, changes, sink.Place{Retry: true})}, r.next); err != nil {
 				return err
 			}
 		}

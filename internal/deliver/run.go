@@ -23,6 +23,8 @@ const (
 	saveEvery = 500 * time.Millisecond
 	// rereadBytes bounds how much of the log is searched again after one.
 	rereadBytes = 16 << 20
+	// probeEvery is how often a sink.Prober is asked whether its target is still there.
+	probeEvery = 5 * time.Second
 )
 
 // run is the life of one writer.
@@ -35,6 +37,7 @@ type run struct {
 	next     sink.Place
 	due      time.Time
 	saved    time.Time
+	probed   time.Time
 	snapshot watch.Snapshot
 
 	mu sync.Mutex
@@ -60,12 +63,15 @@ func (s *Sink) work(ctx context.Context) (err error) {
 		opened()
 		return err
 	}
-	r.writer, err = s.target.Open(ctx, sink.Session{Stream: shape(r.from), Note: s.account.Note, Ledger: r})
+	r.writer, err = s.target.Open(ctx, sink.Session{Stream: shape(r.from), Note: s.account.Note, Ledger: r, Share: s.Share()})
 	if opened(); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.writer.Close()) }()
-	r.next = s.account.Place
+	r.next, r.probed = s.account.Place, s.Writer.Clock.Now()
+	if err := r.audit(ctx); err != nil {
+		return err
+	}
 	r.snapshot = watch.Snapshot{Feed: s.Writer.Keeper.Feed, At: r.next.Point, Query: func(ctx context.Context, q query.Query) (*replica.Result, error) {
 		return s.Writer.Storages.Query(ctx, &q, replica.Reader{})
 	}}
@@ -140,6 +146,20 @@ func (r *run) flush(ctx context.Context, all bool) error {
 	return nil
 }
 
+// probe asks a sink.Prober if that is due, and returns how long the sink may then sleep.
+func (r *run) probe(ctx context.Context) (time.Duration, error) {
+	prober, ok := r.writer.(sink.Prober)
+	if !ok {
+		return math.MaxInt64, nil
+	}
+	now := r.Writer.Clock.Now()
+	if passed := now.Sub(r.probed).Abs(); passed < probeEvery {
+		return probeEvery - passed, nil
+	}
+	r.probed = now
+	return probeEvery, prober.Probe(ctx, r.next)
+}
+
 // tend does what is due between two batches, and waits until there is another.
 func (r *run) tend(ctx context.Context) error {
 	keeper, a := r.Writer.Keeper, &r.account
@@ -156,15 +176,18 @@ func (r *run) tend(ctx context.Context) error {
 		}
 		r.saved = time.Now()
 	}
+	wait, err := r.probe(ctx)
+	if err != nil {
+		return err
+	}
 	head, grown := keeper.Feed.Head()
 	if r.next.Snapshot || r.next.Point.Index < head.Index {
 		grown = follow.Ready
 	} else {
 		r.health.Well(wire.Live)
 	}
-	wait := time.Duration(math.MaxInt64)
 	if a.dirty {
-		wait = saveEvery - time.Since(r.saved)
+		wait = min(wait, saveEvery-time.Since(r.saved))
 	}
 	if !r.due.IsZero() {
 		wait = min(wait, time.Until(r.due))

@@ -90,6 +90,9 @@ func (s *Sink) start() {
 		defer cancel()
 		for s.stopping.Err() == nil {
 			err := s.work(ctx)
+			if errors.Is(err, sink.ErrLost) {
+				s.account.startOver(true)
+			}
 			s.handed.Store(new(s.account.Place.Point))
 			if err = errors.Join(err, s.save()); err != nil && s.stopping.Err() == nil {
 				s.rest(s.health.Fail(err))

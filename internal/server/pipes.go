@@ -83,10 +83,21 @@ func withKeys(definition wire.Sink, from *stream.Stream) wire.Sink {
 	return definition
 }
 
+// share returns what tells the keys of a partition, or nil if it is the only one.
+func (n *Node) share(number int) func() *wire.Share {
+	return func() *wire.Share {
+		if n.partitions.Partitions == 1 {
+			return nil
+		}
+		return &wire.Share{Placement: *n.partitions.Placement(), Partition: number}
+	}
+}
+
 func (n *Node) sinkOptions(number int) deliver.Options {
 	dir, _ := filepath.Abs(n.config.Dir) // without it, a folder that is moved counts as another
 	return deliver.Options{
-		Dir: dir, Streams: n.streams, Declared: n.sinks, Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
+		Dir: dir, Streams: n.streams, Declared: n.sinks, Share: n.share(number),
+		Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
 		Connect: func(name string, definition wire.Sink) (sink.Target, string, error) {
 			return n.connector.sink(n.hubID(number), name, definition)
 		},
@@ -100,16 +111,10 @@ func (n *Node) addPipes(ctx context.Context, part *hub.Part) (err error) {
 			part.Sources = append(part.Sources, s)
 		}
 	}
-	share := func() *wire.Share {
-		if n.partitions.Partitions == 1 {
-			return nil
-		}
-		return &wire.Share{Placement: *n.partitions.Placement(), Partition: part.Number}
-	}
 	// The file's placement, since Respread is about to make the stored one equal to it.
 	placement := wire.Placement{Partitions: n.partitions.Partitions, Spread: n.config.Spread}
 	for _, p := range n.config.Sources {
-		if from, kind, _ := n.connector.source(p, link.Connect(part.Wildcards, share)); isLink(kind) && slices.Contains(placement.In(p.Settings.Keys), part.Number) {
+		if from, kind, _ := n.connector.source(p, link.Connect(part.Wildcards, n.share(part.Number))); isLink(kind) && slices.Contains(placement.In(p.Settings.Keys), part.Number) {
 			part.Sources = append(part.Sources, ingest.New(n.around, part.Number, p.Name, kind, p.Settings, from))
 		}
 	}

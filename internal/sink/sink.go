@@ -40,9 +40,8 @@ type Target interface {
 	// Check tries the connection and the credentials, and changes nothing.
 	Check(ctx context.Context) error
 	// Open reaches the target, creates or widens what a writer needs, and returns one.
-	// The hub opens
-	// a new one whenever the stream's schema changes. The context lasts until the
-	// writer is closed.
+	// The hub opens a new one whenever the stream's schema changes. The context lasts
+	// until the writer is closed.
 	Open(ctx context.Context, session Session) (Writer, error)
 }
 
@@ -61,6 +60,9 @@ type Traits struct {
 	Ends bool
 }
 
+// Mirrors reports whether the target keeps one row for each key.
+func (t Traits) Mirrors() bool { return t.Rows && !t.History }
+
 // Stream is the schema of a sink's values. A value need not fit it, since any
 // writer may put any bytes at a stream's key: such a change is one to reject. A value
 // may also have been typed by an earlier, narrower form of the schema, and then fits.
@@ -77,6 +79,8 @@ type Session struct {
 	// Note is that of the last Ledger.Once that took effect, if any.
 	Note   string
 	Ledger Ledger
+	// Share is the keys of this partition, if others write to the same target.
+	Share *wire.Share
 }
 
 // Writer delivers changes. Its methods are called one at a time, and return soon

@@ -254,20 +254,6 @@ func TestATableThatIsNotTheSinksIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestADroppedTableIsNotFilledInPart(t *testing.T) {
-	eachMode(t, func(t *testing.T, mode string) {
-		r := start(t, mode, "")
-		r.put(1)
-		r.AwaitSink("out", wire.Live)
-		r.fake.Drop("orders")
-		r.put(2)
-		r.fails("dropped or replaced")
-		r.Reconfigure(strings.Replace(r.Settings, "name: out", "name: again", 1))
-		r.AwaitSink("again", wire.Live)
-		testkit.Equal(t, len(r.fake.Rows("orders")), 2)
-	})
-}
-
 func TestSettingsAreCheckedAndCheckTriesTheDataset(t *testing.T) {
 	t.Setenv(bqtest.Variable, bqtest.Start(t).Addr)
 	for _, c := range []struct {

@@ -14,54 +14,13 @@ import (
 	"strings"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
-	"github.com/go-json-experiment/json"
 	api "google.golang.org/api/bigquery/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/column"
-	"github.com/freshet-hub/freshet/internal/sink"
 )
-
-const noteFormat = 1
-
-// note is what the ledger keeps for a sink.
-type note struct {
-	Format int `json:"format"`
-	// Created is the table's creation time, which tells it from a later one of its name.
-	Created int64  `json:"created"`
-	Stream  string `json:"stream,omitzero"`
-	// End is the stream's length after the step, and Last the version of the step's last row.
-	// Both are zero for a step that sends nothing.
-	End  int64          `json:"end,omitzero"`
-	Last change.Version `json:"last,omitzero"`
-}
-
-func readNote(text string) (n note, err error) {
-	if text != "" && (json.Unmarshal([]byte(text), &n) != nil || n.Format != noteFormat) {
-		err = fmt.Errorf("the sink's place is not of format %d; a newer Freshet may have written it", noteFormat)
-	}
-	return n, err
-}
-
-func (w *writer) once(ctx context.Context, through sink.Place, n note, step func() error) error {
-	n.Format, n.Created = noteFormat, w.created
-	text, err := json.Marshal(n)
-	if err == nil {
-		err = w.ledger.Once(ctx, through, string(text), step)
-	}
-	if err == nil {
-		w.noted = n
-	}
-	return err
-}
-
-// remember has the ledger keep the table and a stream, before a request goes to them.
-func (w *writer) remember(ctx context.Context, r *request, stream string) error {
-	return w.once(ctx, r.before, note{Stream: stream}, func() error { return nil })
-}
 
 func (w *writer) appendOnce(ctx context.Context, r *request) error {
 	send := func() error {
@@ -81,7 +40,7 @@ func (w *writer) appendOnce(ctx context.Context, r *request) error {
 	if err != nil {
 		return fmt.Errorf("creating a write stream: %w", err)
 	}
-	if err := w.remember(ctx, r, stream.Name); err != nil {
+	if err := w.remember(ctx, r.before, note{Stream: stream.Name}); err != nil {
 		return err
 	}
 	return send()

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	api "google.golang.org/api/bigquery/v2"
@@ -32,9 +33,9 @@ func notFound(err error) bool {
 	return ok && refusal.Code == http.StatusNotFound
 }
 
-// prepare creates the table or adds to it, and returns it as it then is. Created is the
-// creation time of the table that the sink has written to, if any.
-func (s *service) prepare(ctx context.Context, t *table, created int64) (*api.Table, error) {
+// prepare creates the table or adds to it, and returns it as it then is. Its error is
+// sink.ErrLost if the table that the note tells of is gone.
+func (s *service) prepare(ctx context.Context, t *table, n note) (*api.Table, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	wanted, err := t.definition()
@@ -43,19 +44,18 @@ func (s *service) prepare(ctx context.Context, t *table, created int64) (*api.Ta
 	}
 	get := s.api.Tables.Get(t.project, t.dataset, t.name).Context(ctx)
 	found, err := get.Do()
-	switch {
-	case created != 0 && (notFound(err) || err == nil && found.CreationTime != created):
-		return nil, errors.New("it was dropped or replaced, and to go on might leave it without the earlier rows; " +
-			`to send the keys that exist again, give the sink another name or another "table"`)
-	case notFound(err):
+	if notFound(err) {
+		if n.Created != 0 {
+			wanted.Labels[replacesLabel] = strconv.FormatInt(n.Created, 10)
+		}
 		if _, err := s.api.Tables.Insert(t.project, t.dataset, wanted).Context(ctx).Do(); err != nil {
 			return nil, err
 		}
-		return get.Do()
-	case err != nil:
-		return nil, err
+		found, err = get.Do()
 	}
-	if err := t.owns(found); err != nil {
+	if err != nil {
+		return nil, err
+	} else if err := cmp.Or(t.owns(found), t.verify(found, n)); err != nil {
 		return nil, err
 	}
 	g := growth{table: t}

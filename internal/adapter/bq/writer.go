@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	api "google.golang.org/api/bigquery/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/freshet-hub/freshet/change"
@@ -25,9 +26,11 @@ type writer struct {
 	encoder
 	table  *table
 	ledger sink.Ledger
-	// noted is what the ledger has, and created is the creation time of the table.
-	noted   note
-	created int64
+	// noted is what the ledger has, and opened is the table as the writer found it.
+	noted  note
+	opened *api.Table
+	// shared says that other partitions write to the table too.
+	shared bool
 	// room is the bytes that a request has for rows.
 	room int
 }
@@ -46,19 +49,19 @@ func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, e
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{table: table, ledger: session.Ledger}
+	w := &writer{table: table, ledger: session.Ledger, shared: session.Share != nil}
 	if w.noted, err = readNote(session.Note); err != nil {
 		return nil, err
 	}
 	if w.service, err = t.dial(ctx); err != nil {
 		return nil, err
 	}
-	found, err := w.prepare(ctx, table, w.noted.Created)
+	found, err := w.prepare(ctx, table, w.noted)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("table %s: %w", table, err), w.Close())
 	}
 	w.encoder = encoder{reader: table.columns.NewReader(), fields: fieldsOf(table.columns.Columns, found.Schema.Fields), upserts: !table.history}
-	w.appender.descriptor, w.created = w.encoder.descriptor(), found.CreationTime
+	w.appender.descriptor, w.opened = w.encoder.descriptor(), found
 	w.room = maxRequestBytes - proto.Size(w.appender.descriptor)
 	return w, nil
 }
@@ -130,7 +133,7 @@ func (w *writer) reject(r *request, faults []*storagepb.RowError) bool {
 
 func (w *writer) upsert(ctx context.Context, r *request) error {
 	if w.noted.Created == 0 {
-		if err := w.remember(ctx, r, ""); err != nil {
+		if err := w.remember(ctx, r.before, note{}); err != nil {
 			return err
 		}
 	}

@@ -21,10 +21,7 @@ const maxNameBytes = 63
 
 var tableNameForm = regexp.MustCompile(`^(?:(\w{1,63})\.)?(\w{1,63})$`)
 
-// SQLite's library binds parameters in time that grows with their square.
-var tableDialects = [...]tableDialect{
-	postgresEngine: postgresTables{}, mysqlEngine: mysqlTables{valuesTables{parameters: 10_000}}, sqliteEngine: sqliteTables{valuesTables{parameters: 200}},
-}
+var tableDialects = [...]tableDialect{postgresEngine: postgresTables{}, mysqlEngine: mysqlTables{}, sqliteEngine: sqliteTables{}}
 
 type tableTarget struct {
 	sink.Spec
@@ -128,27 +125,24 @@ func (t *tableTarget) Open(ctx context.Context, session sink.Session) (sink.Writ
 	if err != nil {
 		return nil, err
 	}
-	if session.Note != "" && session.Note != noteFilled && session.Note != noteEmpty {
-		return nil, errors.New("the sink's place is not of format 1; a newer Freshet may have written it")
+	noted, err := readTrace(session.Note)
+	if err != nil {
+		return nil, err
 	}
 	db, _, err := connect(t.Address)
 	if err != nil {
 		return nil, err
 	}
 	w := &tableWriter{
-		db: db, table: table, reader: table.NewReader(), ledger: session.Ledger, filled: session.Note == noteFilled,
-		dialect: tableDialects[t.kind],
+		db: db, table: table, reader: table.NewReader(), ledger: session.Ledger, noted: noted,
+		dialect: tableDialects[t.kind], share: session.Share,
 	}
 	if err := db.transact(ctx, definition, func(tx *transaction) error { return w.prepare(tx, t.Keys) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("table %s: %w", table.title, err), w.Close())
 	}
-	opened, _ := os.Stat(t.place)
-	w.there = func() bool {
-		if t.kind != sqliteEngine {
-			return true
-		}
-		now, _ := os.Stat(t.place)
-		return os.SameFile(opened, now)
+	if t.kind == sqliteEngine {
+		w.file = t.place
+		w.opened, _ = os.Stat(w.file) // if it is gone already, the first call finds it lost
 	}
 	return w, nil
 }

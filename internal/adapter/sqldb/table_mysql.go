@@ -95,13 +95,16 @@ func (mysqlTables) widen(tx *transaction, t *typedTable, c *mapping.Column, from
 		compose("ALTER TABLE ? DROP COLUMN ?, CHANGE ? ? ?", t.quoted, column, spareColumn, column, mysqlColumn(c))), nil
 }
 
+func (mysqlTables) timeText() string { return mysqlTexts[mapping.Timestamp] }
+
 func (mysqlTables) cell(c *mapping.Column, v *mapping.Value) (any, error) {
 	switch {
 	case c.Type == mapping.Decimal:
 		plain, err := v.AppendPlain(nil, 35, 30)
 		return string(plain), err
 	case c.Type == mapping.Timestamp:
-		return v.Time().Format("2006-01-02 15:04:05.000000"), nil
+		// Cut to microseconds, since MySQL would round.
+		return string(nanoTime(make([]byte, 0, 32), v.Time())[:len(toMicroseconds)]), nil
 	case c.Type == mapping.Duration:
 		return string(v.Text), nil
 	case c.Type == mapping.Float && math.IsInf(v.Float, 0):
@@ -117,11 +120,8 @@ func (mysqlTables) lock(tx *transaction, _ *typedTable) string {
 
 // update is only for keys that are there. With a new one, a clash in a user's unique
 // index would overwrite the row that it clashed with.
-func (d mysqlTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
-	for _, insert := range d.inserts(t, rows) {
-		tx.queue(compose("? ON DUPLICATE KEY UPDATE ?", insert, assignments(t, "? = VALUES(?)")).exec())
-	}
-	return nil
+func (mysqlTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
+	return insertValues(tx, t, rows, compose(" ON DUPLICATE KEY UPDATE ?", assignments(t, "? = VALUES(?)")))
 }
 
 // refusal knows bad data, broken constraints and a trigger's SIGNAL. The numbers are those

@@ -99,6 +99,8 @@ func (postgresTables) widen(_ *transaction, t *typedTable, c *mapping.Column, fr
 	return []fragment{compose("ALTER TABLE ? ALTER COLUMN ? TYPE "+postgresTypes[c.Type]+" USING ?", t.quoted, name(c.Name), name(c.Name).of(value))}, nil
 }
 
+func (postgresTables) timeText() string { return postgresTexts[mapping.Timestamp] }
+
 func (postgresTables) cell(c *mapping.Column, v *mapping.Value) (any, error) {
 	switch c.Type {
 	case mapping.Bytes:
@@ -148,7 +150,7 @@ func unnested(t *typedTable, rows []*typedRow) fragment {
 
 func (postgresTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
 	if len(rows) > 0 {
-		tx.queue(onKeyConflict(t, compose("INSERT INTO ? (?) ?", t.quoted, list(", ", t.names()), unnested(t, rows))).exec())
+		tx.queue(compose("INSERT INTO ? (?) ??", t.quoted, list(", ", t.names()), unnested(t, rows), onKeyConflict(t)).exec())
 	}
 	return nil
 }

@@ -1,19 +1,16 @@
 package sqldb
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	mapping "github.com/freshet-hub/freshet/internal/column"
+	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/keyexpr"
 )
 
 const leftAlone = `so it is left alone; set "table" to another name`
-
-var errTableLost = errors.New("it was dropped or emptied, and to go on would leave it without the earlier rows; " +
-	`restore it, or to fill it afresh give the sink another name or another "table"`)
 
 // foundColumn is a column that a table has.
 type foundColumn struct {
@@ -44,8 +41,8 @@ func (w *tableWriter) prepare(tx *transaction, keys keyexpr.Expr) error {
 	switch {
 	case err != nil:
 		return err
-	case len(found) == 0 && w.filled:
-		return errTableLost
+	case len(found) == 0 && w.noted.filled:
+		return sink.ErrLost
 	case len(found) == 0:
 		return w.dialect.create(tx, w.table)
 	}
@@ -78,19 +75,13 @@ func (w *tableWriter) owns(tx *transaction, found foundColumns, keys keyexpr.Exp
 	var ends []string
 	if err := tx.run(w.firstKey("").collect(&ends), w.firstKey(" DESC").collect(&ends)); err != nil {
 		return err
-	} else if len(ends) == 0 && w.filled {
-		return errTableLost
 	}
 	for _, key := range ends {
 		if !keys.Matches(key) {
 			return fmt.Errorf("it holds the key %.100q, which is not in %s, %s", key, keys, leftAlone)
 		}
 	}
-	return nil
-}
-
-func (w *tableWriter) firstKey(direction string) fragment {
-	return compose("SELECT ? FROM ? ORDER BY 1"+direction+" LIMIT 1", typedKey, w.table.quoted)
+	return w.verify(tx, "")
 }
 
 // fit returns what gives the table a column, or widens the one that it has.

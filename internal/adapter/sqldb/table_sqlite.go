@@ -59,12 +59,14 @@ func (sqliteTables) widen(_ *transaction, t *typedTable, c *mapping.Column, from
 		compose("ALTER TABLE ? RENAME COLUMN ? TO ?", t.quoted, spareColumn, column)), nil
 }
 
+func (sqliteTables) timeText() string { return "CAST(? AS TEXT)" }
+
 func (sqliteTables) cell(c *mapping.Column, v *mapping.Value) (any, error) {
 	switch c.Type {
 	case mapping.Uint64, mapping.Decimal, mapping.Duration:
 		return exactNumber(v), nil
 	case mapping.Timestamp:
-		return v.Time().Format("2006-01-02T15:04:05.000000000Z"), nil
+		return string(append(nanoTime(make([]byte, 0, 32), v.Time()), 'Z')), nil
 	default:
 		return plainCell(c, v)
 	}
@@ -90,11 +92,8 @@ func exactNumber(v *mapping.Value) any {
 // lock has nothing to do, for a writer has the whole database.
 func (sqliteTables) lock(*transaction, *typedTable) string { return "" }
 
-func (d sqliteTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
-	for _, insert := range d.inserts(t, rows) {
-		tx.queue(onKeyConflict(t, insert).exec())
-	}
-	return nil
+func (sqliteTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
+	return insertValues(tx, t, rows, onKeyConflict(t))
 }
 
 func (sqliteTables) refusal(err error) string {

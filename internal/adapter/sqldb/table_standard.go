@@ -4,13 +4,19 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	mapping "github.com/freshet-hub/freshet/internal/column"
 )
 
-// maxStatementBytes keeps a statement, with one more row, under MariaDB's usual packet of 16 MiB.
-const maxStatementBytes = 2 << 20
+const (
+	// statementBytes keeps a statement, with one more row, under MariaDB's usual packet of 16 MiB.
+	statementBytes = 2 << 20
+	// statementParameters makes a statement cheap to prepare, and worth its round trip.
+	statementParameters = 2000
+)
 
 // createTyped returns the statement that makes a table, given each column's type.
 func createTyped(t *typedTable, spell func(*mapping.Column) string) fragment {
@@ -34,41 +40,74 @@ func assignments(t *typedTable, expression string) fragment {
 	return list(", ", each)
 }
 
-func onKeyConflict(t *typedTable, insert fragment) fragment {
-	return compose("? ON CONFLICT (?) DO UPDATE SET ?", insert, typedKey, assignments(t, "? = excluded.?"))
+func onKeyConflict(t *typedTable) fragment {
+	return compose(" ON CONFLICT (?) DO UPDATE SET ?", typedKey, assignments(t, "? = excluded.?"))
 }
 
-// valuesTables writes rows as lists of parameters, of which a statement has about so many.
-type valuesTables struct{ parameters int }
+// valuesTables writes rows as lists of parameters.
+type valuesTables struct{}
 
-func (d valuesTables) keyTests(keys []string) (tests []fragment) {
+func (valuesTables) keyTests(keys []string) (tests []fragment) {
 	// MySQL scans the whole table for a list whose ranges take more than 8 MiB.
-	for some := range slices.Chunk(keys, min(d.parameters, 1000)) {
+	for some := range slices.Chunk(keys, 1000) {
 		tests = append(tests, compose("? IN (?)", typedKey, list(", ", some)))
 	}
 	return tests
 }
 
-// inserts returns statements that add rows.
-func (d valuesTables) inserts(t *typedTable, rows []*typedRow) (statements []fragment) {
-	tuple := "(" + strings.Repeat("?,", len(t.Columns)-1) + "?),"
-	for len(rows) > 0 {
-		var args []any
-		n := 0
-		for size := 0; n < len(rows) && len(args) < d.parameters && size < maxStatementBytes; n++ {
-			args, size = append(args, rows[n].cells...), size+rows[n].Size()
-		}
-		values := fragment{strings.TrimSuffix(strings.Repeat(tuple, n), ","), args}
-		statements, rows = append(statements, compose("INSERT INTO ? (?) VALUES ?", t.quoted, list(", ", t.names()), values)), rows[n:]
-	}
-	return statements
+func (valuesTables) insert(tx *transaction, t *typedTable, rows []*typedRow) error {
+	return insertValues(tx, t, rows, fragment{})
 }
 
-func (d valuesTables) insert(tx *transaction, t *typedTable, rows []*typedRow) error {
-	for _, insert := range d.inserts(t, rows) {
-		tx.queue(insert.exec())
+// insertValues adds rows by statements that have some ending. To prepare one costs a good
+// part of what it does to run it, so one serves for as long as the number of rows is the same.
+func insertValues(tx *transaction, t *typedTable, rows []*typedRow, ending fragment) error {
+	if err := tx.run(); err != nil {
+		return err
+	}
+	for len(rows) > 0 {
+		each := rowsInStatement(rows)
+		tuple := "(" + strings.Repeat("?,", len(t.Columns)-1) + "?)"
+		values := fragment{text: strings.Repeat(tuple+",", each-1) + tuple}
+		insert := compose("INSERT INTO ? (?) VALUES ??", t.quoted, list(", ", t.names()), values, ending)
+		err := tx.await(func() error {
+			prepared, err := tx.conn.(standardConnection).PrepareContext(tx.ctx, insert.text)
+			if err != nil {
+				return err
+			}
+			defer prepared.Close()
+			for args := []any(nil); err == nil && rowsInStatement(rows) == each; rows, args = rows[each:], args[:0] {
+				for _, row := range rows[:each] {
+					args = append(args, row.cells...)
+				}
+				tx.silence.Reset(tx.patience)
+				_, err = prepared.ExecContext(tx.ctx, args...)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// rowsInStatement returns how many of the first rows go together.
+func rowsInStatement(rows []*typedRow) (n int) {
+	for size, parameters := 0, 0; n < len(rows) && parameters < statementParameters && size < statementBytes; n++ {
+		size, parameters = size+rows[n].Size(), parameters+len(rows[n].cells)
+	}
+	return n
+}
+
+// nanoTime spells a time in UTC with nine digits of fraction and no zone. Package time is
+// much faster with RFC 3339 than with a layout for that.
+func nanoTime(dst []byte, t time.Time) []byte {
+	dst = t.AppendFormat(dst, time.RFC3339)
+	point := len(dst) - len("Z")
+	dst = strconv.AppendInt(dst[:point], 1e9+int64(t.Nanosecond()), 10)
+	dst[point] = '.'
+	return dst
 }
 
 // plainCell returns the parameter for the types that MySQL and SQLite take alike.

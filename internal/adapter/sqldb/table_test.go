@@ -4,7 +4,6 @@ package sqldb_test
 
 import (
 	"database/sql"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -50,19 +49,6 @@ func TestTablesInSQLite(t *testing.T) {
 	testTables(t, analyst{kind: 2, url: "sqlite:" + file}, "sqlite", "file:"+url.PathEscape(file)+"?_pragma=busy_timeout(60000)")
 }
 
-func TestATableWhoseFileIsRemovedStops(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "reports.db")
-	r := &tableRig{t: t, hub: hubtest.New(t, `streams: [{name: orders, schema: order.proto, key: "orders/{id}"}]
-sinks: [{name: out, stream: orders, url: "sqlite:`+file+`"}]`)}
-	r.hub.Sinks = map[string]sink.Connect{"sqlite": sqldb.ConnectSink}
-	r.define("")
-	r.hub.Set("orders/1", `{"id":1}`)
-	testkit.Eventually(t, "the row is written", func() bool { return r.hub.State().Sinks[0].Delivered == 1 })
-	testkit.Must(t, errors.Join(os.Remove(file), os.Remove(file+"-wal"), os.Remove(file+"-shm")))
-	r.hub.Set("orders/2", `{"id":2}`)
-	r.fails("dropped or emptied")
-}
-
 func testTables(t *testing.T, a analyst, driver, source string) {
 	var err error
 	a.DB, err = sql.Open(driver, source)
@@ -77,8 +63,12 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"a refused row is rejected alone", refusedRowIsRejectedAlone},
 		{"columns are added and widened", columnsAreAddedAndWidened},
 		{"another's table is left alone", anothersTableIsLeftAlone},
-		{"an emptied or dropped table is not filled in part", lostTableIsNotFilledInPart},
+		{"an emptied or dropped table is filled again", lostTableIsFilledAgain},
+		{"a partition notices a loss that another has hidden", partitionNoticesHiddenLoss},
+		{"a restored hub takes its table back with it", restoredHubTakesItsTableBack},
+		{"a new sink deletes the rows of keys that are gone", newSinkDeletesRowsOfGoneKeys},
 		{"the largest values and commits arrive", largestCommitsArrive},
+		{"new rows take few statements", newRowsTakeFewStatements},
 		{"kills and an outage", tableOutlivesKills},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -305,29 +295,6 @@ func anothersTableIsLeftAlone(r *tableRig) {
 	}
 }
 
-func lostTableIsNotFilledInPart(r *tableRig) {
-	r.define("")
-	r.hub.Set("orders/1", `{"id":1}`)
-	r.shows("id", "1")
-	r.remove("orders/1") // the sink may empty it
-	r.shows("id")
-	r.hub.Restart()
-	r.hub.Set("orders/1", `{"id":1}`)
-	r.shows("id", "1")
-
-	r.exec(r.pick("TRUNCATE orders", "TRUNCATE orders", "DELETE FROM orders"))
-	r.hub.Set("orders/2", `{"id":2}`)
-	r.fails("dropped or emptied")
-	testkit.Equal(r.t, len(r.query("SELECT id FROM orders")), 0)
-	r.exec("DROP TABLE orders")
-	r.hub.Restart()
-	r.fails("dropped or emptied")
-
-	r.hub.Reconfigure(strings.Replace(r.hub.Settings, "name: out", "name: again", 1))
-	r.hub.AwaitSink("again", wire.Live)
-	testkit.Equal(r.t, r.query("SELECT id FROM orders ORDER BY id"), []string{"1", "2"})
-}
-
 func largestCommitsArrive(r *tableRig) {
 	r.define("string note = 2;")
 	r.hub.AwaitSink("out", wire.Live)
@@ -346,6 +313,29 @@ func largestCommitsArrive(r *tableRig) {
 		r.hub.AwaitSink("out", wire.Live)
 	}
 	testkit.Equal(r.t, r.query("SELECT sum(id), sum(length(note)) FROM orders"), []string{fmt.Sprint(rows, "|28000000")})
+}
+
+// MySQL counts the statements that it prepares, which is where a fill would spend a quarter of its time.
+func newRowsTakeFewStatements(r *tableRig) {
+	if r.kind != 1 {
+		r.t.Skip("the database does not count them")
+	}
+	prepared := func() (n int) {
+		testkit.Must(r.t, r.QueryRowContext(r.t.Context(), "SHOW GLOBAL STATUS LIKE 'Com_stmt_prepare'").Scan(new(string), &n))
+		return n
+	}
+	r.define("")
+	r.hub.AwaitSink("out", wire.Live)
+	var pairs []string
+	for id := range 20_001 {
+		pairs = append(pairs, fmt.Sprint("orders/", id), "{}")
+	}
+	before := prepared()
+	r.hub.Set(pairs...)
+	r.hub.AwaitSink("out", wire.Live)
+	// One look at the range of keys, one for the full statements and one for the rest.
+	testkit.Equal(r.t, prepared()-before, 3)
+	testkit.Equal(r.t, r.query("SELECT count(*) FROM orders"), []string{"20001"})
 }
 
 func tableOutlivesKills(r *tableRig) {

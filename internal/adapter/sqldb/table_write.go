@@ -3,22 +3,19 @@ package sqldb
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/freshet-hub/freshet/change"
 	mapping "github.com/freshet-hub/freshet/internal/column"
 	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
 	typedKey     name = mapping.Key
 	typedVersion name = mapping.Version
-
-	// The ledger's note says whether the table is known to have rows. It says so only after
-	// they are committed, and stops before their deletion is. So a table that is empty
-	// against the note was emptied by someone else.
-	noteFilled, noteEmpty = "1 filled", "1 empty"
 )
 
 // tableDialect is what a typed table has to say differently to each kind of database.
@@ -32,6 +29,8 @@ type tableDialect interface {
 	// widen returns the steps that convert a column, or none if it knows no way.
 	widen(tx *transaction, t *typedTable, c *mapping.Column, from mapping.Type, found foundColumns) ([]fragment, error)
 
+	// timeText is an expression that spells the timestamp "?" as typed JSON does.
+	timeText() string
 	// cell returns a value that is not null as a parameter.
 	cell(*mapping.Column, *mapping.Value) (any, error)
 	// lock keeps other writers of the table out, such as one that was killed as it
@@ -59,9 +58,12 @@ type tableWriter struct {
 	table   *typedTable
 	reader  *mapping.Reader
 	ledger  sink.Ledger
-	filled  bool
-	// there says whether a SQLite file is still the one that was opened.
-	there func() bool
+	noted   trace
+	// share is nil unless other partitions write to the table too.
+	share *wire.Share
+	// file is a SQLite database's, and opened what was at that path at first.
+	file   string
+	opened os.FileInfo
 }
 
 func (w *tableWriter) Close() error { return w.db.close() }
@@ -72,38 +74,44 @@ func (w *tableWriter) Write(ctx context.Context, commits []sink.Commit) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	note := func(text string) error {
-		w.filled = text == noteFilled
-		return w.ledger.Once(ctx, commits[0].Before, text, func() error { return nil })
-	}
 	refused := map[*change.Change]string{}
-	var before, after []string
-	err := w.db.transact(ctx, durable, func(tx *transaction) error {
-		first := w.firstKey("")
-		if err := tx.run(compose("?"+w.dialect.lock(tx, w.table), first).collect(&before)); err != nil {
+	var left trace
+	err := w.db.transact(ctx, durable, func(tx *transaction) (err error) {
+		if err := w.verify(tx, w.dialect.lock(tx, w.table)); err != nil {
 			return err
-		} else if w.filled && len(before) == 0 {
-			return errTableLost
 		}
 		if err := w.settle(tx, rows, refused); err != nil {
 			return err
 		}
-		if err := tx.run(first.collect(&after)); err != nil || !w.filled || len(after) > 0 {
+		if left, err = w.retrace(tx, rows); err != nil || left == w.noted {
 			return err
 		}
-		return note(noteEmpty)
+		return w.note(ctx, commits[0].Before, trace{})
 	})
-	if err == nil && !w.filled && len(after) > 0 {
-		err = note(noteFilled)
+	if err == nil {
+		err = w.note(ctx, commits[0].Before, left)
 	}
-	if w.filled && w.db.noTable(err) || !w.there() {
-		err = errTableLost
-	}
-	if err != nil {
-		return fmt.Errorf("table %s: %w", w.table.title, err)
+	if err = w.explain(err); err != nil {
+		return err
 	}
 	for c, reason := range refused {
 		w.ledger.Reject(c, reason)
+	}
+	return nil
+}
+
+// explain names the table in the outcome of a transaction. One that went to a SQLite
+// file which was removed or replaced meanwhile is lost, even if it succeeded.
+func (w *tableWriter) explain(err error) error {
+	if w.noted.filled && w.db.noTable(err) {
+		err = sink.ErrLost
+	} else if w.file != "" {
+		if now, _ := os.Stat(w.file); !os.SameFile(w.opened, now) {
+			err = sink.ErrLost
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("table %s: %w", w.table.title, err)
 	}
 	return nil
 }
@@ -209,7 +217,17 @@ func (w *tableWriter) apply(tx *transaction, rows []*typedRow) error {
 	return tx.run()
 }
 
+// versions returns those that the table has for some rows, which are in order of key.
 func (w *tableWriter) versions(tx *transaction, rows []*typedRow) (map[string]string, error) {
+	// While a table is being filled, one look shows that it has none of them. If a user's
+	// table sorts keys otherwise, the primary key refuses the rows and settle splits them.
+	if len(rows) >= copyRows && !slices.ContainsFunc(rows, func(row *typedRow) bool { return row.Op != change.Put }) {
+		var some []string
+		within := compose("SELECT ? FROM ? WHERE ? BETWEEN ? AND ? LIMIT 1", typedKey, w.table.quoted, typedKey, rows[0].Key, rows[len(rows)-1].Key)
+		if err := tx.run(within.collect(&some)); err != nil || some == nil {
+			return nil, err
+		}
+	}
 	keys, stored := make([]string, len(rows)), map[string]string{}
 	for i, row := range rows {
 		keys[i] = row.Key

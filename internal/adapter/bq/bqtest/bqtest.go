@@ -152,6 +152,20 @@ func (s *Server) Drop(name string) {
 	delete(s.tables, name)
 }
 
+// Settle moves a table's rows out of its streaming buffer, after which they are counted.
+func (s *Server) Settle(name string) {
+	rows := len(s.Rows(name))
+	s.Table(name, func(t *api.Table) { t.NumRows, t.StreamingBuffer = uint64(rows), nil })
+}
+
+// Truncate deletes a table's rows.
+func (s *Server) Truncate(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[name]
+	t.rows, t.latest, t.NumRows, t.StreamingBuffer = nil, map[string]upsert{}, 0, nil
+}
+
 // ExpireStreams forgets the created streams, as days without traffic do.
 func (s *Server) ExpireStreams() {
 	s.mu.Lock()

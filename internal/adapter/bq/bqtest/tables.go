@@ -58,7 +58,7 @@ func (s *Server) routes() http.Handler {
 }
 
 func (s *Server) create(name string, d *api.Table) {
-	s.clock++
+	s.clock = max(s.clock+1, time.Now().UnixMilli())
 	d.Type, d.CreationTime, d.Etag = cmp.Or(d.Type, "TABLE"), s.clock, strconv.FormatInt(s.clock, 10)
 	s.tables[name] = &table{Table: d, earlier: d.Schema, latest: map[string]upsert{}}
 	s.streams[tablesPath+"/"+name+"/streams/_default"] = &stream{table: s.tables[name], isDefault: true}

@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	api "google.golang.org/api/bigquery/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -185,6 +187,9 @@ func (s *writeService) append(st *stream, message protoreflect.MessageDescriptor
 	}
 	if len(response.RowErrors) > 0 {
 		return invalid("errors found while processing rows")
+	}
+	if st.table.StreamingBuffer == nil {
+		st.table.StreamingBuffer = &api.Streamingbuffer{OldestEntryTime: uint64(time.Now().UnixMilli())}
 	}
 	if st.length += int64(len(rows)); !upserts {
 		st.table.rows = append(st.table.rows, rows...)

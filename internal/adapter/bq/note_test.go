@@ -1,0 +1,83 @@
+package bq_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	api "google.golang.org/api/bigquery/v2"
+
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// probe has the sink look at its table, with nothing to write.
+func (r *rig) probe() {
+	r.t.Helper()
+	r.AwaitSink("out", wire.Live)
+	r.MoveClock(time.Minute)
+	// It looks after the first, and before it reads the second.
+	for range 2 {
+		r.Set("other", "1")
+		r.AwaitSink("out", wire.Live)
+	}
+}
+
+func TestADroppedOrEmptiedTableIsFilledAgain(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode string) {
+		r := start(t, mode, "")
+		r.put(1)
+		r.probe() // BigQuery has not counted the row yet
+		testkit.Equal(t, r.AwaitSink("out", wire.Live).Error, "")
+		r.fake.Drop("orders")
+		r.put(2)
+		testkit.Equal(t, r.column("id"), "1 2")
+		r.fake.Drop("orders")
+		r.probe()
+		testkit.Equal(t, r.column("id"), "1 2")
+		r.fake.Settle("orders")
+		r.probe()
+		r.fake.Truncate("orders")
+		r.probe()
+		testkit.Equal(t, r.column("id"), "1 2")
+	})
+}
+
+func TestAHistoryThatIsReplacedByOneWithRowsIsNotDoubled(t *testing.T) {
+	r := start(t, "mode: history", "")
+	r.put(1)
+	r.AwaitSink("out", wire.Live)
+	r.fake.Table("orders", func(table *api.Table) { table.CreationTime++ })
+	r.Restart()
+	r.fails("replaced by one that has rows")
+	testkit.Equal(t, len(r.fake.Rows("orders")), 1)
+	r.fake.Drop("orders")
+	testkit.Equal(t, r.column("id"), "1")
+}
+
+func TestUpsertsDoNotGoOnOverRowsThatMayBeOutOfDate(t *testing.T) {
+	r := start(t, "", "")
+	r.put(1)
+	r.AwaitSink("out", wire.Live)
+	backup := filepath.Join(t.TempDir(), "backup")
+	_, err := r.Backup(t.Context(), backup, nil)
+	testkit.Must(t, err)
+	r.put(2)
+	testkit.Equal(t, r.column("id"), "1 2")
+	r.Stop()
+	r.FS = vfs.NewCrashableMem()
+	_, err = server.Restore(t.Context(), backup, r.FS, "/data", testkit.Logger())
+	testkit.Must(t, err)
+	r.Restart()
+	r.fails("restored from a backup, and its table may have later changes; drop the table")
+	r.fake.Drop("orders")
+	testkit.Equal(t, r.column("id"), "1")
+
+	r.Reconfigure(strings.Replace(r.Settings, "name: out", "name: again", 1))
+	testkit.Equal(t, strings.Contains(r.AwaitSink("again", wire.Failed).Error, "has rows already"), true)
+	r.Reconfigure(strings.Replace(r.Settings, "name: again", "name: again, from: now", 1))
+	r.AwaitSink("again", wire.Live)
+}

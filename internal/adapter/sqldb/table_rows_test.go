@@ -1,0 +1,237 @@
+//go:build unix
+
+package sqldb_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+func TestATableWhoseFileIsRemovedIsMadeAgainUnasked(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "reports.db")
+	r := &tableRig{t: t, hub: hubtest.New(t, `streams: [{name: orders, schema: order.proto, key: "orders/{id}"}]
+sinks: [{name: out, stream: orders, url: "sqlite:`+file+`"}]`)}
+	r.hub.Sinks = map[string]sink.Connect{"sqlite": sqldb.ConnectSink}
+	r.define("")
+	r.hub.Set("orders/1", `{"id":1}`)
+	r.hub.AwaitSink("out", wire.Live)
+	testkit.Must(t, errors.Join(os.Remove(file), os.Remove(file+"-wal"), os.Remove(file+"-shm")))
+	testkit.Eventually(t, "the row is written again", func() bool { return r.hub.State().Sinks[0].Delivered == 2 })
+	_, err := os.Stat(file)
+	testkit.Must(t, err)
+}
+
+func lostTableIsFilledAgain(r *tableRig) {
+	r.define("")
+	r.hub.Set("orders/1", `{"id":1}`)
+	r.shows("id", "1")
+	r.remove("orders/1") // the sink may empty it
+	r.shows("id")
+	r.hub.Restart()
+	r.hub.Set("orders/1", `{"id":1}`)
+	r.shows("id", "1")
+	testkit.Equal(r.t, r.hub.State().Sinks[0].Error, "")
+
+	r.exec(r.pick("TRUNCATE orders", "TRUNCATE orders", "DELETE FROM orders"))
+	r.hub.Set("orders/2", `{"id":2}`)
+	r.shows("id", "1", "2")
+
+	r.exec("DROP TABLE orders")
+	r.hub.MoveClock(time.Minute)
+	r.hub.Set("other", "wakes the sink, and gives it nothing to write")
+	r.hub.AwaitLog("working again", 2)
+	r.shows("id", "1", "2")
+
+	r.hub.Stop()
+	r.exec("DROP TABLE orders")
+	r.hub.Restart()
+	r.shows("id", "1", "2")
+}
+
+// notebook is a ledger that only keeps the note.
+type notebook struct {
+	sink.Ledger
+	note string
+}
+
+func (n *notebook) Once(_ context.Context, _ sink.Place, note string, step func() error) error {
+	n.note = note
+	return step()
+}
+
+// spy is a target that tells the stream which it is opened with, and is always down.
+type spy struct {
+	sink.Target
+	streams chan *sink.Stream
+}
+
+func (s spy) Open(ctx context.Context, session sink.Session) (sink.Writer, error) {
+	s.streams <- session.Stream
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func partitionNoticesHiddenLoss(r *tableRig) {
+	target, err := sqldb.ConnectSink(sink.Spec{Sink: wire.Sink{Keys: keyexpr.MustParse("orders/*")}, Address: storage.Address{URL: r.url}})
+	testkit.Must(r.t, err)
+	streams := make(chan *sink.Stream, 1)
+	for scheme := range r.hub.Sinks {
+		r.hub.Sinks[scheme] = func(sink.Spec) (sink.Target, error) { return spy{target, streams}, nil }
+	}
+	r.define("")
+	stream, placement := <-streams, wire.Placement{Partitions: 2, Spread: []string{"orders"}}
+	var keys [2][]string
+	for id := range 20 {
+		key := fmt.Sprint("orders/", id)
+		keys[placement.Of(key)] = append(keys[placement.Of(key)], key)
+	}
+	var books [2]notebook
+	clock := change.NewClock(2, time.Now)
+	write := func(partition int, op change.Op, key int) error {
+		book := &books[partition]
+		w, err := target.Open(r.t.Context(), sink.Session{Stream: stream, Note: book.note, Ledger: book, Share: &wire.Share{Placement: placement, Partition: partition}})
+		if err != nil {
+			return err
+		}
+		defer w.Close()
+		c := change.Change{Op: op, Key: keys[partition][key], Version: clock.Reserve(1), Value: []byte("{}"), JSON: true}
+		return w.Write(r.t.Context(), []sink.Commit{{Commit: change.Commit{Changes: []change.Change{c}}}})
+	}
+	// A partition may delete its rows, the first that it wrote and the table's last among them.
+	testkit.Must(r.t, errors.Join(write(0, change.Put, 0), write(1, change.Put, 0), write(0, change.Delete, 0), write(1, change.Delete, 0)))
+	testkit.Must(r.t, errors.Join(write(0, change.Put, 0), write(0, change.Put, 1), write(0, change.Delete, 0)))
+	r.exec("DELETE FROM orders")
+	testkit.Must(r.t, write(1, change.Put, 0))
+	testkit.Equal(r.t, errors.Is(write(0, change.Put, 2), sink.ErrLost), true)
+}
+
+// expire puts a key, and waits until it has expired.
+func (r *tableRig) expire(id int) {
+	r.t.Helper()
+	r.hub.AwaitSink("out", wire.Live)
+	put := wire.Put(fmt.Sprint("orders/", id), fmt.Appendf(nil, `{"id":%d}`, id))
+	put.TTL = wire.Duration(time.Millisecond)
+	receipt, err := r.hub.Write(r.t.Context(), put)
+	testkit.Must(r.t, err)
+	for event, err := range r.hub.Watch(r.t.Context(), put.Key, client.WatchOptions{From: receipt.Position.String()}) {
+		if testkit.Must(r.t, err); len(event.Changes) > 0 {
+			break
+		}
+	}
+}
+
+// addOwnRow adds one as a user might, with the version of another.
+func (r *tableRig) addOwnRow(id int) {
+	r.t.Helper()
+	r.exec(fmt.Sprintf("INSERT INTO orders (id, _key, _version, _arrived_at) SELECT %d, 'orders/%[1]d', max(_version), '2001-01-01 00:00:00' FROM orders", id))
+}
+
+func restoredHubTakesItsTableBack(r *tableRig) {
+	r.define("")
+	r.hub.Set("orders/1", `{"id":1}`, "orders/2", `{"id":2}`, "orders/3", `{"id":3}`, "orders/4", `{"id":4}`)
+	r.remove("orders/4")
+	r.expire(5)
+	r.shows("id", "1", "2", "3", "5")
+	r.hub.Restart() // which saves the sink's place
+	backup := filepath.Join(r.t.TempDir(), "backup")
+	_, err := r.hub.Backup(r.t.Context(), backup, nil)
+	testkit.Must(r.t, err)
+	restore := func() {
+		r.hub.Stop()
+		r.hub.FS = vfs.NewCrashableMem()
+		_, err := server.Restore(r.t.Context(), backup, r.hub.FS, "/data", testkit.Logger())
+		testkit.Must(r.t, err)
+		r.hub.Restart()
+	}
+
+	later := []string{"orders/2", `{"id":20}`, "orders/4", `{"id":40}`}
+	for id := range 4100 { // more than a page
+		later = append(later, fmt.Sprint("orders/0", id), "{}")
+	}
+	r.hub.Set(later...)
+	r.remove("orders/3")
+	r.hub.AwaitSink("out", wire.Live)
+	r.addOwnRow(6)
+	r.exec("ALTER TABLE orders ADD COLUMN remark text", "UPDATE orders SET remark = 'mine'")
+	restore()
+	r.shows("id, remark", "1|mine", "2|mine", "3|NULL", "5|mine", "6|mine")
+
+	// To a second restore, the first is a hub that it has never heard of.
+	r.hub.Set("orders/7", `{"id":7}`)
+	r.hub.AwaitSink("out", wire.Live)
+	restore()
+	r.fails(`a row for "orders/7" that this hub cannot account for: another hub may have written it; empty the table`)
+	testkit.Equal(r.t, len(r.query("SELECT id FROM orders")), 6)
+	r.exec("DELETE FROM orders")
+	r.shows("id", "1", "2", "3")
+}
+
+func newSinkDeletesRowsOfGoneKeys(r *tableRig) {
+	settings := r.hub.Settings
+	// replace puts in a sink of another name, once some things have happened without any.
+	replace := func(definition string, meanwhile func()) {
+		streams, _, _ := strings.Cut(settings, "\n")
+		r.hub.Reconfigure(streams)
+		meanwhile()
+		r.hub.Reconfigure(strings.Replace(settings, "name: out", definition, 1))
+	}
+	shows := func(name string, want ...string) {
+		r.t.Helper()
+		r.hub.AwaitSink(name, wire.Live)
+		testkit.Equal(r.t, r.query("SELECT id FROM orders ORDER BY _key"), want)
+	}
+	r.define("")
+	r.hub.Set("orders/1", `{"id":1}`, "orders/2", `{"id":2}`, "orders/3", `{"id":3}`)
+	r.expire(4)
+	r.shows("id", "1", "2", "3", "4")
+	r.addOwnRow(5)
+	replace("name: second", func() {
+		r.remove("orders/2")
+		r.hub.Set("orders/3", `{"id":30}`)
+	})
+	shows("second", "1", "30", "4", "5")
+
+	// Once a tombstone is gone, nothing tells a key that was deleted from one that expired.
+	settings += "\ntombstones: 1ms"
+	var status wire.SinkStatus
+	tries := 0
+	testkit.Eventually(r.t, "the tombstone is purged, and a new sink refuses", func() bool {
+		tries++
+		replace(fmt.Sprint("name: try", tries), func() {})
+		testkit.Eventually(r.t, "it has compared the rows", func() bool {
+			status = r.hub.State().Sinks[0]
+			return status.State == wire.Live || status.State == wire.Failed
+		})
+		return status.State == wire.Failed
+	})
+	testkit.ErrorHas(r.t, errors.New(status.Error), `"orders/4"`, "may have expired", `"expiry" to "delete"`)
+	replace("name: third, expiry: delete", func() {})
+	shows("third", "1", "30", "5")
+
+	// A hub that has lost its data does not take the table with it.
+	r.hub.Stop()
+	r.hub.FS = vfs.NewCrashableMem()
+	replace("name: out, expiry: delete", func() { r.hub.Set("orders/6", `{"id":6}`) })
+	r.fails("another hub may have written it")
+	replace("name: out, from: now", func() {})
+	shows("out", "1", "30", "5", "6")
+}

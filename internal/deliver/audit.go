@@ -1,0 +1,162 @@
+package deliver
+
+// The keys that exist and the log tell a target nothing of the rows that it should not
+// have. It may have such rows when the sink is new to it, and when the hub was restored
+// from a backup. So then, before anything is sent, its rows are compared with the hub's.
+//
+// A row is deleted only if a sink wrote it and the hub can tell that it is out of date.
+// Any other may be the last copy of something: a row of the user's own, of another hub,
+// or of a key that expired.
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/replica"
+	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// audit is a comparison that has yet to end.
+type audit struct {
+	Began time.Time `json:"began"`
+	// Inherited says that the rows may be an earlier sink's.
+	Inherited bool `json:"inherited,omitzero"`
+	// Fork is set after a restore. Its time is that of the sink's place in the backup, and
+	// its node that of the hub which was backed up.
+	Fork change.Version `json:"fork,omitzero"`
+	// After is the key up to which the rows are done.
+	After string `json:"after,omitzero"`
+}
+
+// verdict is what becomes of a row.
+type verdict int
+
+const (
+	keep verdict = iota
+	remove
+	// rewind is for a row that is newer than its key's value, which has to replace it.
+	rewind
+	unknown
+)
+
+// audit carries out the account's, if it has one.
+func (r *run) audit(ctx context.Context) error {
+	a := &r.account
+	if a.Audit == nil {
+		return nil
+	}
+	if w, ok := r.writer.(sink.Inheritor); ok && w.Inherits(a.Audit.Began) && r.definition.From != "now" {
+		cause := "its table has rows already, whose keys may be gone"
+		if !a.Audit.Fork.IsZero() {
+			cause = "the hub was restored from a backup, and its table may have later changes"
+		}
+		return wire.Errorf(wire.Conflict, `%s; drop the table to have it made and filled again, or set another "table", or set "from" to "now" to keep the rows`, cause)
+	}
+	for lister, more := r.writer.(sink.Lister); more && r.stopping.Err() == nil; {
+		rows, err := lister.List(ctx, a.Audit.After)
+		if more = len(rows) > 0; err == nil && more {
+			err = r.mend(ctx, lister, rows)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if r.stopping.Err() == nil {
+		a.Audit, a.dirty = nil, true
+	}
+	return r.save()
+}
+
+// mend gives a page of rows their verdicts. If one has none, it changes none of them.
+func (r *run) mend(ctx context.Context, lister sink.Lister, page []sink.Row) error {
+	rows, held, err := r.lookUp(ctx, page)
+	if err != nil {
+		return err
+	}
+	var deletes []change.Change
+	var ahead []string
+	for _, row := range rows {
+		switch r.judge(row.Version, held[row.Key]) {
+		case remove:
+			// No older than the tombstone, or if it were rejected it could not be tried again.
+			version := slices.MaxFunc([]change.Version{row.Version.Behind(1), held[row.Key].Version}, change.Version.Compare)
+			deletes = append(deletes, change.Change{Op: change.Delete, Key: row.Key, Version: version})
+		case rewind:
+			ahead = append(ahead, row.Key)
+		case unknown:
+			return r.unaccounted(row)
+		}
+	}
+	if err := lister.Rewind(ctx, ahead); err != nil {
+		return err
+	}
+	if len(deletes) > 0 {
+		r.health.Logger.Info("deleting rows whose keys are gone", "rows", len(deletes), "first", deletes[0].Key)
+		if err := r.write(ctx, []sink.Commit{pageOf(wire.SnapshotSource, deletes, r.next)}, r.next); err != nil {
+			return err
+		}
+	}
+	r.account.Audit.After = page[len(page)-1].Key
+	return r.save()
+}
+
+// lookUp returns those of some rows that are this sink's to judge, and what the hub holds of their keys.
+func (r *run) lookUp(ctx context.Context, page []sink.Row) (rows []sink.Row, held map[string]change.Change, err error) {
+	storages, share, end := r.Writer.Storages, r.Share(), r.Writer.Keeper.Feed.End().Index
+	var keys []string
+	current := map[*replica.Storage]bool{}
+	for _, row := range page {
+		if row.Version.IsZero() || !r.Keys().Matches(row.Key) || !share.Holds(row.Key) {
+			continue
+		}
+		home := storages.Home(row.Key)
+		if !home.Keeps() {
+			continue
+		}
+		// An earlier sink may have come further in the log than the home has.
+		if !current[home] {
+			if _, err := storages.Get(ctx, row.Key, end); err != nil {
+				return nil, nil, err
+			}
+		}
+		rows, keys, current[home] = append(rows, row), append(keys, row.Key), true
+	}
+	held, _, err = storages.Rows(ctx, keys)
+	return rows, held, err
+}
+
+// judge takes the version of a row, and the hub's put, tombstone or nothing.
+func (r *run) judge(row change.Version, held change.Change) verdict {
+	audit, keepsExpired := r.account.Audit, r.definition.Expiry != "delete"
+	restored, known := !audit.Fork.IsZero(), held.Op != 0
+	switch {
+	case known && !row.After(held.Version):
+		if expired := held.Version == held.Version.Next(); held.Op == change.Put || expired && keepsExpired {
+			return keep
+		}
+		return remove
+	case restored && held.Op == change.Put:
+		return rewind
+	case restored && (known || row.Time > audit.Fork.Time && row.Node == audit.Fork.Node):
+		return remove
+	case !known && !audit.Inherited && row.Time <= audit.Fork.Time:
+		return keep // the sink had it at the backup
+	case !known && row.Node == r.account.Clock && !keepsExpired:
+		return remove // so long ago that the tombstone is gone
+	case r.definition.From == "now":
+		return keep
+	}
+	return unknown
+}
+
+func (r *run) unaccounted(row sink.Row) error {
+	cause, further := "another hub may have written it", ""
+	if row.Version.Node == r.account.Clock && r.definition.Expiry != "delete" {
+		cause, further = "its key may have expired, and then the row is to stay", `, or "expiry" to "delete" to delete them`
+	}
+	return wire.Errorf(wire.Conflict, `its table has a row for %.100q that this hub cannot account for: %s; `+
+		`empty the table to have it filled again, or set another "table", or set "from" to "now" to keep such rows%s`, row.Key, cause, further)
+}
