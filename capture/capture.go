@@ -54,9 +54,11 @@ type Plugin struct {
 	gorm    *gorm.DB
 	db      *sql.DB
 	dialect outbox.Dialect
-	models  []*model
-	catalog atomic.Pointer[catalog]
-	outbox  *outbox.Table
+	// returnsOld is set if an update of this database can return its rows as they were.
+	returnsOld bool
+	models     []*model
+	catalog    atomic.Pointer[catalog]
+	outbox     *outbox.Table
 	// relay is nil without a hub.
 	relay     *outbox.Relay
 	resyncing *outbox.Lease
@@ -142,6 +144,13 @@ func (p *Plugin) prepare(ctx context.Context) error {
 			return errors.New("SQLite needs a file and a busy timeout, as in shop.db?_pragma=busy_timeout(5000), or else SetMaxOpenConns(1)")
 		}
 	}
+	if p.dialect == outbox.PostgreSQL {
+		var version int
+		if err := p.db.QueryRowContext(ctx, "SELECT current_setting('server_version_num')").Scan(&version); err != nil {
+			return err
+		}
+		p.returnsOld = version >= firstWithOld
+	}
 	p.forget()
 	p.resyncing = p.outbox.Lease("resync")
 	return p.outbox.Prepare(ctx)
@@ -169,17 +178,27 @@ func (p *Plugin) committed(keys []string) {
 	}
 }
 
-func (p *Plugin) modelOf(value any) (*model, error) {
+var errNotInstalled = errors.New("capture: the plugin is not installed; call db.Use first")
+
+// tableOf takes a model, or a table's name.
+func (p *Plugin) tableOf(value any) (string, error) {
 	if p.gorm == nil {
-		return nil, errors.New("capture: the plugin is not installed; call db.Use first")
+		return "", errNotInstalled
 	}
-	name, named := value.(string)
-	if !named {
-		s, err := schemaOf(p.gorm, value)
-		if err != nil {
-			return nil, fmt.Errorf("capture: %w", err)
-		}
-		name = s.Table
+	if name, ok := value.(string); ok {
+		return name, nil
+	}
+	s, err := schemaOf(p.gorm, value)
+	if err != nil {
+		return "", fmt.Errorf("capture: %w", err)
+	}
+	return s.Table, nil
+}
+
+func (p *Plugin) modelOf(value any) (*model, error) {
+	name, err := p.tableOf(value)
+	if err != nil {
+		return nil, err
 	}
 	i := slices.IndexFunc(p.models, func(m *model) bool { return m.Table == name })
 	if i < 0 {

@@ -174,24 +174,6 @@ func (in *interceptor) capture(s *step, v *survey) (*answer, error) {
 	return s.answer, err
 }
 
-var errCommitsEarly = fmt.Errorf("%w: MySQL commits a transaction when it defines a table; commit its writes first", ErrUnseen)
-
-// migrating is called before a table is defined, in a transaction or with nil.
-func (t *transaction) migrating() error {
-	if t == nil {
-		return nil
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.migrated = true; t.plugin.dialect != outbox.MySQL {
-		return nil
-	}
-	if t.unsure.Store(true); len(t.journal) > 0 {
-		return errCommitsEarly
-	}
-	return nil
-}
-
 // within runs a step in the connection's transaction, or in one of its own.
 func (s *step) within(conn gorm.ConnPool, body func() error) error {
 	switch own := conn.(type) {

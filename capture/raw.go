@@ -45,13 +45,9 @@ type named struct {
 
 func (p *Plugin) namedIn(ctx context.Context, c *catalog) (all []named, err error) {
 	for n, _ := ctx.Value(touchingKey{}).(*naming); n != nil; n = n.outer {
-		name, ok := n.model.(string)
-		if !ok {
-			s, err := schemaOf(p.gorm, n.model)
-			if err != nil {
-				return nil, err
-			}
-			name = s.Table
+		name, err := p.tableOf(n.model)
+		if err != nil {
+			return nil, err
 		}
 		spelled := lex(p.dialect, p.gorm.Statement.Quote(name), nil)
 		id, _ := spelled.tableAt(0)

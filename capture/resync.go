@@ -6,14 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/outbox"
-	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -21,13 +17,18 @@ const (
 	pageRows = 200
 	// A resync waits while the outbox has more rows than this, so that live commits never queue behind much.
 	maxAhead = 50
+	// lookAgain is the pause between two looks at the outbox while it waits.
+	lookAgain = 20 * time.Millisecond
 )
 
 // Resync sends all rows of these models, or of all, through the outbox, and deletes
 // from the hub their keys that no row has. It is safe beside live writes. It goes at the
 // relay's pace, and returns when the last rows are in the outbox.
 func (p *Plugin) Resync(ctx context.Context, hub *client.Client, models ...any) error {
-	if hub == nil {
+	switch {
+	case p.gorm == nil:
+		return errNotInstalled
+	case hub == nil:
 		return errors.New("capture: Resync needs a client of the hub, to find the keys whose rows are gone")
 	}
 	chosen := p.models
@@ -58,18 +59,11 @@ func (p *Plugin) resync(ctx context.Context, hub *client.Client, m *model, tick 
 		return nil, err
 	}
 	r := &resync{Plugin: p, ctx: ctx, table: c.byModel[m], tick: tick, seed: maphash.MakeSeed()}
-	if r.table.absent || r.table.incomplete {
-		err = errAbsent
-	} else if _, r.earlier, err = p.outbox.Span(ctx); err != nil {
-		return nil, fmt.Errorf("capture: resync of %s: %w", m.Table, err)
-	} else if err = r.walk(r.table.keys(), r.sendPage); err == nil && hub != nil {
-		err = r.removeGone(hub)
+	if err = r.run(hub); err != nil {
+		err = fmt.Errorf("capture: resync of %s: %w", m.Table, err)
 	}
 	if r.unfit > 0 {
 		unfit = fmt.Errorf("capture: %d rows of %s were not sent; the first: %w", r.unfit, m.Table, r.firstUnfit)
-	}
-	if err != nil {
-		err = fmt.Errorf("capture: resync of %s: %w", m.Table, err)
 	}
 	return unfit, err
 }
@@ -87,6 +81,19 @@ type resync struct {
 	seed       maphash.Seed
 	unfit      int
 	firstUnfit error
+}
+
+func (r *resync) run(hub *client.Client) (err error) {
+	if r.table.absent || r.table.incomplete {
+		return errAbsent
+	}
+	if _, r.earlier, err = r.outbox.Span(r.ctx); err != nil {
+		return err
+	}
+	if err := r.walk(r.table.keys(), r.sendPage); err != nil || hub == nil {
+		return err
+	}
+	return r.removeGone(hub)
 }
 
 // walk reads the table in pages, with no lock. It meets every row that is there throughout.
@@ -130,7 +137,7 @@ func (r *resync) sendPage(page []*row) error {
 		if backlog.Waiting <= maxAhead {
 			break
 		}
-		if err := errors.Join(sleep(r.ctx, 20*time.Millisecond), r.tick()); err != nil {
+		if err := errors.Join(sleep(r.ctx, lookAgain), r.tick()); err != nil {
 			return err
 		}
 	}
@@ -177,90 +184,9 @@ func (r *resync) send(page []*row, l lock) (map[string]bool, error) {
 		}
 	}
 	defer r.wake()
-	return new(rowSet).with(rows), tx.tx.Commit()
+	return idsOf(rows), tx.tx.Commit()
 }
 
 func (r *resync) newCommit() wire.Commit {
 	return wire.Commit{Source: r.options.Source, Attributes: map[string]string{outbox.AttributeResync: "true"}}
-}
-
-// removeGone deletes the keys that no row has.
-//
-// A row that is absent cannot be locked, so a delete in the outbox could overtake the row's
-// creation. It goes straight to the hub, on the condition of a version that was read before a
-// walk which did not meet the row. If the row is created after all, its put either
-// comes first and fails the condition, or comes later and wins.
-func (r *resync) removeGone(hub *client.Client) error {
-	after, err := r.awaitEarlier(hub)
-	if err != nil {
-		return err
-	}
-	slices.Sort(r.sent)
-	suspects := map[string]wire.Write{}
-	for found, err := range hub.Rows(r.ctx, query.Query{Keys: r.table.model.keys, After: after}) {
-		if err = errors.Join(err, r.tick()); err != nil {
-			return err
-		}
-		if _, sent := slices.BinarySearch(r.sent, maphash.String(r.seed, found.Key)); !sent {
-			suspects[found.Key] = wire.Write{Op: "delete", Key: found.Key, Before: found.Value}.If(found.Version)
-		}
-	}
-	if len(suspects) == 0 {
-		return nil
-	}
-	err = r.walk(r.table.whole(), func(page []*row) error {
-		for _, one := range page {
-			if one.image != nil {
-				delete(suspects, one.image.key)
-			}
-		}
-		return nil
-	})
-	for keys := range slices.Chunk(slices.Sorted(maps.Keys(suspects)), pageRows) {
-		commit := r.newCommit()
-		for _, key := range keys {
-			addChange(&commit, r.table.model, suspects[key])
-		}
-		if err == nil {
-			err = errors.Join(r.remove(hub, commit), r.tick())
-		}
-	}
-	return err
-}
-
-// awaitEarlier returns a position at which the hub has what waited in the outbox as the
-// run began. That may hold keys whose rows are gone.
-func (r *resync) awaitEarlier(hub *client.Client) (change.Position, error) {
-	for {
-		first, _, err := r.outbox.Span(r.ctx)
-		if err == nil && (first == 0 || first > r.earlier) {
-			status, err := hub.Status(r.ctx)
-			return status.Log.Head, err
-		}
-		if err = errors.Join(err, sleep(r.ctx, 20*time.Millisecond), r.tick()); err != nil {
-			return change.Position{}, err
-		}
-	}
-}
-
-// remove sends deletes, by halves if one of them fails its condition or they are too large together.
-func (r *resync) remove(hub *client.Client, commit wire.Commit) error {
-	_, err := hub.Commit(r.ctx, commit)
-	switch code, all := wire.CodeOf(err), commit.Changes; {
-	case len(all) > 1 && (code == wire.ConditionFailed || code == wire.TooLarge):
-		first, second := commit, commit
-		first.Changes, second.Changes = all[:len(all)/2], all[len(all)/2:]
-		return errors.Join(r.remove(hub, first), r.remove(hub, second))
-	case code == wire.ConditionFailed:
-		return nil
-	}
-	return err
-}
-
-func sleep(ctx context.Context, length time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
-	return ctx.Err()
 }

@@ -4,15 +4,22 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"testing"
 	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/freshet-hub/freshet/capture"
+	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/testkit"
 )
 
 var resyncCases = []func(*rig){existingRowsAreSentOnce, resyncMendsTheHubBesideLiveWrites, resyncWaitsForALockedRowAndHoldsNoOther}
+
+func TestAResyncBeforeThePluginIsInstalledIsAnError(t *testing.T) {
+	plugin := capture.New(capture.Options{Prefix: "shop", Models: shop})
+	testkit.ErrorHas(t, plugin.Resync(t.Context(), new(client.Client)), "call db.Use first")
+}
 
 func existingRowsAreSentOnce(r *rig) {
 	testkit.Must(r, r.bare.AutoMigrate(shop...))

@@ -293,7 +293,7 @@ func TestOnEachDatabase(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			s := startServer(t, kind)
-			for _, one := range slices.Concat(writeCases, trapCases, rawCases, valueCases, resyncCases, workloadCases) {
+			for _, one := range slices.Concat(writeCases, trapCases, endedCases, rawCases, valueCases, resyncCases, workloadCases, pageCases) {
 				name := runtime.FuncForPC(reflect.ValueOf(one).Pointer()).Name()
 				t.Run(name[strings.LastIndex(name, ".")+1:], func(t *testing.T) { one(newRig(t, s)) })
 			}

@@ -53,6 +53,12 @@ func (s *rowSet) add(rows []*row) []*row {
 	return s.rows[had:]
 }
 
+func idsOf(rows []*row) map[string]bool {
+	var set rowSet
+	set.add(rows)
+	return set.ids
+}
+
 func (s *step) touch(t *table) *touched {
 	i := slices.IndexFunc(s.tables, func(other *touched) bool { return other.table == t })
 	if i < 0 {
@@ -95,8 +101,9 @@ func (q *sqlText) locking(l lock, alias string) *sqlText {
 // shape says which columns at the end of a query's rows are the plugin's.
 type shape struct {
 	*table
-	// copies is how many rows of the table each holds. KeysOnly is set if they have only the key.
-	copies   int
+	// copies is how many rows of the table each holds: two for a row as it was and as it is.
+	copies int
+	// keysOnly is set if those have only the key's columns.
 	keysOnly bool
 }
 

@@ -59,8 +59,7 @@ type transaction struct {
 	plugin *Plugin
 	ctx    context.Context
 	tx     *sql.Tx
-	// unsure is set once a statement may have failed. MySQL and SQLite answer some errors by
-	// rolling everything back, and then commit each further statement by itself.
+	// unsure is set once the database may have ended the transaction; see ended.go.
 	unsure atomic.Bool
 
 	mu      sync.Mutex
@@ -71,6 +70,8 @@ type transaction struct {
 	doomed error
 	// migrated is set if it may have changed the definition of a table.
 	migrated bool
+	// anchored is set once it has the savepoint anchor.
+	anchored bool
 }
 
 // mark is a savepoint, with the length that the journal had there.
@@ -78,8 +79,6 @@ type mark struct {
 	name   string
 	length int
 }
-
-var errEnded = errors.New("capture: the database has ended this transaction, as it does on a deadlock; run it again")
 
 func (t *transaction) GetDBConn() (*sql.DB, error) {
 	if t == nil {
@@ -100,7 +99,7 @@ func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt
 
 func (t *transaction) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	result, err := t.tx.ExecContext(ctx, query, args...)
-	if err != nil {
+	if err != nil || t.plugin.dialect == outbox.MySQL {
 		t.unsure.Store(true)
 	}
 	return result, err
@@ -116,45 +115,14 @@ func (t *transaction) QueryRowContext(ctx context.Context, query string, args ..
 	return t.tx.QueryRowContext(ctx, query, args...)
 }
 
-// failed takes note of a statement's error. A server with autocommit off starts
-// a new transaction after a deadlock, which sound could not tell from the old one.
-func (t *transaction) failed(err error) {
-	if t.unsure.Store(true); t.plugin.dialect == outbox.MySQL && strings.Contains(err.Error(), "Error 1213") {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.doomed = fmt.Errorf("%w: %w", errEnded, err)
-	}
-}
-
-// sound returns an error if the transaction must go no further.
-func (t *transaction) sound(ctx context.Context) error {
-	if t.doomed != nil || t.plugin.dialect == outbox.PostgreSQL || !t.unsure.Swap(false) {
-		return t.doomed
-	}
-	if t.plugin.dialect == outbox.SQLite {
-		if _, err := t.tx.ExecContext(context.WithoutCancel(ctx), "BEGIN"); err == nil {
-			t.doomed = errEnded
-		}
-		return t.doomed
-	}
-	// Outside a transaction, a savepoint is forgotten at once.
-	for _, text := range []string{"SAVEPOINT freshet_sound", "RELEASE SAVEPOINT freshet_sound"} {
-		if _, err := t.tx.ExecContext(ctx, text); err != nil {
-			if t.unsure.Store(true); strings.Contains(err.Error(), "1305") {
-				t.doomed = errEnded
-				return t.doomed
-			}
-			return err
-		}
-	}
-	return nil
-}
-
 // capture runs a step, and keeps its changes.
 func (t *transaction) capture(s *step, body func() error) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.sound(s.ctx); err != nil {
+		return err
+	}
+	if err := t.setAnchor(s.ctx); err != nil {
 		return err
 	}
 	// Until the changes are kept, a panic in a model's method must not leave them to be committed.
@@ -172,7 +140,6 @@ func (t *transaction) capture(s *step, body func() error) (err error) {
 	if t.journal.record(s); t.request == nil {
 		t.request = requestOf(s.ctx)
 	}
-	// MySQL 9.6 reports success after a deadlock in ON UPDATE CASCADE, which rolls all back.
 	if t.doomed = nil; t.plugin.dialect == outbox.MySQL {
 		t.unsure.Store(true)
 	}
@@ -186,6 +153,11 @@ func (t *transaction) savepoint(ctx context.Context, s span) (*answer, error) {
 	verb, name := s.name(s.from), s.name(s.to-1)
 	if verb != "rollback" && t.doomed != nil {
 		return nil, t.doomed
+	}
+	if verb == "savepoint" {
+		if err := t.setAnchor(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if _, err := t.ExecContext(ctx, s.text); err != nil {
 		return nil, err
@@ -227,11 +199,12 @@ func (t *transaction) commit() (keys []string, err error) {
 	defer t.mu.Unlock()
 	defer t.end()
 	commit, err := t.journal.net(t.plugin.options.Source), t.doomed
+	if err == nil && len(t.journal) > 0 {
+		err = t.unbroken(t.ctx)
+	}
 	if err == nil && len(commit.Changes) > 0 {
-		if err = t.sound(t.ctx); err == nil {
-			defer t.request.join(commit.Attributes)()
-			err = t.plugin.outbox.Append(t.ctx, t.tx, commit)
-		}
+		defer t.request.join(commit.Attributes)()
+		err = t.plugin.outbox.Append(t.ctx, t.tx, commit)
 	}
 	if err != nil {
 		_ = t.tx.Rollback() // the first error tells more

@@ -14,7 +14,7 @@ import (
 )
 
 var trapCases = []func(*rig){
-	aBatchUpsertIsReadByItsKeys, rowsWithAndWithoutIDsShareABatch, aTransactionThatTheDatabaseEndedPublishesNothing,
+	aBatchUpsertIsReadByItsKeys, rowsWithAndWithoutIDsShareABatch, anUpdateThatWaitedHasTheNewestRowAsBefore,
 	anOldSnapshotNeverRunsAChangeBackwards, upsertsOfAbsentKeysLockNoGap, anUpsertMeetsARowThatCameAfterItsLock,
 	aRowThatAppearsDuringAnUpdateIsNotMissed, aReadThenWriteWaitsItsTurn, aLateCommitWithAnEarlyIDIsRelayed,
 	deliveryResumesAfterARestore, anUpsertOnAnIndexOfAnExpressionIsCaptured, aKeyThatMySQLDoesNotTellIsRefused,
@@ -75,37 +75,6 @@ func (r *rig) awaitBlocked() {
 		r.must(r.bare.Raw(query).Scan(&n))
 		return n > 0
 	})
-}
-
-func aTransactionThatTheDatabaseEndedPublishesNothing(r *rig) {
-	r.shop(9)
-	r.must(r.bare.Exec("CREATE TABLE locks (id integer PRIMARY KEY)"), r.bare.Exec("INSERT INTO locks VALUES (1)"))
-	for _, goesOn := range []bool{false, true} {
-		tx := r.db.Begin()
-		r.must(tx.Model(&Order{ID: 1}).Update("n", 1))
-		if r.isMySQL() {
-			// The other has written more, so it survives the deadlock.
-			other, done := r.bare.Begin(), make(chan error)
-			r.must(other.Exec("UPDATE orders SET n = n + 1 WHERE id > 2"), other.Exec("DELETE FROM locks"))
-			go func() {
-				done <- errors.Join(other.Exec("UPDATE orders SET n = 5 WHERE id = 1").Error, other.Rollback().Error)
-			}()
-			r.awaitBlocked()
-			// GORM does not see this error.
-			testkit.ErrorHas(r, tx.Raw("SELECT id FROM locks WHERE id = 1 FOR UPDATE").Row().Scan(new(int)), "Deadlock")
-			testkit.Must(r, <-done)
-		} else if tx.Exec(map[string]string{"sqlite": "INSERT OR ROLLBACK", "postgres": "INSERT"}[r.kind]+" INTO locks VALUES (1)").Error == nil {
-			r.Fatal("a key was inserted twice")
-		}
-		if goesOn && tx.Model(&Order{ID: 2}).Update("n", 1).Error == nil {
-			r.Fatal("a write went on outside its transaction")
-		}
-		if tx.Commit().Error == nil {
-			r.Fatal("the transaction committed")
-		}
-		r.expect()
-		r.equals(r.bare, shopTables...)
-	}
 }
 
 func anOldSnapshotNeverRunsAChangeBackwards(r *rig) {
@@ -280,4 +249,22 @@ func aRowThatOnlyAnOldSnapshotHasIsNotPublished(r *rig) {
 	}
 	r.events()
 	r.equals(r.bare, shopTables...)
+}
+
+func anUpdateThatWaitedHasTheNewestRowAsBefore(r *rig) {
+	r.only("postgres")
+	r.shop(1)
+	r.must(r.bare.Exec("CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.state = NEW.n; RETURN NEW; END'"))
+	r.must(r.bare.Exec("CREATE TRIGGER stamp BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION stamp()"))
+	add := func(db *gorm.DB) error { return db.Model(&Order{ID: 1}).Update("n", gorm.Expr("n + 1")).Error }
+	for _, want := range []string{`"2"`, `"4"`} {
+		other, done := r.db.Begin(), make(chan error)
+		testkit.Must(r, add(other))
+		go func() { done <- add(r.db) }()
+		r.awaitBlocked()
+		testkit.Must(r, errors.Join(other.Commit().Error, <-done))
+		r.expect("~orders/1", "~orders/1")
+		testkit.Equal(r, r.field("orders/1", "state"), want)
+		r.plugin.ForgoReturningOld()
+	}
 }

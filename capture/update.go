@@ -40,7 +40,7 @@ func (s *step) change(t *touched, st *statement) error {
 		return err
 	}
 	if e.deletes && s.answer.affected == int64(len(olds)) {
-		t.gone = new(rowSet).with(olds)
+		t.gone = idsOf(olds)
 	}
 	if _, err := s.readNew(t, t.key, append(moved, t.keysOf(returned)...)); err != nil {
 		return err
@@ -54,15 +54,29 @@ func (s *step) change(t *touched, st *statement) error {
 	return nil
 }
 
-// with adds rows, and returns all the ids.
-func (s *rowSet) with(rows []*row) map[string]bool {
-	s.add(rows)
-	return s.ids
+// firstWithOld is the first version of PostgreSQL whose RETURNING OLD is known to be right. At
+// first it gave a stale row if the update had waited for another and the table had a BEFORE trigger.
+const firstWithOld = 18_00_06
+
+// updateAtOnce has PostgreSQL update the rows, and return each as it was and as it is, in one statement.
+func (s *step) updateAtOnce(t *touched, st *statement) error {
+	var q *sqlText
+	// Another name for OLD would hide it from the application's own RETURNING.
+	if s.returnsOld && st.returning.empty() {
+		q = s.sql(st.head).clause(" WHERE ", st.where).add(" RETURNING WITH (OLD AS freshet_old) ").columns("freshet_old", t.reads)
+	} else {
+		q = s.joinedToOld(t.table, st)
+	}
+	found, err := s.send(q.add(",").columns(st.alias, t.reads), true, shape{table: t.table, copies: 2})
+	for i := 0; i < len(found); i += 2 {
+		t.olds.rows, t.news.rows = append(t.olds.rows, found[i]), append(t.news.rows, found[i+1])
+	}
+	return err
 }
 
-// updateAtOnce has PostgreSQL lock, update and return the rows in one statement. The
-// subquery waits for other writers and then gives the newest version, which a plain join would not.
-func (s *step) updateAtOnce(t *touched, st *statement) error {
+// joinedToOld returns the update with the old rows last in its RETURNING. The subquery locks them,
+// so it waits for other writers and then gives the newest version, which a plain join would not.
+func (s *step) joinedToOld(t *table, st *statement) *sqlText {
 	old := func(i int) string { return "freshet_" + strconv.Itoa(i) }
 	q := s.sql(st.head, " FROM (SELECT ")
 	q.each(len(t.reads), func(i int) { q.column(st.alias, &t.reads[i]); q.add(" AS ", old(i)) })
@@ -74,11 +88,7 @@ func (s *step) updateAtOnce(t *touched, st *statement) error {
 		}
 		q.add(item, ",")
 	}
-	found, err := s.send(q.add("freshet_old.*,").columns(st.alias, t.reads), true, shape{table: t.table, copies: 2})
-	for i := 0; i < len(found); i += 2 {
-		t.olds.rows, t.news.rows = append(t.olds.rows, found[i]), append(t.news.rows, found[i+1])
-	}
-	return err
+	return q.add("freshet_old.*")
 }
 
 // lockMatches locks and returns the rows that a statement will change. With

@@ -79,3 +79,11 @@ func (p *Plugin) sendOnce(ctx context.Context, m *model) error {
 	_, err = p.outbox.SwapState(ctx, name, noted, m.fingerprint())
 	return err
 }
+
+func sleep(ctx context.Context, length time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
+	return ctx.Err()
+}

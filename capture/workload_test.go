@@ -26,7 +26,7 @@ import (
 )
 
 var workloadCases = []func(*rig){
-	aRandomWorkloadLeavesTheHubEqualToTheTables, theWorkloadHoldsWithOtherSettingsOfTheConnection, sixProcessesRestartWhileRelayAndHubAreKilled,
+	aRandomWorkloadLeavesTheHubEqualToTheTables, theWorkloadHoldsWithoutReturningOld, theWorkloadHoldsWithOtherSettingsOfTheConnection, sixProcessesRestartWhileRelayAndHubAreKilled,
 }
 
 // workload writes at random to a few rows of the shop, so that its writers collide.
@@ -115,6 +115,17 @@ func seed(t *testing.T) uint64 {
 
 func aRandomWorkloadLeavesTheHubEqualToTheTables(r *rig) {
 	r.shop(0)
+	r.runWorkload()
+}
+
+func theWorkloadHoldsWithoutReturningOld(r *rig) {
+	r.only("postgres")
+	r.shop(0)
+	r.plugin.ForgoReturningOld()
+	r.runWorkload()
+}
+
+func (r *rig) runWorkload() {
 	seed, steps := seed(r.T), testkit.Scale(150, 1500)
 	var running sync.WaitGroup
 	for writer := range uint64(4) {

@@ -25,6 +25,7 @@ const (
 	maxRowBytes = 24 << 20
 	// changeOverhead is more than the JSON around one change's key and values.
 	changeOverhead = 96
+	insertInto     = "INSERT INTO OUTBOX (format, commit_id, body) "
 	// lazyCommit is a condition of PostgreSQL that holds, and lets its transaction
 	// end without waiting for the disk.
 	lazyCommit = "(SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL"
@@ -54,7 +55,7 @@ func (t *Table) Append(ctx context.Context, tx Execer, commit wire.Commit) error
 		if commit.Changes = part; len(parts) > 1 {
 			commit.Attributes[wire.AttributePart] = fmt.Sprintf("%d/%d", i+1, len(parts))
 		}
-		if err := t.insert(ctx, tx, commit, "VALUES (?, ?, ?)"); err != nil {
+		if err := t.insert(ctx, tx, commit, t.insertRow); err != nil {
 			return err
 		}
 	}
@@ -72,12 +73,12 @@ func Fits(w *wire.Write) error {
 // EndRequest marks the end of a request, after its last transaction. A crash of the
 // database may lose the mark; sinks then send the request after their time-out.
 func (t *Table) EndRequest(ctx context.Context, source, request string) error {
-	values := "VALUES (?, ?, ?)"
+	text := t.insertRow
 	if t.dialect == PostgreSQL {
-		values = "SELECT ?::integer, ?::text, ?::text WHERE " + lazyCommit
+		text = t.sql(insertInto + "SELECT ?::integer, ?::text, ?::text WHERE " + lazyCommit)
 	}
 	attributes := map[string]string{wire.AttributeRequest: request, wire.AttributeRequestEnd: "true"}
-	return t.insert(ctx, t.db, wire.Commit{Source: source, Attributes: attributes}, values)
+	return t.insert(ctx, t.db, wire.Commit{Source: source, Attributes: attributes}, text)
 }
 
 func (t *Table) split(changes []wire.Write) (parts [][]wire.Write) {
@@ -92,13 +93,13 @@ func (t *Table) split(changes []wire.Write) (parts [][]wire.Write) {
 	return append(parts, changes[first:])
 }
 
-func (t *Table) insert(ctx context.Context, tx Execer, commit wire.Commit, values string) error {
+func (t *Table) insert(ctx context.Context, tx Execer, commit wire.Commit, text string) error {
 	commit.ID = ""
 	body, err := json.Marshal(&commit, rawjson.Lenient)
 	if err != nil {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, t.sql("INSERT INTO OUTBOX (format, commit_id, body) "+values), Format, wire.SharedID+rand.Text(), t.body(body))
+	_, err = tx.ExecContext(ctx, text, Format, wire.SharedID+rand.Text(), t.body(body))
 	if err != nil {
 		return fmt.Errorf("writing to the outbox %s: %w", t.name, err)
 	}

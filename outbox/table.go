@@ -33,6 +33,8 @@ type Table struct {
 	name    string
 	// rowBytes is the most that Append puts in one row.
 	rowBytes int
+	// insertRow is the statement that every captured transaction runs.
+	insertRow string
 }
 
 // A name that needs no quotes means the same to every database and every writer.
@@ -43,7 +45,9 @@ func NewTable(db *sql.DB, dialect Dialect, name string) (*Table, error) {
 	if name = cmp.Or(name, DefaultName); !plainName.MatchString(name) {
 		return nil, fmt.Errorf("%q cannot name an outbox; use up to 48 of a-z, 0-9 and _, after a schema and a dot if need be", name)
 	}
-	return &Table{db: db, dialect: dialect, name: name, rowBytes: maxRowBytes}, nil
+	t := &Table{db: db, dialect: dialect, name: name, rowBytes: maxRowBytes}
+	t.insertRow = t.sql(insertInto + "VALUES (?, ?, ?)")
+	return t, nil
 }
 
 // sql fills in the outbox's name, and spells parameters as the database does.
@@ -73,9 +77,14 @@ func (t *Table) Definition() []string {
 	}
 }
 
-// Prepare creates the tables if they are missing, and learns how large a row may be.
+// Prepare creates the tables if they are missing, checks the connection's settings, and learns how large a row may be.
 // A writer calls it once, before anything else.
 func (t *Table) Prepare(ctx context.Context) error {
+	if t.dialect == MySQL {
+		if err := t.readMySQLSettings(ctx); err != nil {
+			return err
+		}
+	}
 	if t.Check(ctx) != nil {
 		// Of two processes that create a table at once, one may fail, and then finds it there.
 		var failed error
@@ -87,12 +96,17 @@ func (t *Table) Prepare(ctx context.Context) error {
 			return fmt.Errorf("cannot create the outbox %s: %w; docs/outbox.md has its tables", t.name, cmp.Or(failed, err))
 		}
 	}
-	if t.dialect != MySQL {
-		return nil
-	}
+	return nil
+}
+
+func (t *Table) readMySQLSettings(ctx context.Context) error {
 	var packet int
-	if err := t.db.QueryRowContext(ctx, "SELECT @@max_allowed_packet").Scan(&packet); err != nil {
+	var autocommit bool
+	if err := t.db.QueryRowContext(ctx, "SELECT @@max_allowed_packet, @@autocommit").Scan(&packet, &autocommit); err != nil {
 		return err
+	}
+	if !autocommit {
+		return errors.New("the connection has autocommit off, so a relay would neither see new rows nor commit its own work; add autocommit=1 to the DSN")
 	}
 	t.rowBytes = min(maxRowBytes, packet/2-1024) // a driver that escapes parameters may double them
 	return nil
