@@ -3,7 +3,19 @@
 from typing import Any
 from urllib.parse import quote
 
-from sqlalchemy import Column, Connection, ForeignKey, Integer, String, Table, func, literal_column, select
+from sqlalchemy import (
+    Column,
+    Connection,
+    Engine,
+    ForeignKey,
+    Integer,
+    String,
+    Table,
+    func,
+    literal_column,
+    select,
+    text,
+)
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 from sqlalchemy.sql.dml import Insert
@@ -59,6 +71,13 @@ class Order(Base):
 
 def new_capture() -> Capture:
     return Capture("shop", [User, Tag, Order], keys={Order: "shop/orders/{region}/{id}"}, source="tests")
+
+
+def send_again(capture: Capture, engine: Engine) -> None:
+    """Does the part of a resync that needs no hub."""
+    with engine.begin() as connection:
+        connection.execute(text("DELETE FROM freshet_outbox_state WHERE name LIKE 'table:%'"))
+    capture.install(engine)
 
 
 def upsert_users(session: Session, rows: list[dict[str, Any]] | None = None) -> Insert:

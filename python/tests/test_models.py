@@ -1,6 +1,7 @@
 """Values, keys, redaction and the start."""
 
 import enum
+import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -181,6 +182,18 @@ def test_existing_rows_are_sent_once_when_a_table_is_first_captured(db: Database
         assert len(db.hub) == 1100
         Capture("x", [things]).install(engine)
         assert db.commits() == []
+
+
+def test_a_row_that_grew_too_large_unseen_can_be_shrunk(blocking: Database) -> None:
+    things = table(sa.Column("note", sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")))
+    with created(blocking, things.metadata) as engine:
+        Capture("x", [things]).install(engine)
+        with blocking.plain.begin() as connection:
+            connection.execute(things.insert(), {"id": 1, "note": "x" * (4 << 20)})
+        with engine.begin() as connection:
+            connection.execute(things.update().values(note="x"))
+    [change] = json.loads(blocking.bodies()[0])["changes"]
+    assert (change["before"], change["value"]) == ({}, {"id": 1, "note": "x"})
 
 
 def test_rows_are_sent_again_when_a_column_becomes_redacted(blocking: Database) -> None:

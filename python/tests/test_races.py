@@ -8,7 +8,7 @@ from threading import Barrier
 import pytest
 import workload
 from conftest import Database
-from shop import Order, User, count, upsert_users
+from shop import Order, User, count, send_again, upsert_users
 from sqlalchemy import Connection, delete, event, insert, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
@@ -152,7 +152,7 @@ def test_resync_waits_for_a_locked_row_without_holding_others(blocking: Database
     seed(blocking)
     with ThreadPoolExecutor() as pool, blocking.session() as session:
         session.execute(update(User).where(User.id == 2).values(visits=1))
-        resync = pool.submit(blocking.capture.resync, blocking.sync, User)
+        resync = pool.submit(send_again, blocking.capture, blocking.sync)
         with blocking.plain.connect() as connection:
             while not connection.exec_driver_sql("SELECT 1 FROM freshet_outbox").all():
                 assert not resync.done()
@@ -166,7 +166,7 @@ def test_resync_waits_for_a_locked_row_without_holding_others(blocking: Database
 def test_after_a_random_workload_the_outbox_replays_to_the_tables(db: Database) -> None:
     with ThreadPoolExecutor() as pool:
         others = [pool.submit(workload.run, db.sync, seed, 40) for seed in (1, 2)]
-        resync = pool.submit(db.capture.resync, db.sync)
+        resync = pool.submit(send_again, db.capture, db.sync)
         committed = workload.run(db.engine, 3, 40) + sum(other.result() for other in others)
         resync.result()
     assert committed > 40 and len(db.check()) > 40

@@ -9,7 +9,7 @@ from contextlib import suppress
 from random import Random
 
 from databases import async_engine, sync_engine
-from shop import SECRET, Base, Order, Tag, Team, User, expected, new_capture, upsert_users, user_tags
+from shop import SECRET, Base, Order, Tag, Team, User, expected, new_capture, send_again, upsert_users, user_tags
 from sqlalchemy import Engine, delete, insert, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
@@ -87,7 +87,7 @@ def main(address: str, transactions: int) -> None:
     with ThreadPoolExecutor() as pool:
         writers = [pool.submit(run, engine, seed, transactions) for seed in range(3)]
         asyncio.run(greenlet_spawn(run, asynchronous.sync_engine, 3, transactions))
-        capture.resync(engine)
+        send_again(capture, engine)
         for writer in writers:
             writer.result()
     with engine.begin() as connection:

@@ -2,6 +2,7 @@
 
 from .capture import Capture, touches
 from .errors import CaptureError
+from .hub import Hub, HubError
 from .scope import ASGIMiddleware, RequestScope, WSGIMiddleware
 from .shape import DELETED, PUBLISH, REDACT
 
@@ -12,6 +13,8 @@ __all__ = [
     "ASGIMiddleware",
     "Capture",
     "CaptureError",
+    "Hub",
+    "HubError",
     "RequestScope",
     "WSGIMiddleware",
     "touches",

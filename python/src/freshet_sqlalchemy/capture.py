@@ -9,9 +9,10 @@ from sqlalchemy.orm import Mapper
 from sqlalchemy.util import greenlet_spawn
 
 from .errors import CaptureError
+from .hub import Hub
 from .listener import TOUCHES, Listener, Touch
 from .outbox import Outbox
-from .resync import send_rows
+from .resync import remove_gone, send_rows
 from .schema import Schema
 from .shape import Publisher, Shape
 from .table import Watched
@@ -70,8 +71,13 @@ class Capture:
                     send_rows(connection, listener.outbox, table)
                     listener.outbox.mark_sent(connection, shape)
 
-    def resync(self, engine: Engine, *models: Model) -> None:
-        """Sends the existing rows of some models, or of all, again. It is safe beside live writes."""
+    def resync(self, engine: Engine, hub: Hub, *models: Model) -> None:
+        """Sends the rows of some models, or of all, again, and deletes from the hub their keys that no row has.
+
+        It is safe beside live writes, and waits for the relay.
+        """
+        if not isinstance(hub, Hub):
+            raise CaptureError("resync needs a Hub after the engine, to find the keys whose rows are gone")
         if (listener := self._listeners.get(engine)) is None:
             raise CaptureError("resync needs an engine that was given to install()")
         tables: list[Watched] = [] if models else listener.schema.captured
@@ -82,12 +88,13 @@ class Capture:
         with _connect(engine) as connection:
             for watched in tables:
                 send_rows(connection, listener.outbox, watched)
+                remove_gone(connection, listener.outbox, watched, hub)
 
     async def install_async(self, engine: "AsyncEngine") -> None:
         await greenlet_spawn(self.install, engine.sync_engine)
 
-    async def resync_async(self, engine: "AsyncEngine", *models: Model) -> None:
-        await greenlet_spawn(self.resync, engine.sync_engine, *models)
+    async def resync_async(self, engine: "AsyncEngine", hub: Hub, *models: Model) -> None:
+        await greenlet_spawn(self.resync, engine.sync_engine, hub, *models)
 
 
 def touches(model: Model, where: ColumnElement[bool], *more: tuple[Model, ColumnElement[bool]]) -> dict[str, Any]:

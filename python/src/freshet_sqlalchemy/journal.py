@@ -12,6 +12,8 @@ from .errors import CaptureError
 from .outbox import Change
 from .table import Link, Row, Values, Watched, is_mysql
 
+_MAX_KEY, _MAX_VALUE = 512, 4 << 20
+
 Changed = frozenset[str] | None
 """The columns that a write sets, or None for a delete."""
 
@@ -111,6 +113,7 @@ class Journal:
 
 
 def difference(table: Watched, old: Values | None, new: Values | None) -> Iterator[Change]:
+    """A row that was too large to publish can still be shrunk or deleted."""
     shape = table.shape
     assert shape
 
@@ -120,7 +123,13 @@ def difference(table: Watched, old: Values | None, new: Values | None) -> Iterat
         return shape.key(image), shape.publish(image)
 
     (old_key, before), (new_key, value) = published(old), published(new)
-    if old_key and old_key != new_key:
+    if new_key and len(new_key.encode()) > _MAX_KEY:
+        raise CaptureError(f"a row of {shape.table.name} has a key of over {_MAX_KEY} bytes; use a shorter one")
+    if value and len(value) > _MAX_VALUE:
+        raise CaptureError(f"{new_key} has {len(value)} bytes, over the 4 MiB limit; redact a large column")
+    if before and len(before) > _MAX_VALUE:
+        before = b"{}"
+    if old_key and old_key != new_key and len(old_key.encode()) <= _MAX_KEY:  # the hub never had a longer one
         yield Change(shape, old_key, None, before)
     if new_key:
         yield Change(shape, new_key, value, before if old_key == new_key else None)

@@ -39,10 +39,11 @@ def random_id() -> str:
 class Outbox:
     def __init__(self, connection: Connection, name: str, source: str | None) -> None:
         """Creates the tables that are missing."""
-        if not re.fullmatch(r"[a-z_][a-z0-9_]{0,49}", name):
-            raise CaptureError(f"the outbox cannot be named {name!r}; use up to 50 of a-z, 0-9 and _")
-        self._source = {"source": source} if source else {}
-        self._rows = table(name, column("format"), column("commit_id"), column("body"))
+        if not re.fullmatch(r"[a-z_][a-z0-9_]{0,47}", name):
+            raise CaptureError(f"the outbox cannot be named {name!r}; use up to 48 of a-z, 0-9 and _")
+        self.source: dict[str, object] = {"source": source} if source else {}
+        """What each commit says of the application."""
+        self._rows = table(name, column("id"), column("format"), column("commit_id"), column("body"))
         self._state = table(name + "_state", column("name"), column("value"))
         self._mysql = is_mysql(connection)
         self._max_body = _MAX_BODY
@@ -94,9 +95,15 @@ class Outbox:
         return bool(parts)
 
     def insert(self, connection: Connection, changes: list[bytes], attributes: dict[str, str]) -> None:
-        body = b'%s,"changes":[%s]}' % (encode(self._source | {"attributes": attributes})[:-1], b",".join(changes))
+        body = b'%s,"changes":[%s]}' % (encode(self.source | {"attributes": attributes})[:-1], b",".join(changes))
         row = {"format": _FORMAT, "commit_id": "@" + random_id(), "text": body.hex() if self._mysql else body.decode()}
         connection.execute(self._insert, row)
+
+    def span(self, connection: Connection) -> tuple[int, int]:
+        """Returns the lowest and the highest id of the rows that wait, or zeros."""
+        with connection.begin():
+            first, last = connection.execute(select(func.min(self._rows.c.id), func.max(self._rows.c.id))).one()
+        return first or 0, last or 0
 
     def was_sent(self, connection: Connection, shape: Shape) -> bool:
         """Reports whether a table's existing rows were sent, in this shape."""

@@ -20,7 +20,6 @@ DELETED = {"freshet": "deleted"}
 Image = dict[str, Any]
 Publisher = Callable[[Image], Mapping[str, Any]]
 
-_MAX_KEY, _MAX_VALUE = 512, 4 << 20
 _SECRET = re.compile(
     r"passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption)_?key"
     r"|(^|_)(pass|pwd|pw|otp|totp)($|_)",
@@ -94,16 +93,10 @@ class Shape:
         return not any(image[name] for name in self._deleted)
 
     def key(self, image: Image) -> str:
-        key = "/".join(chunk(image[text]) if is_column else text for text, is_column in self._chunks)
-        if len(key.encode()) > _MAX_KEY:
-            raise CaptureError(f"a row of {self.table.name} has a key of over {_MAX_KEY} bytes; use a shorter one")
-        return key
+        return "/".join(chunk(image[text]) if is_column else text for text, is_column in self._chunks)
 
     def publish(self, image: Image) -> bytes:
         shown = self._publisher(image | dict.fromkeys(self._redacted)) if self._publisher else image
         if not isinstance(shown, Mapping):
             raise CaptureError(f"freshet_publish of {self.table.name} returned a {type(shown).__name__}, not a dict")
-        value = values.encode({name: member for name, member in shown.items() if name not in self._redacted})
-        if len(value) > _MAX_VALUE:
-            raise CaptureError(f"{self.key(image)} has {len(value)} bytes, over the 4 MiB limit; redact a large column")
-        return value
+        return values.encode({name: member for name, member in shown.items() if name not in self._redacted})

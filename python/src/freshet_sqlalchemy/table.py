@@ -77,11 +77,15 @@ class Watched:
         return select(*(column.label(f"freshet_{i}") for i, column in enumerate([*typed, *stored])))
 
     def fetch(self, connection: Connection, query: Select[Any], parameters: dict[str, Any] | None = None) -> list[Row]:
+        return [self.row(cells) for cells in connection.execute(query, parameters).all()]
+
+    def row(self, cells: Sequence[Any]) -> Row:
+        """Takes apart a row of `select`."""
         a = len(self.key)
         b = a + len(self._referenced)
         c = b + len(self._stored)
-        rows = connection.execute(query, parameters).all()
-        return [Row(row[:a], dict(zip(self._referenced, row[a:b], strict=True)), row[b:c], row[c:]) for row in rows]
+        cells = tuple(cells)
+        return Row(cells[:a], dict(zip(self._referenced, cells[a:b], strict=True)), cells[b:c], cells[c:])
 
     def matching(
         self,

@@ -1,0 +1,28 @@
+//go:build unix
+
+package compat
+
+import (
+	"os"
+	"testing"
+
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/internal/testserver"
+)
+
+func TestTheSQLAlchemyAdapterResyncsAHubAndItsPageRuns(t *testing.T) {
+	if _, err := os.Stat(adapter + "/.venv/.installed"); err != nil {
+		t.Skip("python/.venv is not installed; scripts/install-python installs it")
+	}
+	for name, start := range applicationDatabases {
+		t.Run(name, func(t *testing.T) {
+			if name != "sqlite" && name != "postgresql" && !testkit.Soak() {
+				t.Skip("it is part of the long form")
+			}
+			t.Parallel()
+			address, _ := start(t)
+			env := []string{"FRESHET_TEST_DATABASE=" + address, "FRESHET_TEST_PROGRAM=" + testserver.Freshet(t)}
+			t.Logf("%s", python(t, env, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_hub.py"))
+		})
+	}
+}
