@@ -55,10 +55,14 @@ func (c *Client) Watch(ctx context.Context, keys string, options WatchOptions) i
 				r.header = http.Header{"Last-Event-Id": {w.position.String()}}
 			}
 			var ended error
+			before := w.position
 			err := c.send(ctx, r, func(response *http.Response) error {
 				ended = w.read(response)
 				return nil
 			})
+			if w.position != before {
+				pauses.Reset() // that connection worked, so earlier outages no longer count
+			}
 			err = cmp.Or(err, ended)
 			switch again, _ := repeatable(err); {
 			case w.left || ctx.Err() != nil:
