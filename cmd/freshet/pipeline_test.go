@@ -36,7 +36,7 @@ var encodings = []struct {
 	}},
 	{"pb", wire.DelimitedProtobuf, func(id int) string {
 		var delimited []byte
-		for id := range map[int]bool{id: true, id + 1: true} {
+		for _, id := range []int{id, id + 1} {
 			message := protowire.AppendString(append(binary.AppendUvarint([]byte{1 << 3}, uint64(id)), 2<<3, 7, 3<<3|2), "a, é")
 			delimited = protowire.AppendBytes(delimited, message)
 		}

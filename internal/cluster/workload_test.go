@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -231,5 +230,5 @@ func (w *workload) verify() {
 		records[string(row.Value)] = true
 	}
 	testkit.Equal(t, []int64{int64(len(records)), w.consumed.Load()}, []int64{w.produced.Load(), w.produced.Load()})
-	t.Log(strconv.Itoa(calls), "calls on registers and", len(records), "records of the source were checked")
+	t.Log(calls, "calls on registers and", len(records), "records of the source were checked")
 }

@@ -10,11 +10,7 @@ import (
 
 func TestTheDemoHasSomethingToSeeInEveryView(t *testing.T) {
 	findBrowser(t)
-	binary := filepath.Join(t.TempDir(), "freshet")
-	if output, err := testserver.Command("go", "build", "-o", binary, "../../cmd/freshet").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	demo := testserver.Command(binary, "demo", "--stay", "--listen", "127.0.0.1:0")
+	demo := testserver.Command(testserver.Freshet(t), "demo", "--stay", "--listen", "127.0.0.1:0")
 	demo.Env = append(demo.Environ(), "TMPDIR="+t.TempDir())
 	_, hub := testserver.Run(t, demo, `web console is at (http://[\d.:]+)/`)
 

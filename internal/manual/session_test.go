@@ -50,7 +50,7 @@ func follow(t *testing.T, page string, env ...string) {
 	s := &session{t: t, dir: t.TempDir(), ports: map[string]string{}}
 	s.env = slices.Concat(
 		slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "FRESHET_") }),
-		[]string{"PATH=" + filepath.Dir(testserver.Freshet(t)) + ":" + os.Getenv("PATH"), "FRESHET_HUB=" + s.move("127.0.0.1:7400")}, env)
+		[]string{"PATH=" + filepath.Dir(testserver.Freshet(t)) + ":" + os.Getenv("PATH"), "FRESHET_HUB=" + s.move("127.0.0.1:7400"), "no_proxy=127.0.0.1"}, env)
 	if strings.HasPrefix(page, "examples/") {
 		for _, file := range pages(t, filepath.Dir(page)+"/*.*") {
 			s.save(filepath.Base(file), read(t, file))

@@ -2,11 +2,8 @@ package server_test
 
 import (
 	"cmp"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"maps"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +14,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/rest"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/internal/testserver"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -262,23 +260,30 @@ func TestAListenerOffLoopbackNeedsTokens(t *testing.T) {
 	}
 }
 
-func TestTLSFromCertificateFiles(t *testing.T) {
-	h := hubtest.New(t, "tls: {cert: cert.pem, key: key.pem}")
-	testkit.ErrorHas(t, h.TryStart(), "cert.pem")
-	sample := httptest.NewTLSServer(nil) // for its certificate, which names 127.0.0.1
-	sample.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(sample.TLS.Certificates[0].PrivateKey)
-	testkit.Must(t, err)
-	for name, block := range map[string]*pem.Block{"cert.pem": {Type: "CERTIFICATE", Bytes: sample.Certificate().Raw}, "key.pem": {Type: "PRIVATE KEY", Bytes: key}} {
-		testkit.Must(t, os.WriteFile(filepath.Join(h.Dir, name), pem.EncodeToMemory(block), 0o600))
+func TestTLSFromCertificateFilesThatAreRenewedWithoutARestart(t *testing.T) {
+	h := hubtest.New(t, "tls: {cert: hub.pem, key: hub.pem}")
+	testkit.ErrorHas(t, h.TryStart(), "hub.pem")
+	file := filepath.Join(h.Dir, "hub.pem")
+	trusting := func() *client.Client {
+		trust, err := client.Trusting(file)
+		testkit.Must(t, err)
+		c, err := client.New(h.URL, client.Options{TLS: trust})
+		testkit.Must(t, err)
+		t.Cleanup(c.Close)
+		return c
 	}
+	testkit.Must(t, os.Rename(testserver.Certificate(t, "first"), file))
 	h.Restart()
-	_, err = h.Status(t.Context())
+	_, err := h.Status(t.Context())
 	testkit.ErrorHas(t, err, "unknown authority")
-	h.Client, err = client.New(h.URL, client.Options{HTTP: sample.Client()})
-	testkit.Must(t, err)
-	next := watch(t, h.Client, "k", client.WatchOptions{})
-	h.Set("k", "1")
+	next := watch(t, trusting(), "k", client.WatchOptions{})
+
+	testkit.Must(t, os.Rename(testserver.Certificate(t, "second"), file))
+	renewed := trusting()
+	testkit.Eventually(t, "the new certificate serves", func() bool {
+		_, err := renewed.Put(t.Context(), "k", []byte("1"))
+		return err == nil
+	})
 	testkit.Equal(t, told(t, next), "put k 1")
 }
 
