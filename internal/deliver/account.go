@@ -22,6 +22,7 @@ import (
 // which comes back goes on where it was.
 const accounts = catalog.Table[stored](catalog.SinkPlaces)
 
+// stored is the part of an account that the catalog keeps.
 type stored struct {
 	// Place is that up to which all is delivered or rejected.
 	Place sink.Place `json:"place"`
@@ -30,7 +31,7 @@ type stored struct {
 	Attempt *attempt `json:"attempt,omitzero"`
 	// Filled is the log's last index when the snapshot ended.
 	Filled uint64 `json:"filled,omitzero"`
-	// Keys and Target are what the place is of. The latter has a print of each of its names.
+	// Keys and Target are what the place is of. Target has a hash of each of its names: see prints.
 	Keys   string   `json:"keys,omitzero"`
 	Target []string `json:"target,omitempty"`
 	// Clock is the node of the hub's versions. A hub that was restored has another.
@@ -38,6 +39,7 @@ type stored struct {
 	Audit *audit `json:"audit,omitzero"`
 }
 
+// attempt is a call of Once whose outcome is not known yet.
 type attempt struct {
 	Through sink.Place `json:"through"`
 	Note    string     `json:"note"`
@@ -45,6 +47,7 @@ type attempt struct {
 	Clears []string `json:"clears,omitempty"`
 }
 
+// account is a sink's record as its goroutine has it, which may be ahead of the catalog's.
 type account struct {
 	stored
 	// records are to be written with it, and dirty says that it is worth writing.
@@ -140,8 +143,8 @@ func (a *account) startOver(snapshot bool) {
 	a.Note, a.Attempt, a.Filled, a.dirty = "", nil, 0, true
 }
 
-// prints names a target also by its path from the configuration file, so that it is
-// still known when the two are moved together.
+// prints returns hashes of the names of a target. One of those is its path from the
+// configuration file, so that it is still known when the two are moved together.
 func (s *Sink) prints(endpoints []string) (all []string) {
 	for _, endpoint := range endpoints {
 		for _, name := range []string{endpoint, strings.Replace(filepath.ToSlash(endpoint), filepath.ToSlash(s.Dir)+"/", "./", 1)} {
@@ -151,6 +154,7 @@ func (s *Sink) prints(endpoints []string) (all []string) {
 	return slices.Compact(all)
 }
 
+// land moves the account past an attempt that took effect.
 func (a *account) land() {
 	a.Place, a.Note = a.Attempt.Through, a.Attempt.Note
 	for _, name := range a.Attempt.Clears {

@@ -101,7 +101,7 @@ func (s *Sink) start() {
 	})
 }
 
-// rest waits between two tries.
+// rest waits between two tries. A retry of rejected changes is refused meanwhile, and ends the wait.
 func (s *Sink) rest(pause time.Duration) {
 	select {
 	case <-time.After(pause):

@@ -73,7 +73,7 @@ func (t *table) verify(found *api.Table, n note) error {
 	switch {
 	case n.Created == 0:
 	case found.CreationTime == n.Created:
-		if n.Counted && found.NumRows == 0 && !(t.history && hasRows(found)) {
+		if n.Counted && found.NumRows == 0 && (!t.history || !hasRows(found)) {
 			return sink.ErrLost
 		}
 	case t.history && hasRows(found) && found.Labels[replacesLabel] != strconv.FormatInt(n.Created, 10):

@@ -9,8 +9,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	api "google.golang.org/api/bigquery/v2"
 
+	"github.com/freshet-hub/freshet/internal/adapter/bq"
+	"github.com/freshet-hub/freshet/internal/adapter/bq/bqtest"
+	"github.com/freshet-hub/freshet/internal/pipetest"
+	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -80,4 +86,21 @@ func TestUpsertsDoNotGoOnOverRowsThatMayBeOutOfDate(t *testing.T) {
 	testkit.Equal(t, strings.Contains(r.AwaitSink("again", wire.Failed).Error, "has rows already"), true)
 	r.Reconfigure(strings.Replace(r.Settings, "name: again", "name: again, from: now", 1))
 	r.AwaitSink("again", wire.Live)
+}
+
+func TestAPartitionDoesNotTakeAnothersRowsForAnEarlierSinks(t *testing.T) {
+	r := start(t, "", "")
+	r.put(1)
+	r.AwaitSink("out", wire.Live)
+	r.Stop()
+	plan, err := schema.Compile(t.Context(), pipetest.Schema, nil, "")
+	testkit.Must(t, err)
+	target, err := bq.ConnectSink(sink.Spec{Address: storage.Address{URL: bqtest.URL}})
+	testkit.Must(t, err)
+	w, err := target.Open(t.Context(), sink.Session{Stream: &sink.Stream{Name: "orders", Plan: plan}, Share: &wire.Share{}})
+	testkit.Must(t, err)
+	defer w.Close()
+	made, inherits := time.Time{}, w.(sink.Inheritor).Inherits
+	r.fake.Table("orders", func(table *api.Table) { made = time.UnixMilli(table.CreationTime) })
+	testkit.Equal(t, []bool{inherits(made.Add(time.Second)), inherits(made.Add(time.Hour))}, []bool{false, true})
 }

@@ -21,8 +21,6 @@ const maxNameBytes = 63
 
 var tableNameForm = regexp.MustCompile(`^(?:(\w{1,63})\.)?(\w{1,63})$`)
 
-var tableDialects = [...]tableDialect{postgresEngine: postgresTables{}, mysqlEngine: mysqlTables{}, sqliteEngine: sqliteTables{}}
-
 type tableTarget struct {
 	sink.Spec
 	kind engine

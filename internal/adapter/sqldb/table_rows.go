@@ -78,15 +78,22 @@ func (w *tableWriter) verify(tx *transaction, lock string) error {
 	return nil
 }
 
-// retrace returns the trace of the table once rows were applied. It keeps the witness while that lasts.
+// retrace returns the trace of the table once rows were applied. The witness is the one
+// that there was, else the last key that was put, else one among the table's first.
 func (w *tableWriter) retrace(tx *transaction, rows []*typedRow) (trace, error) {
 	var keys []string
 	if w.share == nil {
 		err := tx.run(w.firstKey("").collect(&keys))
 		return trace{filled: keys != nil}, err
 	}
+	var put string
+	for _, row := range rows {
+		if row.Op == change.Put {
+			put = row.Key
+		}
+	}
 	for _, query := range []fragment{
-		w.findKey(w.noted.witness), w.findKey(rows[len(rows)-1].Key),
+		w.findKey(w.noted.witness), w.findKey(put),
 		compose("SELECT ? FROM ? ORDER BY 1 LIMIT ?", typedKey, w.table.quoted, listRows),
 	} {
 		if err := tx.run(query.collect(&keys)); err != nil {

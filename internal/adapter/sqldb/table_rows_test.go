@@ -18,6 +18,8 @@ import (
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
 	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/pipetest"
+	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -78,27 +80,12 @@ func (n *notebook) Once(_ context.Context, _ sink.Place, note string, step func(
 	return step()
 }
 
-// spy is a target that tells the stream which it is opened with, and is always down.
-type spy struct {
-	sink.Target
-	streams chan *sink.Stream
-}
-
-func (s spy) Open(ctx context.Context, session sink.Session) (sink.Writer, error) {
-	s.streams <- session.Stream
-	<-ctx.Done()
-	return nil, ctx.Err()
-}
-
 func partitionNoticesHiddenLoss(r *tableRig) {
 	target, err := sqldb.ConnectSink(sink.Spec{Sink: wire.Sink{Keys: keyexpr.MustParse("orders/*")}, Address: storage.Address{URL: r.url}})
 	testkit.Must(r.t, err)
-	streams := make(chan *sink.Stream, 1)
-	for scheme := range r.hub.Sinks {
-		r.hub.Sinks[scheme] = func(sink.Spec) (sink.Target, error) { return spy{target, streams}, nil }
-	}
-	r.define("")
-	stream, placement := <-streams, wire.Placement{Partitions: 2, Spread: []string{"orders"}}
+	plan, err := schema.Compile(r.t.Context(), pipetest.Schema, nil, "")
+	testkit.Must(r.t, err)
+	stream, placement := &sink.Stream{Name: "orders", Plan: plan}, wire.Placement{Partitions: 2, Spread: []string{"orders"}}
 	var keys [2][]string
 	for id := range 20 {
 		key := fmt.Sprint("orders/", id)
