@@ -1,15 +1,14 @@
 package bucket
 
 import (
-	"bytes"
 	"encoding/base64"
 	"io"
 	"strconv"
-	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/column"
 	"github.com/freshet-hub/freshet/internal/rawjson"
+	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -24,9 +23,6 @@ type lines struct {
 	verbatim verbatim
 	buffer   []byte
 	written  int64
-	// arrival is the text of the last row's arrival time up to its fraction, and second that time.
-	arrival []byte
-	second  int64
 }
 
 func newLines(out io.Writer, table *column.Table, usual verbatim) *lines {
@@ -40,12 +36,12 @@ func newLines(out io.Writer, table *column.Table, usual verbatim) *lines {
 func (l *lines) add(c *change.Change) (refusal, err error) {
 	if l.table == nil {
 		// The value is spelled as the API does, from which its exact bytes can be had.
-		if l.buffer = l.appendAdded(append(l.buffer, '{'), c); c.Op == change.Put {
+		if l.buffer = appendAdded(append(l.buffer, '{'), c); c.Op == change.Put {
 			l.buffer = wire.AppendPayload(l.buffer, c)
 		}
 		l.buffer = append(l.buffer, '}')
 	} else if l.verbatim.holds(c) {
-		l.buffer = append(l.appendAdded(append(append(l.buffer, c.Value[:len(c.Value)-1]...), ','), c), '}')
+		l.buffer = append(appendAdded(append(append(l.buffer, c.Value[:len(c.Value)-1]...), ','), c), '}')
 	} else if row, refusal := l.reader.Read(c); refusal != nil {
 		return refusal, nil
 	} else {
@@ -66,15 +62,11 @@ func (l *lines) finish() error {
 }
 
 // appendAdded appends the members that end a row, for one that no column.Reader has made.
-func (l *lines) appendAdded(dst []byte, c *change.Change) []byte {
-	arrived := c.Version.Wall()
-	if l.arrival == nil || arrived.Unix() != l.second {
-		l.arrival, l.second = arrived.AppendFormat(l.arrival[:0], "2006-01-02T15:04:05"), arrived.Unix()
-	}
+func appendAdded(dst []byte, c *change.Change) []byte {
 	dst = rawjson.AppendQuoted(append(dst, `"`+column.Key+`":`...), c.Key)
 	dst = c.Version.AppendString(append(dst, `,"`+column.Version+`":"`...))
-	dst = appendNanos(append(append(dst, `","`+column.Arrival+`":"`...), l.arrival...), int32(arrived.Nanosecond()))
-	return append(append(append(dst, `Z","`+column.Op+`":"`...), c.Op.String()...), '"')
+	dst = schema.AppendTimestamp(append(dst, `","`+column.Arrival+`":`...), c.Version.Wall())
+	return append(append(append(dst, `,"`+column.Op+`":"`...), c.Op.String()...), '"')
 }
 
 func appendRecord(dst []byte, columns []*column.Column, row []column.Value) []byte {
@@ -126,37 +118,13 @@ func appendValue(dst []byte, c *column.Column, v *column.Value) []byte {
 	case column.Float:
 		return rawjson.AppendFloat(dst, v.Float, 64)
 	case column.Date:
-		return append(v.Day().AppendFormat(append(dst, '"'), time.DateOnly), '"')
+		return schema.AppendDate(dst, v.Day())
 	case column.Timestamp:
-		return appendTime(dst, v.Time())
+		return schema.AppendTimestamp(dst, v.Time())
 	case column.Duration:
-		return appendDuration(dst, v)
+		return schema.AppendDuration(dst, v.Int, int(v.Nanos))
 	case column.Record:
 		return appendRecord(dst, c.Columns, v.Items)
 	}
 	return rawjson.AppendCompact(dst, v.Text)
-}
-
-// appendTime goes by way of the one layout that package time writes fast.
-func appendTime(dst []byte, t time.Time) []byte {
-	dst = t.AppendFormat(append(dst, '"'), time.RFC3339)
-	return append(appendNanos(dst[:len(dst)-len("Z")], int32(t.Nanosecond())), 'Z', '"')
-}
-
-func appendDuration(dst []byte, v *column.Value) []byte {
-	if dst = append(dst, '"'); v.Int < 0 || v.Nanos < 0 {
-		dst = append(dst, '-')
-	}
-	if dst = strconv.AppendInt(dst, max(v.Int, -v.Int), 10); v.Nanos != 0 {
-		dst = bytes.TrimSuffix(bytes.TrimSuffix(appendNanos(dst, max(v.Nanos, -v.Nanos)), []byte("000")), []byte("000"))
-	}
-	return append(dst, 's', '"')
-}
-
-// appendNanos appends a point and nine digits.
-func appendNanos(dst []byte, nanos int32) []byte {
-	point := len(dst)
-	dst = strconv.AppendInt(dst, 1e9+int64(nanos), 10)
-	dst[point] = '.'
-	return dst
 }
