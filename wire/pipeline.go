@@ -87,6 +87,8 @@ type Source struct {
 	Settle Duration `json:"settle,omitzero"`
 	// Notifications is the pubsub:// URL of a subscription to a Cloud Storage bucket's events.
 	Notifications string `json:"notifications,omitzero"`
+	// Replay has a linked hub take again, after a restore, what came since its backup.
+	Replay bool `json:"replay,omitzero"`
 
 	// Topic is for a Kafka URL that names none, and Group the consumer group.
 	Topic string `json:"topic,omitzero"`

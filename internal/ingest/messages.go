@@ -64,6 +64,9 @@ func (s *Source) address(m *source.Message, fed []*stream.Stream) stream.Parcel 
 	if to := m.Headers[source.ToHeader]; to != "" && !parcel.Stray {
 		parcel.To, parcel.Fault = s.Destinations(to, parcel.Stream.Keys)
 	}
+	if parcel.Fault == nil && s.mayRepeat(m.Sent) {
+		parcel.Fault = fmt.Errorf("%s; if none has, run: freshet rejected %s --retry", beforeRestore, parcel.Stream.Name)
+	}
 	if sink := m.Headers[source.SinkHeader]; sink != "" && s.Wrote(m.Headers[source.HubHeader], sink, parcel.Stream.Keys) {
 		parcel.Stray, parcel.Fault = true, fmt.Errorf("sink %q of this hub wrote it, and taking it would feed that sink its own output", sink)
 	}

@@ -3,30 +3,31 @@ package ingest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
-	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/stream"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
-	snapshotMode = "snapshot"
-
 	// objects are named by their source and their own name. The source's name alone
 	// has the newest one that was loaded into a stream with a key, or as a snapshot.
 	objects    = catalog.Table[loaded](catalog.Objects)
 	reports    = catalog.Table[string](catalog.Reports)
 	maxReports = 100
+
+	touchIt = "to load it all the same, touch it or upload it again"
+)
+
+// Why an object was left unloaded until it is touched. The words are stored.
+const (
+	heldAsTwin       = "twin"
+	heldAfterRestore = "restore"
 )
 
 type loaded struct {
@@ -34,19 +35,25 @@ type loaded struct {
 	// Under is set for one that could not be read. It is a print of the settings, with
 	// any others of which it is tried again.
 	Under string `json:"under,omitzero"`
+	Held  string `json:"held,omitzero"`
+	// Cursor is the name of its cursor, if that is not its own name.
+	Cursor string `json:"cursor,omitzero"`
+	// Prints are those of its last contents, the newest first.
+	Prints []string `json:"prints,omitempty"`
 	// Name and Written are set for the source's newest.
 	Name    string    `json:"name,omitzero"`
 	Written time.Time `json:"written,omitzero"`
 }
 
-// settings returns the stream that objects go to, and a print of all that decides how they are read.
-func (s *Source) settings() (*stream.Stream, func() string, error) {
-	fed, err := s.Streams.Get(Streams(s.definition)[0])
-	if err != nil {
-		return nil, nil, wire.Errorf(wire.Conflict, "%v", err)
+func (l *loaded) print() string {
+	if len(l.Prints) == 0 {
+		return ""
 	}
-	return fed, func() string { return fed.Print() + s.definition.Format }, nil
+	return l.Prints[0]
 }
+
+// settingsPrint is equal for equal ways to read objects.
+func (s *Source) settingsPrint(fed *stream.Stream) string { return fed.Print() + s.definition.Format }
 
 // recall returns the record of an object, or with no name that of the newest. It is empty if there is none.
 func (s *Source) recall(name string) (*loaded, error) {
@@ -58,10 +65,27 @@ func (s *Source) recall(name string) (*loaded, error) {
 func (s *Source) Wants(name, generation string) (bool, error) {
 	before, err := s.recall(name)
 	if before.Generation != generation || before.Under == "" {
-		return before.Generation != generation, err
+		return before.Generation != generation || before.Held == heldAfterRestore && s.definition.Replay, err
 	}
-	_, under, err := s.settings()
-	return err == nil && before.Under != under(), err
+	fed, err := s.fed()
+	return err == nil && before.Under != s.settingsPrint(fed[0]), err
+}
+
+// visit is the handling of one generation of an object.
+type visit struct {
+	*Source
+	object source.Object
+	stream *stream.Stream
+	// input has no body.
+	input stream.Input
+	// unread is the object's content, if it was opened and nothing has read it.
+	unread *content
+
+	before, newest *loaded
+	// record and records are written at the end, and note is then the object's report.
+	record  loaded
+	records []commitlog.Record
+	note    error
 }
 
 // Object implements source.Intake.
@@ -70,124 +94,90 @@ func (s *Source) Object(ctx context.Context, object source.Object) error {
 	if err != nil || !wanted {
 		return err
 	}
-	fed, under, err := s.settings()
+	fed, err := s.fed()
 	before, beforeErr := s.recall(object.Name)
 	newest, newestErr := s.recall("")
 	if err := cmp.Or(err, beforeErr, newestErr); err != nil {
 		return err
 	}
-	name, record := s.name+"/"+object.Name, loaded{Generation: object.Generation}
-	snapshot, older := s.definition.Mode == snapshotMode, object.Written.Before(newest.Written)
-	if retried := before.Generation == object.Generation; older && (snapshot || retried) {
-		fault := fmt.Errorf("it is older than %s, and was not loaded since it would undo that; to load it all the same, touch it or upload it again", newest.Name)
-		return s.Partitions.Write(ctx, s.partition, nil, s.report(object, fault), objects.Put(name, record))
+	v := &visit{Source: s, object: object, stream: fed[0], before: before, newest: newest}
+	v.record = loaded{Generation: object.Generation, Cursor: before.Cursor, Prints: before.Prints}
+	fault := v.describe()
+	if fault == nil {
+		fault, err = v.take(ctx)
 	}
-	by := stream.Uploader{Caller: s.caller, Cursor: object.Name, Lasting: true, Counted: func(accepted, rejected int) { s.count(fed, accepted, rejected) }}
-	result, fault, err := s.loadNew(ctx, by, fed, object, before.Generation != "")
+	if v.unread != nil {
+		v.unread.close()
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", object.Name, err)
 	} else if fault != nil {
-		record.Under = under()
-		return s.Partitions.Write(ctx, s.partition, nil, s.report(object, fault), objects.Put(name, record))
+		v.note, v.record.Under = fault, s.settingsPrint(v.stream)
 	}
-	records := []commitlog.Record{reports.Delete(name), objects.Put(name, record)}
-	if r := result.Replace; r != nil && r.Withheld > 0 {
-		records[0] = s.report(object, fmt.Errorf("%d keys that it lacks were not deleted, as by freshet load --replace: %s", r.Withheld, r.Why))
-	}
-	// A time in the future would keep out all that follows.
-	if !older && (snapshot || !fed.Template.Keyless) {
-		written := slices.MinFunc([]time.Time{object.Written, s.Partitions.Clock.Now()}, time.Time.Compare)
-		records = append(records, objects.Put(s.name, loaded{Name: object.Name, Written: written}))
-	}
-	if snapshot || fed.Template.Keyless {
-		return s.Partitions.Write(ctx, s.partition, nil, records...)
-	}
-	return s.Streams.Forget(ctx, fed, by, s.partition, records...)
+	return v.conclude(ctx)
 }
 
-func (s *Source) report(object source.Object, fault error) commitlog.Record {
-	s.health.Logger.Warn("an object was not loaded in full", "object", object.Name, "reason", fault)
-	return catalog.Report(s.name, object.Name, strings.TrimPrefix(fault.Error(), object.Name+" "), s.Partitions.Clock.Now())
+func (v *visit) snapshot() bool { return v.definition.Mode == source.Snapshot }
+
+// grows reports whether the object's cursor is kept, so that it adds only its new records.
+func (v *visit) grows() bool { return v.stream.Template.Keyless && !v.snapshot() }
+
+// take loads the object, unless that would repeat or undo something.
+func (v *visit) take(ctx context.Context) (fault, err error) {
+	if done, err := v.trace(ctx); done || err != nil {
+		return nil, err
+	}
+	older, retried := v.object.Written.Before(v.newest.Written), v.before.Generation == v.object.Generation
+	if older && (v.snapshot() || retried) {
+		v.note = fmt.Errorf("it is older than %s, and was not loaded since it would undo that; %s", v.newest.Name, touchIt)
+		return nil, nil
+	} else if v.mayRepeat(v.object.Written) {
+		return v.holdAfterRestore(ctx)
+	}
+	if fault, err = v.loadNew(ctx); fault == nil && !older && !v.grows() {
+		// A time in the future would keep out all that follows.
+		written := slices.MinFunc([]time.Time{v.object.Written, v.Partitions.Clock.Now()}, time.Time.Compare)
+		v.records = append(v.records, objects.Put(v.name, loaded{Name: v.object.Name, Written: written}))
+	}
+	return fault, err
 }
 
-// loadNew loads what the stream lacks of an object, which may be known in another generation.
-//
-// An object's cursor is named without its generation. A keyless stream keeps it for
-// good, so an object that has only grown adds just its new records, and one that was
-// rewritten is told by the cursor's checksum.
-func (s *Source) loadNew(ctx context.Context, by stream.Uploader, fed *stream.Stream, object source.Object, known bool) (result wire.Upload, fault, err error) {
-	began := s.Partitions.Clock.Reserve(1)
-	result, fault, err = s.load(ctx, by, fed, object)
-	if errors.Is(fault, errDoubles) && (!fed.Template.Keyless || result.Accepted == 0) {
-		if err = s.Streams.Forget(ctx, fed, by, s.partition); err == nil {
-			result, fault, err = s.load(ctx, by, fed, object)
-		}
+// holdAfterRestore reads the object only to know it again when it is moved.
+func (v *visit) holdAfterRestore(ctx context.Context) (fault, err error) {
+	c, fault, err := v.open(ctx)
+	if fault != nil || err != nil {
+		return fault, err
 	}
-	if known && fault == nil && err == nil && result.Resumed == 0 {
-		err = s.Streams.Supersede(ctx, fed, by, began)
-	}
-	return result, fault, err
+	defer c.close()
+	v.record.Held = heldAfterRestore
+	v.note = fmt.Errorf("%s; %s, or for all such files give the source replay: true", beforeRestore, touchIt)
+	return nil, v.learn(c)
 }
 
-var errDoubles = errors.New("it was rewritten, and was not loaded again: the stream has no key, so its rows would double; " +
-	"give new records a new file, or use mode: snapshot")
-
-// load returns as a fault what is wrong with the object, and as an error what may pass.
-func (s *Source) load(ctx context.Context, by stream.Uploader, fed *stream.Stream, object source.Object) (result wire.Upload, fault, err error) {
-	name := format.ParseName(path.Base(object.Name))
-	input := stream.Input{ContentType: s.contentType(name, object), Encoding: cmp.Or(object.Encoding, name.Encoding), Options: wire.UploadOptions{File: object.Name}}
-	if name.Spreadsheet {
-		return result, errors.New("it is a spreadsheet; save the sheet as CSV"), nil
-	} else if input.ContentType == "" {
-		return result, errors.New("its name does not tell its format; rename it, or set the source's format to " + format.Names), nil
+// learn records the object as the origin of its content.
+func (v *visit) learn(c *content) error {
+	print, err := c.finish()
+	if print == "" {
+		return err
 	}
-	if s.definition.Mode == snapshotMode {
-		input.Options.Mode = wire.ModeReplace
-	}
-	body, err := object.Open(ctx)
-	if err != nil {
-		return result, nil, err
-	}
-	defer body.Close()
-	fetched := &fetch{Reader: body}
-	input.Body = fetched
-	result, err = s.Streams.Upload(ctx, by, fed, input)
-	switch code := wire.CodeOf(err); {
-	case fetched.err != nil || err == nil:
-		return result, nil, fetched.err
-	case errors.Is(err, stream.ErrOtherInput):
-		return result, errDoubles, nil
-	case code == wire.Unreadable || code == wire.UnsupportedFormat:
-		return result, err, nil
-	}
-	return result, nil, err
+	v.claim(print)
+	return v.remember(print)
 }
 
-func (s *Source) contentType(name format.Name, object source.Object) string {
-	// Only the source can say whether Protobuf is delimited.
-	if name.Format == "" || name.Format == "protobuf" && format.Named(s.definition.Format) == wire.DelimitedProtobuf {
-		name.Format = s.definition.Format
+// conclude writes what became of the object. Its cursor goes too, unless it grows or
+// will be tried again, so that all of its next generation is loaded.
+func (v *visit) conclude(ctx context.Context) error {
+	name := v.name + "/" + v.object.Name
+	report := reports.Delete(name)
+	if v.note != nil {
+		v.health.Logger.Warn("an object was not loaded in full", "object", v.object.Name, "reason", v.note)
+		report = catalog.Report(v.name, v.object.Name, strings.TrimPrefix(v.note.Error(), v.object.Name+" "), v.Partitions.Clock.Now())
 	}
-	// The bucket's word adds a charset, or that Protobuf is delimited.
-	stated, _, err := format.Parse(object.ContentType)
-	if named := format.Named(name.Format); err != nil || named != "" && named != stated && (named != wire.Protobuf || stated != wire.DelimitedProtobuf) {
-		return named
+	records := slices.Concat(v.records, []commitlog.Record{report, objects.Put(name, v.record)})
+	if v.snapshot() || v.grows() || v.record.Under != "" {
+		return v.Partitions.Write(ctx, v.partition, nil, records...)
 	}
-	return object.ContentType
-}
-
-// fetch tells a failure of the way to an object from a fault in it.
-type fetch struct {
-	io.Reader
-	err error
-}
-
-func (f *fetch) Read(p []byte) (int, error) {
-	n, err := f.Reader.Read(p)
-	if err != io.EOF {
-		f.err = cmp.Or(f.err, err)
-	}
-	return n, err
+	return v.Streams.Forget(ctx, v.stream, v.uploader(), v.partition, records...)
 }
 
 func (s *Source) reports() (texts []string) {

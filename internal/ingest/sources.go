@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/follow"
@@ -34,6 +35,8 @@ type Hub struct {
 	Vet func() error
 	// Counted is told of the records that a stream has read.
 	Counted func(stream string, accepted, rejected int)
+	// Restored is link.Restored. It is set before any source runs.
+	Restored time.Time
 }
 
 // Source is one source, and the source.Intake that it is given.
@@ -57,7 +60,7 @@ func Check(definition wire.Source) error {
 	if definition.Format != "" && format.Named(definition.Format) == "" {
 		return fmt.Errorf("format is %.40q; it must be %s", definition.Format, format.Names)
 	}
-	return schema.OneOf("mode", definition.Mode, wire.ModeAppend, snapshotMode)
+	return schema.OneOf("mode", definition.Mode, wire.ModeAppend, source.Snapshot)
 }
 
 // New returns a source that has yet to run. Kind is the scheme of its URL.

@@ -104,8 +104,7 @@ func (l *Link) ask(ctx context.Context, request wire.LinkRequest, patience time.
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if request.Keys = l.keys; l.Wildcards != nil {
-		feed := l.Keeper.Feed
-		request.Follower, request.Share = hubID(feed.Position(feed.End())), l.share()
+		request.Follower, request.Share = ownID(l.Writer), l.share()
 	}
 	answer, err := l.other.Link(ctx, request)
 	if err == nil && hubID(answer.Position) == request.Follower {
@@ -189,6 +188,9 @@ func (l *Link) greet(ctx context.Context) (wire.LinkAnswer, error) {
 		return wire.LinkAnswer{}, err
 	} else if stored != nil && !l.place.Through.After(stored.Through) {
 		l.place, l.saved = *stored, stored.Through
+	}
+	if err := markLinked(ctx, l.Writer); err != nil {
+		return wire.LinkAnswer{}, err
 	}
 	return l.ask(ctx, wire.LinkRequest{}, pollTime)
 }

@@ -29,10 +29,15 @@ func side(w *writer.Writer, keys keyexpr.Expr, share *wire.Share, horizon change
 	}}
 }
 
-// Answer is the side of the hub that is followed. It keeps nothing about its
+// Answer is the side of the hub that is followed. It keeps no place for its
 // followers, so they hold its log back no more than watchers do. Grow is asked for
 // the memory of the answer.
 func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, grow func(bytes int) error) (answer wire.LinkAnswer, err error) {
+	if request.Follower != "" {
+		if err := markLinked(ctx, w); err != nil {
+			return answer, err
+		}
+	}
 	// The time first: all that was logged by then is before the head.
 	feed := w.Keeper.Feed
 	answer.Through, answer.Tombstones = w.Clock.Now(), wire.Duration(w.Storages.Tombstones)

@@ -106,6 +106,11 @@ func (n *Node) sinkOptions(number int) deliver.Options {
 
 // addPipes gives a partition its sinks, the sources that run on it, and the links that bring it keys.
 func (n *Node) addPipes(ctx context.Context, part *hub.Part) (err error) {
+	if n.partitions.Peers == nil { // a cluster has no backups
+		if n.around.Restored, err = link.Restored(ctx, part.Writer); err != nil {
+			return err
+		}
+	}
 	for _, s := range n.sources {
 		if name, _ := s.Named(); n.seat(name) == part.Number {
 			part.Sources = append(part.Sources, s)

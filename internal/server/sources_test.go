@@ -6,14 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"testing/iotest"
-	"time"
 
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/source"
@@ -75,18 +72,23 @@ func message(where, body string, headers ...string) source.Message {
 	return m
 }
 
+func gzipped(t *testing.T, text string) string {
+	t.Helper()
+	var zipped bytes.Buffer
+	zip := gzip.NewWriter(&zipped)
+	fmt.Fprint(zip, text)
+	testkit.Must(t, zip.Close())
+	return zipped.String()
+}
+
 func TestMessagesNameTheirStreamFormatAndSinksAndAreTakenOnce(t *testing.T) {
 	h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: keyless, streams: [keyed]}]\nsinks: [{name: out, keys: '**', url: 'target:out'}, {name: other, keys: '**', url: 'target:other'}]")
 	h.AwaitSink("other", wire.Live)
-	var zipped bytes.Buffer
-	zip := gzip.NewWriter(&zipped)
-	fmt.Fprint(zip, `{"id": 5}`)
-	testkit.Must(t, zip.Close())
 	batch := []source.Message{
 		message("1", `{"id": 1}`),
 		message("2", "id;note\n2;x\n3;y", "stream", "keyed", "content-type", "text/csv", "to", "out"),
 		message("3", "\x08\x04", "content-type", "protobuf"),
-		message("4", zipped.String(), "content-encoding", "gzip"),
+		message("4", gzipped(t, `{"id": 5}`), "content-encoding", "gzip"),
 		message("1", `{"id": 1}`),
 	}
 	testkit.Must(t, intake().Messages(t.Context(), batch))
@@ -146,101 +148,6 @@ func TestALaneGoesOnInsideAMessageThatSpansCommits(t *testing.T) {
 	next, _, err := in.Next("p0")
 	testkit.Must(t, err)
 	testkit.Equal(t, []int{int(next), len(h.Dump("keyless/*", ""))}, []int{8, 30_000})
-}
-
-func object(name, generation string, content io.Reader) source.Object {
-	return source.Object{Name: name, Generation: generation, Written: time.Unix(int64(name[0]), 0), Open: func(context.Context) (io.ReadCloser, error) { return io.NopCloser(content), nil }}
-}
-
-// drop offers an object, which is as old as the first letter of its name is low.
-func drop(t *testing.T, in source.Intake, name, generation, text string) {
-	t.Helper()
-	whole := object(name, generation, nil)
-	whole.Open = func(context.Context) (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(text)), nil }
-	testkit.Must(t, in.Object(t.Context(), whole))
-}
-
-func TestAnObjectIsLoadedOnceAndARewriteNeverDoublesRows(t *testing.T) {
-	h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: keyless}]")
-	all := records(0, 10_000)
-	cut := io.MultiReader(strings.NewReader(all[:len(all)/2]), iotest.ErrReader(errors.New("the bucket hung up")))
-	testkit.ErrorHas(t, intake().Object(t.Context(), object("a.jsonl", "1", cut)), "a.jsonl", "hung up")
-	h.Crash()
-	in := intake()
-	drop(t, in, "a.jsonl", "1", all)
-	wanted, err := in.Wants("a.jsonl", "1")
-	testkit.Must(t, err)
-	testkit.Equal(t, wanted, false)
-	drop(t, in, "a.jsonl", "touched", all)
-	drop(t, in, "a.jsonl", "grown", all+records(10_000, 10_001))
-	testkit.Equal(t, len(h.State().Sources[0].Reports), 0)
-	drop(t, in, "a.jsonl", "rewritten", records(5, 20_000))
-	testkit.Equal(t, len(h.Dump("keyless/*", "")), 10_001)
-	testkit.ErrorHas(t, errors.New(h.State().Sources[0].Reports[0]), "a.jsonl: it was rewritten", "double")
-}
-
-func TestAnUnreadableObjectIsReportedAndLoadedOnceItsStreamIsMended(t *testing.T) {
-	h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: keyed}]")
-	in := intake()
-	drop(t, in, "a.csv", "1", "id,note\n1,x")
-	h.Set("a/1", "edited")
-	drop(t, in, "a.csv", "2", "id,note\n1,x")
-	drop(t, in, "b.csv", "1", "id,note,colour\n2,x,red")
-	drop(t, in, "c.xlsx", "1", "PK")
-	drop(t, in, "d", "1", "?")
-	testkit.ErrorHas(t, errors.New(fmt.Sprint(h.State().Sources[0].Reports)), "b.csv", "colour", "c.xlsx: it is a spreadsheet", "d: its name does not tell")
-	h.Define("keyed", "a/{id}", "int32 id = 1; string note = 2; string colour = 3;")
-	drop(t, in, "b.csv", "1", "id,note,colour\n2,x,red")
-	testkit.Equal(t, len(h.State().Sources[0].Reports), 2)
-	testkit.ErrorHas(t, errors.New(fmt.Sprint(sortedValues(h, "a/*"))), `{"id":1,"note":"x"`, `"red"`)
-}
-
-func TestEachObjectOfASnapshotSourceReplacesTheStream(t *testing.T) {
-	h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: keyed, mode: snapshot}]")
-	in := intake()
-	drop(t, in, "0.csv", "1", "id,colour\n9,red")
-	drop(t, in, "1.csv", "1", "id\n1\n2\n3")
-	drop(t, in, "2.csv", "1", "id\n2\n3\n4")
-	h.Define("keyed", "a/{id}", "int32 id = 1; string note = 2; string colour = 3;")
-	drop(t, in, "0.csv", "1", "id,colour\n9,red")
-	drop(t, in, "1.csv.csv", "1", "id\n1\n2\n3")
-	testkit.Equal(t, slices.Sorted(maps.Keys(h.Dump("a/*", ""))), []string{"a/2", "a/3", "a/4"})
-	drop(t, in, "3.csv", "1", "id\n2")
-	testkit.ErrorHas(t, errors.New(fmt.Sprint(h.State().Sources[0].Reports)), "3.csv: 2 keys that it lacks were not deleted")
-}
-
-func TestAnOlderObjectNeverUndoesANewerOneUnasked(t *testing.T) {
-	for _, mode := range []string{"append", "snapshot"} {
-		t.Run(mode, func(t *testing.T) {
-			h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: keyed, mode: "+mode+"}]")
-			in := intake()
-			offer := func() {
-				drop(t, in, "0.csv", "1", "id,colour\n1,zero")
-				drop(t, in, "1.csv", "1", "id,note\n1,one")
-				drop(t, in, "2.csv", "1", "id,colour\n1,two")
-				drop(t, in, "3.csv", "1", "id,colour\n1,three")
-			}
-			offer()
-			h.Define("keyed", "a/{id}", "int32 id = 1; string note = 2; string colour = 3;")
-			drop(t, in, "0.csv", "1", "id,colour\n1,zero")
-			testkit.ErrorHas(t, errors.New(h.Dump("a/*", "")["a/1"]+h.State().Sources[0].Reports[0]), `"one"`, "0.csv: it is older than 1.csv")
-			offer()
-			testkit.ErrorHas(t, errors.New(h.Dump("a/*", "")["a/1"]), `"three"`)
-		})
-	}
-}
-
-func TestAnObjectThatIsLoadedAgainClearsOnlyItsOwnRejections(t *testing.T) {
-	for _, stream := range []string{"keyed", "keyless"} {
-		h, intake := fed(t, "sources: [{name: in, url: 'hand:in', stream: "+stream+"}]")
-		in := intake()
-		drop(t, in, "1.csv", "1", "id\nfirst")
-		drop(t, in, "2.csv", "1", "id\nsecond")
-		drop(t, in, "1.csv", "2", "id\n1\nthird")
-		left := reasons(t, h, stream)
-		testkit.Equal(t, len(left), 2)
-		testkit.ErrorHas(t, errors.New(fmt.Sprint(left)), "second", "third")
-	}
 }
 
 func TestASinkThatWouldFeedItsOwnSourceIsRefused(t *testing.T) {

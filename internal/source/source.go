@@ -22,6 +22,9 @@ import (
 // it knows, but does not reach the other side, which may be down.
 type Connect func(Spec) (Source, error)
 
+// Snapshot is the mode of a source that makes its stream equal to each object.
+const Snapshot = "snapshot"
+
 // Spec describes one source.
 type Spec struct {
 	Name string
@@ -93,7 +96,10 @@ type Message struct {
 	Offset int64
 	// Where names it in a rejected record, such as "topic orders partition 3 offset 41".
 	Where string
-	Body  []byte
+	// Sent is when it was written. It is set if the broker gives a message again after it was
+	// acknowledged, as it does to a hub that was restored from a backup.
+	Sent time.Time
+	Body []byte
 	// Headers has the message's headers or attributes, with their names in lower case.
 	// It needs only those that are listed here.
 	Headers map[string]string
@@ -116,11 +122,14 @@ type Object struct {
 	Name string
 	// Generation changes whenever the content may have, and only then.
 	Generation string
-	// Written is when it was last written.
-	Written time.Time
+	// Written is when it was last written, and Seen when the source first listed this generation.
+	Written, Seen time.Time
 	// ContentType and Encoding are the bucket's, for a name that does not tell.
 	ContentType, Encoding string
 	// Open reads this generation from its start. Its reader must fail, not end, if the
 	// object is changed or cut meanwhile.
 	Open func(ctx context.Context) (io.ReadCloser, error)
+	// Beside reports whether a generation of another object is still there. It must not
+	// count one that is on its way out because this object is its move.
+	Beside func(ctx context.Context, name, generation string) (bool, error)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 	restFactor = 10
 	// retryPolls is how many polls pass before an unreadable file is tried again.
 	retryPolls = 5
+	// moveTime is how long a move in a bucket may take from its copy to its delete.
+	moveTime = 5 * time.Second
 )
 
 // loader is one run of a source.
@@ -96,11 +99,9 @@ func (l *loader) consider(e *entry, known *wanted) error {
 
 // loadReady loads, oldest first, what had settled when a listing began.
 func (l *loader) loadReady(ctx context.Context, listed time.Time) error {
-	queue := make([]*wanted, 0, len(l.waiting))
-	for _, w := range l.waiting {
-		queue = append(queue, w)
-	}
-	slices.SortFunc(queue, func(a, b *wanted) int { return cmp.Or(a.written.Compare(b.written), cmp.Compare(a.name, b.name)) })
+	queue := slices.SortedFunc(maps.Values(l.waiting), func(a, b *wanted) int {
+		return cmp.Or(a.written.Compare(b.written), cmp.Compare(a.name, b.name))
+	})
 	troubled := slices.ContainsFunc(queue, func(w *wanted) bool { return w.trouble != nil })
 	for _, w := range queue {
 		unchanged := max(0, listed.Sub(w.since))
@@ -127,7 +128,7 @@ func (l *loader) loadReady(ctx context.Context, listed time.Time) error {
 
 // try returns only errors that concern more than one file.
 func (l *loader) try(ctx context.Context, w *wanted) error {
-	err := l.load(ctx, w.entry)
+	err := l.load(ctx, w)
 	w.trouble, w.tried = nil, time.Now()
 	if own, ok := errors.AsType[unreadable](err); ok {
 		w.trouble = own.error
@@ -140,23 +141,43 @@ func (l *loader) try(ctx context.Context, w *wanted) error {
 }
 
 // load opens a file before it offers it, since a listing does not tell its type.
-func (l *loader) load(ctx context.Context, e *entry) error {
-	first, err := l.files.open(ctx, e)
+func (l *loader) load(ctx context.Context, w *wanted) error {
+	first, err := l.files.open(ctx, w.entry)
 	if err != nil {
 		return err
 	}
 	defer first.Close()
 	unused := true
 	return l.intake.Object(ctx, source.Object{
-		Name: asText(e.name), Generation: e.generation, Written: e.written, ContentType: first.contentType, Encoding: first.encoding,
+		Name: asText(w.name), Generation: w.generation, Written: w.written, Seen: w.since,
+		ContentType: first.contentType, Encoding: first.encoding,
 		Open: func(ctx context.Context) (io.ReadCloser, error) {
 			if unused {
 				unused = false
 				return io.NopCloser(first), nil
 			}
-			return l.files.open(ctx, e)
+			return l.files.open(ctx, w.entry)
+		},
+		Beside: func(ctx context.Context, name, generation string) (bool, error) {
+			there, err := l.holds(ctx, name, generation)
+			if left := moveTime - time.Since(w.since); there && l.dir == "" && left > 0 {
+				if err := follow.Pause(ctx, left); err != nil {
+					return false, err
+				}
+				return l.holds(ctx, name, generation)
+			}
+			return there, err
 		},
 	})
+}
+
+// holds counts a file in a folder that cannot be looked at as gone, since a listing does too.
+func (l *loader) holds(ctx context.Context, name, generation string) (bool, error) {
+	e, err := l.files.find(ctx, name)
+	if l.dir != "" {
+		err = nil
+	}
+	return e != nil && e.generation == generation, err
 }
 
 func (l *loader) report(queue []*wanted) {

@@ -3,14 +3,18 @@ package bucket
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/freshet-hub/freshet/internal/pipetest"
+	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/internal/testserver"
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -94,14 +98,63 @@ func TestAHugeFileGoesOnWhereAKillStoppedIt(t *testing.T) {
 	testkit.Equal(t, []int{count(t, h, ""), count(t, h, fmt.Sprint("n < ", records/2))}, []int{records, records / 2})
 }
 
-func objectsStoredCompressedAreLoaded(t *testing.T, r *rig) {
+func gzipped(t *testing.T, text string) []byte {
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
-	fmt.Fprint(packer, "n\n1\n2\n")
+	fmt.Fprint(packer, text)
 	testkit.Must(t, packer.Close())
-	r.put("in/header.csv", packed.Bytes(), "gzip")
-	r.put("in/name.csv.gz", packed.Bytes(), "")
-	r.put("in/both.csv.gz", packed.Bytes(), "gzip")
+	return packed.Bytes()
+}
+
+func tellsAMoveFromASecondDelivery(settings string) func(*testing.T, *rig) {
+	return func(t *testing.T, r *rig) {
+		r.put("in/a.csv", []byte("n\n1\n"), "")
+		r.put("in/b.csv", []byte("n\n2\n"), "")
+		h := pipetest.Start(t, pipetest.Streams+fmt.Sprintf("sources: [{name: in, stream: events, url: %q, %s}]", r.url("in"), settings), r.env...)
+		h.AwaitSource("in", func(s wire.SourceStatus) bool { return s.Accepted == 2 })
+		time.Sleep(time.Second) // S3 tells times in whole seconds
+		r.put("in/old/a.csv.gz", gzipped(t, "n\n1\n"), "")
+		r.remove("in/a.csv")
+		r.put("in/c.csv", []byte("n\n2\n"), "")
+		status := h.AwaitSource("in", func(s wire.SourceStatus) bool { return s.Accepted > 2 && drained(s) })
+		testkit.ErrorHas(t, errors.New(fmt.Sprint(status.Reports)), "old/a.csv.gz: it has the same content as ")
+		testkit.Equal(t, []int{count(t, h, "n = 1"), count(t, h, "n = 2")}, []int{1, 2})
+	}
+}
+
+// A move in a bucket is a copy and then a delete, and a listing may fall between them.
+func aMoveIsWaitedFor(t *testing.T, r *rig) {
+	w := watching(t, r.url("in"), wire.Source{})
+	r.put("in/a", []byte("1"), "")
+	w.after(0, "in/a=1")
+	r.put("in/b", []byte("1"), "")
+	w.files = &removing{w.files, r}
+	w.before = func(object source.Object) {
+		beside, err := object.Beside(t.Context(), "in/a", w.has["in/a"])
+		testkit.Must(t, err)
+		testkit.Equal(t, beside, false)
+	}
+	w.after(0, "in/b=1")
+}
+
+// removing removes a file once it has been found.
+type removing struct {
+	store
+	*rig
+}
+
+func (r *removing) find(ctx context.Context, name string) (*entry, error) {
+	e, err := r.store.find(ctx, name)
+	if e != nil {
+		r.remove(name)
+	}
+	return e, err
+}
+
+func objectsStoredCompressedAreLoaded(t *testing.T, r *rig) {
+	r.put("in/header.csv", gzipped(t, "n\n3\n4\n"), "gzip")
+	r.put("in/name.csv.gz", gzipped(t, "n\n5\n6\n"), "")
+	r.put("in/both.csv.gz", gzipped(t, "n\n7\n8\n"), "gzip")
 	r.put("in/a b+c%20é__0x2f__.csv", []byte("n\n1\n2\n"), "utf-8")
 	r.put("in/_SUCCESS", []byte("{}"), "")
 	r.put("in-old/other.csv", []byte("n\n1\n"), "")

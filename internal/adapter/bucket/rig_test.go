@@ -30,7 +30,8 @@ type rig struct {
 	env    []string
 	outage func() (end func())
 	// put stores a file, with a Content-Encoding where there is such a thing.
-	put func(name string, content []byte, encoding string)
+	put    func(name string, content []byte, encoding string)
+	remove func(name string)
 	// files is the test's own way there.
 	files store
 }
@@ -77,7 +78,8 @@ func folderRig(t *testing.T) *rig {
 	point(dir)
 	return &rig{
 		url: func(path string) string { return "file://" + link + "/" + path }, files: folder(dir),
-		put: func(name string, content []byte, _ string) { writeFile(t, dir, name, content) },
+		put:    func(name string, content []byte, _ string) { writeFile(t, dir, name, content) },
+		remove: func(name string) { testkit.Must(t, os.Remove(filepath.Join(dir, name))) },
 		outage: func() func() {
 			point(writeFile(t, t.TempDir(), "file", nil))
 			return func() { point(dir) }
@@ -103,6 +105,7 @@ func s3Rig(t *testing.T, server *testserver.Server) *rig {
 		_, err := client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &bucket, Key: &name, Body: bytes.NewReader(content), ContentEncoding: &encoding})
 		testkit.Must(t, err)
 	}
+	r.remove = removingFrom(t, r.files)
 	r.put("first", []byte("the server may take a while to have room for it"), "")
 	return r
 }
@@ -135,8 +138,13 @@ func gcsRig(t *testing.T) *rig {
 			server.CreateObject(fakestorage.Object{ObjectAttrs: fakestorage.ObjectAttrs{BucketName: "lake", Name: name, ContentEncoding: encoding}, Content: content})
 		},
 	}
+	r.remove = removingFrom(t, r.files)
 	setEnv(t, r.env)
 	return r
+}
+
+func removingFrom(t *testing.T, files store) func(name string) {
+	return func(name string) { testkit.Must(t, files.(remote).bucket.Delete(t.Context(), name)) }
 }
 
 type behaviours map[string]func(*testing.T, *rig)
@@ -149,6 +157,8 @@ var (
 	}
 	ofBuckets = behaviours{
 		"ASourceLoadsEachRecordOnceThroughKillsAndAnOutage": loadsOnce("poll: 50ms"),
+		"ASourceTellsAMoveFromASecondDelivery":              tellsAMoveFromASecondDelivery("poll: 50ms"),
+		"AMoveIsWaitedFor":                                  aMoveIsWaitedFor,
 		"ObjectsStoredCompressedAreLoaded":                  objectsStoredCompressedAreLoaded,
 		"OnlyTheListedGenerationOfAnObjectIsRead":           onlyTheListedGenerationOfAnObjectIsRead,
 		"AListingHasManyPagesAndKeepsNothingOfOldFiles":     aListingHasManyPagesAndKeepsNothingOfOldFiles,
@@ -165,7 +175,10 @@ func hold(t *testing.T, fresh func(*testing.T) *rig, sets ...behaviours) {
 }
 
 func TestFolder(t *testing.T) {
-	hold(t, folderRig, ofAll, behaviours{"ASourceLoadsEachRecordOnceThroughKillsAndAnOutage": loadsOnce("poll: 20ms, settle: 20ms")})
+	hold(t, folderRig, ofAll, behaviours{
+		"ASourceLoadsEachRecordOnceThroughKillsAndAnOutage": loadsOnce("poll: 20ms, settle: 20ms"),
+		"ASourceTellsAMoveFromASecondDelivery":              tellsAMoveFromASecondDelivery("poll: 20ms, settle: 20ms"),
+	})
 }
 
 // TestS3 shares a server, since a new one stores nothing for fifteen seconds.

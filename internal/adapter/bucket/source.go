@@ -31,8 +31,8 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &fileSource{location: at, poll: time.Duration(spec.Poll), snapshots: spec.Mode == "snapshot"}
-	settings := []string{"stream", "format", "mode", "poll"}
+	s := &fileSource{location: at, poll: time.Duration(spec.Poll), snapshots: spec.Mode == source.Snapshot}
+	settings := []string{"stream", "format", "mode", "poll", "replay"}
 	switch at.scheme {
 	case "file":
 		settings, s.settle = append(settings, "settle"), cmp.Or(time.Duration(spec.Settle), defaultSettle)

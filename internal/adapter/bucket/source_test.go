@@ -29,7 +29,7 @@ type intake struct {
 	lag     int64
 	trouble error
 	// before is called between an object's listing and its reading.
-	before func(name string)
+	before func(source.Object)
 }
 
 func (in *intake) Wants(name, generation string) (bool, error) {
@@ -39,7 +39,7 @@ func (in *intake) Well(lag int64)    { in.lag, in.trouble = lag, nil }
 func (in *intake) Trouble(err error) { in.trouble = err }
 
 func (in *intake) Object(ctx context.Context, object source.Object) error {
-	in.before(object.Name)
+	in.before(object)
 	body, err := object.Open(ctx)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func watching(t *testing.T, url string, settings wire.Source) *watcher {
 	settings.Stream = "s"
 	s, err := ConnectSource(source.Spec{Source: settings, Address: storage.Address{URL: url}})
 	testkit.Must(t, err)
-	in := &intake{has: map[string]string{}, before: func(string) {}}
+	in := &intake{has: map[string]string{}, before: func(source.Object) {}}
 	return &watcher{&loader{fileSource: s.(*fileSource), files: connected(t, url), intake: in}, in, t}
 }
 
@@ -180,12 +180,12 @@ func TestAFileThatChangesWhileItIsReadIsLeftForLater(t *testing.T) {
 	drop("a", "old", time.Minute)
 	gone := drop("b", "gone", time.Minute)
 	w.after(0)
-	w.before = func(string) {
+	w.before = func(source.Object) {
 		drop("a", "new", 0)
 		os.Remove(gone)
 	}
 	w.after(settle)
-	w.before = func(string) {}
+	w.before = func(source.Object) {}
 	w.after(0)
 	w.after(settle, "a=new")
 }
@@ -235,8 +235,8 @@ func onlyTheListedGenerationOfAnObjectIsRead(t *testing.T, r *rig) {
 	w := watching(t, r.url("in"), wire.Source{})
 	r.put("in/a", []byte("1"), "")
 	r.put("in/b", []byte("old"), "")
-	w.before = func(name string) {
-		if name == "in/a" {
+	w.before = func(object source.Object) {
+		if object.Name == "in/a" {
 			r.put("in/b", []byte("new"), "")
 		}
 	}

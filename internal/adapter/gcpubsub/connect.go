@@ -23,9 +23,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/urlopt"
 )
 
-const (
-	emulatorVariable = "PUBSUB_EMULATOR_HOST"
-)
+const emulatorVariable = "PUBSUB_EMULATOR_HOST"
 
 var (
 	// A project id may start with a domain and a colon, which url.Parse takes for a port.

@@ -39,7 +39,7 @@ var (
 	together = []func(*testing.T, *cluster){
 		changesKeepTheirPartitionAndOrder, theTopicsLimitIsLearned, requestsGoWholeToOnePartition, aMissingTopicIsWaitedFor, oneHubReadsAnother,
 		headersNameStreamFormatAndSinks, onlyCommittedMessagesAreRead, theCursorOutranksTheGroup, nowIsRemembered, aNewTopicOfTheSameNameIsRead,
-		whatRetentionTookIsReported, newPartitionsAreRead, aSharedGroupIsReported,
+		whatRetentionTookIsReported, newPartitionsAreRead, aSharedGroupIsReported, aRestoredLinkedHubRepeatsNoMessage,
 	}
 	alone = []func(*testing.T, *cluster){theSinkSurvivesKillsAndAnOutage, theSourceSurvivesKillsAndAnOutage}
 )

@@ -164,6 +164,7 @@ func (r *reader) gather(partition int32, records []*kgo.Record) {
 		where = slices.Grow(where, 20)
 		r.batch = append(r.batch, source.Message{
 			Lane: lane, Offset: record.Offset, Where: string(strconv.AppendInt(where, record.Offset, 10)), Body: record.Value, Headers: headers,
+			Sent: record.Timestamp,
 		})
 	}
 }

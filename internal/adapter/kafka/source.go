@@ -31,7 +31,7 @@ type feeder struct {
 
 // ConnectSource is a source.Connect.
 func ConnectSource(spec source.Spec) (source.Source, error) {
-	err := cmp.Or(spec.Takes("stream", "streams", "format", "topic", "group", "from"), schema.OneOf("from", spec.From, "start", "now"))
+	err := cmp.Or(spec.Takes("stream", "streams", "format", "topic", "group", "from", "replay"), schema.OneOf("from", spec.From, "start", "now"))
 	if err != nil {
 		return nil, err
 	}

@@ -8,12 +8,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/pipetest"
+	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -100,6 +103,26 @@ func onlyCommittedMessagesAreRead(t *testing.T, c *cluster) {
 	awaitTaken(t, h, 1, 0)
 	testkit.Equal(t, numbers(h), "1")
 	tp.awaitCommitted(6)
+}
+
+func aRestoredLinkedHubRepeatsNoMessage(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h, backup := tp.hub(events), t.TempDir()
+	_, err := h.Link(t.Context(), wire.LinkRequest{Keys: keyexpr.MustParse("**"), Follower: "another hub"})
+	testkit.Must(t, err)
+	_, err = h.Backup(t.Context(), backup, nil)
+	testkit.Must(t, err)
+	tp.send(numbered(0, 1))
+	awaitTaken(t, h, 1, 0)
+	h.Stop()
+	h.FS = vfs.NewCrashableMem()
+	_, err = server.Restore(t.Context(), backup, h.FS, "/data", testkit.Logger())
+	testkit.Must(t, err)
+	h.Restart()
+	awaitTaken(t, h, 0, 1)
+	tp.send(numbered(0, 2))
+	awaitTaken(t, h, 1, 1)
+	testkit.Equal(t, numbers(h), "2")
 }
 
 // awaitCommitted waits for the offset of the group of events on partition 0.
