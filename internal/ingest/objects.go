@@ -82,6 +82,8 @@ type visit struct {
 	unread *content
 
 	before, newest *loaded
+	// start is set if the object has grown from a known content.
+	start *origin
 	// record and records are written at the end, and note is then the object's report.
 	record  loaded
 	records []commitlog.Record
@@ -131,7 +133,7 @@ func (v *visit) take(ctx context.Context) (fault, err error) {
 	if older && (v.snapshot() || retried) {
 		v.note = fmt.Errorf("it is older than %s, and was not loaded since it would undo that; %s", v.newest.Name, touchIt)
 		return nil, nil
-	} else if v.mayRepeat(v.object.Written) {
+	} else if v.repeats() {
 		return v.holdAfterRestore(ctx)
 	}
 	if fault, err = v.loadNew(ctx); fault == nil && !older && !v.grows() {
@@ -142,26 +144,14 @@ func (v *visit) take(ctx context.Context) (fault, err error) {
 	return fault, err
 }
 
-// holdAfterRestore reads the object only to know it again when it is moved.
-func (v *visit) holdAfterRestore(ctx context.Context) (fault, err error) {
-	c, fault, err := v.open(ctx)
-	if fault != nil || err != nil {
-		return fault, err
-	}
-	defer c.close()
-	v.record.Held = heldAfterRestore
-	v.note = fmt.Errorf("%s; %s, or for all such files give the source replay: true", beforeRestore, touchIt)
-	return nil, v.learn(c)
-}
-
 // learn records the object as the origin of its content.
 func (v *visit) learn(c *content) error {
-	print, err := c.finish()
-	if print == "" {
+	fingerprint, err := c.finish()
+	if fingerprint == "" {
 		return err
 	}
-	v.claim(print)
-	return v.remember(print)
+	v.claim(fingerprint)
+	return v.remember(fingerprint)
 }
 
 // conclude writes what became of the object. Its cursor goes too, unless it grows or

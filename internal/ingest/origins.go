@@ -46,8 +46,8 @@ type match struct {
 	whole bool
 }
 
-func (v *visit) origin(print string) (*origin, error) {
-	return origins.Get(v.Partitions.Mirror(v.partition), v.name+"/"+print, v.Partitions.Clock.Now())
+func (v *visit) origin(fingerprint string) (*origin, error) {
+	return origins.Get(v.Partitions.Mirror(v.partition), v.name+"/"+fingerprint, v.Partitions.Clock.Now())
 }
 
 // recognise returns the longest match, or nil. It looks for starts only where an object
@@ -57,10 +57,10 @@ func (v *visit) recognise(ctx context.Context) (best *match, err error) {
 	if fault != nil || err != nil {
 		return nil, err
 	}
-	try := func(print string, whole bool) {
-		found, failure := v.origin(print)
+	try := func(fingerprint string, whole bool) {
+		found, failure := v.origin(fingerprint)
 		if err = cmp.Or(err, failure); found != nil {
-			best = &match{found, print, whole}
+			best = &match{found, fingerprint, whole}
 		}
 	}
 	if v.grows() {
@@ -87,9 +87,9 @@ func (v *visit) recognise(ctx context.Context) (best *match, err error) {
 		}
 		try(c.print(), false)
 	}
-	print, failure := c.finish()
-	if print != "" {
-		try(print, true)
+	fingerprint, failure := c.finish()
+	if fingerprint != "" {
+		try(fingerprint, true)
 	}
 	return best, cmp.Or(err, failure)
 }
@@ -114,7 +114,9 @@ func (v *visit) trace(ctx context.Context) (done bool, err error) {
 	if m == nil || err != nil {
 		return false, err
 	} else if m.print == v.record.print() || m.Name == v.object.Name {
-		if m.whole && v.before.Held == heldAsTwin {
+		if !m.whole {
+			v.start = m.origin
+		} else if v.before.Held == heldAsTwin {
 			v.renewCursor()
 		}
 		return false, nil
@@ -128,6 +130,7 @@ func (v *visit) trace(ctx context.Context) (done bool, err error) {
 	}
 	switch {
 	case !m.whole:
+		v.start = m.origin
 		v.note = fmt.Errorf("it starts with all of %s, which is gone, so only the records after those were loaded", m.Name)
 	case !beside && m.Held != "":
 		v.record.Held, v.records = m.Held, append(v.records, reports.Delete(v.name+"/"+m.Name))
@@ -165,17 +168,17 @@ func (v *visit) renewCursor() {
 }
 
 // claim makes the object the origin of a content.
-func (v *visit) claim(print string) {
-	v.records = append(v.records, origins.Put(v.name+"/"+print, origin{
+func (v *visit) claim(fingerprint string) {
+	v.records = append(v.records, origins.Put(v.name+"/"+fingerprint, origin{
 		Name: v.object.Name, Generation: v.object.Generation, Written: v.object.Written, Taken: time.Now(),
 		Encoding: v.input.Encoding, Held: v.record.Held, Cursor: v.record.Cursor,
 	}))
 }
 
 // remember puts a print first among the object's, and lets go of the oldest.
-func (v *visit) remember(print string) error {
-	prints := slices.DeleteFunc(slices.Clone(v.record.Prints), func(other string) bool { return other == print })
-	prints = slices.Insert(prints, 0, print)
+func (v *visit) remember(fingerprint string) error {
+	prints := slices.DeleteFunc(slices.Clone(v.record.Prints), func(other string) bool { return other == fingerprint })
+	prints = slices.Insert(prints, 0, fingerprint)
 	v.record.Prints = prints[:min(len(prints), keptPrints)]
 	for _, old := range prints[len(v.record.Prints):] {
 		if from, err := v.origin(old); err != nil {

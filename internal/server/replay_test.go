@@ -63,6 +63,14 @@ func TestARestoredHubDoesNotRepeatWhatALinkedHubMayHave(t *testing.T) {
 	}
 }
 
+func TestAFileThatGrowsAcrossARestoreIsHeldBack(t *testing.T) {
+	s, _, _ := restoredShelf(t, "keyless", true)
+	s.write("early.jsonl", records(0, 1)+records(5, 6)).takes(0, "early.jsonl: it came before")
+	s.write("late.jsonl", records(1, 3)).takes(0, "late.jsonl: it came before")
+	s.touch("early.jsonl").takes(1, "late.jsonl: ")
+	s.write("early.jsonl", records(0, 1)+records(5, 7)).takes(1, "late.jsonl: ")
+}
+
 func TestReplayTakesWhatARestoreHeldBack(t *testing.T) {
 	s, _, intake := restoredShelf(t, "keyless", true)
 	s.takes(0, "late.jsonl: it came before")
