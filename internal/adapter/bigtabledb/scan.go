@@ -114,15 +114,13 @@ func (s *scan) index(ctx context.Context, ix index) error {
 }
 
 func (s *scan) entryCursor(ix index) *cursor {
-	spans := make([]span, len(s.plan.Ranges))
-	for i, r := range s.plan.Ranges {
-		if spans[i] = (span{ix.prefix + string(r.From), ix.prefix + string(r.To)}); len(r.To) == 0 {
-			spans[i].to = prefixSpan(ix.prefix).to
+	c := &cursor{reverse: s.plan.Reverse}
+	for _, r := range s.plan.EntryRanges() {
+		entries := span{ix.prefix + string(r.From), ix.prefix + string(r.To)}
+		if len(r.To) == 0 {
+			entries.to = prefixSpan(ix.prefix).to
 		}
-	}
-	c := newCursor(s.plan.Reverse, spans...)
-	if last := s.plan.Resume; last != nil {
-		c.pass(ix.prefix + string(last.IndexKey) + last.Key)
+		c.spans = append(c.spans, entries)
 	}
 	return c
 }

@@ -130,13 +130,12 @@ func prefixSpan(prefix string) span {
 	return span{prefix, string(query.PrefixRange([]byte(prefix)).To)}
 }
 
-// newCursor takes spans that are sorted and apart.
-func newCursor(reverse bool, spans ...span) *cursor {
-	spans = slices.DeleteFunc(spans, func(s span) bool { return s.from >= s.to })
-	if reverse {
-		slices.Reverse(spans)
+// newCursor takes one span, which may be empty.
+func newCursor(reverse bool, s span) *cursor {
+	if s.from >= s.to {
+		return &cursor{}
 	}
-	return &cursor{spans, reverse}
+	return &cursor{[]span{s}, reverse}
 }
 
 func (c *cursor) done() bool { return len(c.spans) == 0 }

@@ -16,7 +16,6 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -67,7 +66,7 @@ func parseAccount(address storage.Address) (a account, err error) {
 	if a.database == "" || strings.ContainsAny(a.database, `/\?#=`) {
 		return a, errURL
 	}
-	return a, a.readOptions(u.RawQuery, address.Dir)
+	return a, a.readOptions(u.RawQuery, address)
 }
 
 func parseKey(userinfo string) ([]byte, error) {
@@ -80,7 +79,7 @@ func parseKey(userinfo string) ([]byte, error) {
 	return nil, errors.New("the account key in the Cosmos DB URL is empty or not base64")
 }
 
-func (a *account) readOptions(text, dir string) error {
+func (a *account) readOptions(text string, address storage.Address) error {
 	options, err := url.ParseQuery(text)
 	if err != nil {
 		return errURL
@@ -88,7 +87,7 @@ func (a *account) readOptions(text, dir string) error {
 	for name := range options {
 		switch value := options.Get(name); {
 		case name == "ca":
-			a.roots, err = readRoots(value, dir)
+			a.roots, err = readRoots(address.Path(value))
 		case name == "tls" && value == "false" && isLoopback(a.endpoint.Hostname()):
 			a.endpoint.Scheme = "http"
 		case name == "tls" && value == "false":
@@ -108,10 +107,8 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
-func readRoots(path, dir string) (*x509.CertPool, error) {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
-	}
+// readRoots leaves the path out of its errors, which urlopt.Certificates would not.
+func readRoots(path string) (*x509.CertPool, error) {
 	pem, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("the ca file of the Cosmos DB URL: %w", errors.Unwrap(err))

@@ -72,18 +72,12 @@ func (s *scan) scopes() (scopes []condition) {
 		return []condition{rows}
 	}
 	entry := indexProperty(s.plan.Index)
-	if at := s.plan.Resume; at != nil {
-		rows = allOf(rows, beyond(entry, hex.EncodeToString(at.IndexKey)+sortKey(at.Key), s.plan.Reverse))
-	}
-	for some := range slices.Chunk(s.plan.Ranges, queryRanges) {
+	for some := range slices.Chunk(s.plan.EntryRanges(), queryRanges) {
 		var ranges []condition
 		for _, r := range some {
 			ranges = append(ranges, between(entry, hex.EncodeToString(r.From), hex.EncodeToString(r.To)))
 		}
 		scopes = append(scopes, allOf(rows, anyOf(ranges...)))
-	}
-	if s.plan.Reverse {
-		slices.Reverse(scopes)
 	}
 	return scopes
 }

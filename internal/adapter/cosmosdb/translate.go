@@ -79,26 +79,13 @@ func hasTerm(property, term string) condition {
 
 func ordered(operand query.Operand) []byte { return query.AppendOrdered(nil, []byte(operand)) }
 
-// kindRange returns the range that holds the encodings of the booleans, the
-// numbers or the strings.
-func kindRange(kind query.Kind) query.Range {
-	numbers, strings := query.PrefixRange(ordered("true")).To, ordered(`""`)[:1]
-	switch kind {
-	case query.Bool:
-		return query.Range{From: ordered("false"), To: numbers}
-	case query.Number:
-		return query.Range{From: numbers, To: strings}
-	}
-	return query.Range{From: strings, To: ordered("[]")}
-}
-
 func (t *translator) Compare(f query.Compare) sides {
 	if null := f.Operand.Kind() == query.Null; null && (f.Op == query.GT || f.Op == query.LT) {
 		return t.In(query.In{Path: f.Path})
 	} else if null || f.Op == query.EQ {
 		return t.In(query.In{Path: f.Path, Operands: []query.Operand{f.Operand}})
 	}
-	equal, r := query.PrefixRange(ordered(f.Operand)), kindRange(f.Operand.Kind())
+	equal, r := query.PrefixRange(ordered(f.Operand)), query.KindRange(f.Operand.Kind())
 	switch f.Op {
 	case query.GT:
 		r.From = equal.To
