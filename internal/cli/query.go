@@ -128,10 +128,12 @@ func (s *session) summary(q query.Query) error {
 	return nil
 }
 
+// writeLines spells rows as the hub does, and so has no need to check their JSON again.
 func (s *session) writeLines(rows iter.Seq2[wire.Row, error]) error {
 	for row, err := range rows {
 		if err == nil {
-			err = s.jsonLine(&row)
+			put := change.Change{Key: row.Key, Value: row.Bytes(), JSON: row.Value != nil, ContentType: cmp.Or(row.ContentType, change.JSONType), Version: row.Version}
+			_, err = s.out.Write(append(wire.AppendRow(s.out.AvailableBuffer(), &put), '\n'))
 		}
 		if err != nil {
 			return err
