@@ -142,7 +142,7 @@ func (j *jsonReader) read(record *Record) error {
 	// An object that fills its line, as in JSON lines, needs no search for its brackets.
 	if indent == 0 && j.data[0] == '{' {
 		line, _, ended := bytes.Cut(j.data, []byte{'\n'})
-		if line = rawjson.Trim(line); ended && len(line) <= maxRecord && line[len(line)-1] == '}' && rawjson.Valid(line) {
+		if line = rawjson.Trim(line); (ended || j.err == io.EOF) && len(line) <= maxRecord && line[len(line)-1] == '}' && rawjson.Valid(line) { //nolint:errorlint // only the bare value is a clean end
 			j.take(record, len(line), len(line))
 			return nil
 		}

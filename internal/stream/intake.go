@@ -58,6 +58,11 @@ type intake struct {
 	// refusal, if set, is why every record is rejected.
 	refusal *schema.Error
 
+	// parsed is the last content type, which a broker's next message mostly shares.
+	parsed struct {
+		contentType, format string
+		stated              wire.Reading
+	}
 	format, header string
 	reader         *format.Reader
 	converter      *schema.Converter
@@ -98,11 +103,13 @@ func (in *intake) run(ctx context.Context) error {
 // read takes the records of an input, and leaves the last of them in the batch.
 // Cut is why it could not be read to its end.
 func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
-	kind, stated, err := format.Parse(in.ContentType)
-	if err != nil {
-		return nil, err
+	if in.parsed.format == "" || in.parsed.contentType != in.ContentType {
+		in.parsed.contentType = in.ContentType
+		if in.parsed.format, in.parsed.stated, err = format.Parse(in.ContentType); err != nil {
+			return nil, err
+		}
 	}
-	in.format, in.Options.Reading = kind, in.Options.Over(stated)
+	in.format, in.Options.Reading = in.parsed.format, in.Options.Over(in.parsed.stated)
 	if in.Encoding != "" {
 		plain, err := format.Decompress(body, in.Encoding)
 		if err != nil {

@@ -86,8 +86,12 @@ func (ss *Streams) Next(ctx context.Context, streams []*Stream, lane string) (of
 // packer puts parcels that follow each other, and go the same way, into one commit.
 type packer struct {
 	*upload
-	// open is the parcel that is being read, if any.
-	open *Parcel
+	// open is the parcel that is being read, if any. Fresh says that it is of a lane, and new to every shard.
+	open  *Parcel
+	fresh bool
+	// behind, if set, is a fresh parcel that is taken whole, but whose
+	// cursor is yet to be moved. That is put off while its lane goes on.
+	behind *Parcel
 }
 
 // Post logs in order those of some parcels that are new, and returns once all are in the
@@ -106,6 +110,7 @@ func (ss *Streams) Post(ctx context.Context, by Uploader, streams []*Stream, par
 }
 
 func (p *packer) pass(b *batch) error {
+	p.moveBehind()
 	if n := b.progress.consumed(); p.open != nil {
 		p.advance(n, taken{Records: n, Sum: b.progress.Sum})
 	}
@@ -122,11 +127,26 @@ func (p *packer) advance(records int, to taken) {
 	}
 }
 
+func (p *packer) moveBehind() {
+	if p.behind == nil {
+		return
+	}
+	cursor := p.behind.cursor(taken{}, p.clock.Now())
+	for _, shard := range p.shards {
+		shard.move(cursor)
+	}
+	p.behind = nil
+}
+
 const whole = math.MaxInt
 
 // recall finds out how much of a parcel each shard has, and returns the least.
 func (p *packer) recall(parcel *Parcel) (least progress, err error) {
-	least.Accepted = whole
+	if last := p.behind; last != nil && parcel.ID == "" && parcel.Lane == last.Lane && parcel.Offset > last.Offset {
+		return least, nil // it is as fresh as the last
+	}
+	p.moveBehind()
+	least.Accepted, p.fresh = whole, parcel.ID == ""
 	for _, shard := range p.shards {
 		record, err := shard.cursor(parcel.key())
 		if err != nil {
@@ -143,6 +163,7 @@ func (p *packer) recall(parcel *Parcel) (least progress, err error) {
 		default:
 			has = progress{Accepted: last.Records, Sum: last.Sum}
 		}
+		p.fresh = p.fresh && has.Accepted == 0
 		if shard.has = has.Accepted; has.Accepted < least.Accepted {
 			least = has
 		}
@@ -173,7 +194,11 @@ func (p *packer) add(parcel *Parcel) (err error) {
 		}
 		p.keepWhole(fault)
 	}
-	p.advance(whole, taken{})
+	if p.fresh {
+		p.behind = parcel
+	} else {
+		p.advance(whole, taken{})
+	}
 	p.open, p.size = nil, p.size+1+len(parcel.ID)
 	return p.failure
 }
