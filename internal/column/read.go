@@ -79,7 +79,7 @@ func (r *Reader) record(parent *Column, into []Value, object []byte) error {
 		if next >= len(plan.Fields) || plan.Fields[next].Name != string(name) {
 			f := plan.Field(string(name))
 			if f == nil {
-				return parent.Refuse("the schema has no field for the member %q; add one, and retry", clip(name))
+				return parent.Refuse("the schema has no field for the member %q; add one, and retry", schema.Clip(name))
 			}
 			next = f.Descriptor.Index()
 		}
@@ -112,7 +112,7 @@ func (r *Reader) field(c *Column, v *Value, value []byte) error {
 	case !c.Repeated && !c.whole || kind == rawjson.Null:
 		return r.one(c, v, value)
 	case kind != want:
-		return c.Refuse("%s is %s, not %s", clip(value), kind, want)
+		return c.Refuse("%s is %s, not %s", schema.Clip(value), kind, want)
 	case c.whole:
 		*v = Value{Text: r.json(c, value)}
 		return nil
@@ -163,7 +163,7 @@ func (r *Reader) one(c *Column, v *Value, value []byte) error {
 	case kind == rawjson.Null:
 		return nil
 	case kind != rawjson.Object && (c.kind == schema.Message || c.kind == schema.Struct || c.kind == schema.Any):
-		return c.Refuse("%s is %s, not an object", clip(value), kind)
+		return c.Refuse("%s is %s, not an object", schema.Clip(value), kind)
 	case c.Type == Record:
 		*v = Value{Items: r.take(len(c.Columns))}
 		return r.record(c, v.Items, value)
@@ -171,13 +171,13 @@ func (r *Reader) one(c *Column, v *Value, value []byte) error {
 		*v = Value{Text: r.json(c, value)}
 		return nil
 	case kind >= rawjson.Array:
-		return c.Refuse("%s is %s, not %s", clip(value), kind, c.Type)
+		return c.Refuse("%s is %s, not %s", schema.Clip(value), kind, c.Type)
 	case kind != rawjson.String:
 		return r.scalar(c, v, value)
 	}
 	text, err := r.unquote(value)
 	if err != nil {
-		return c.Refuse("%s holds half of a surrogate pair, which is not text", clip(value))
+		return c.Refuse("%s holds half of a surrogate pair, which is not text", schema.Clip(value))
 	}
 	return r.scalar(c, v, text)
 }

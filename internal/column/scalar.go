@@ -50,7 +50,7 @@ func (r *Reader) scalar(c *Column, v *Value, text []byte) error {
 		v.Text = text
 	}
 	if !ok {
-		return c.Refuse("%q is not %s", clip(text), c.Type)
+		return c.Refuse("%q is not %s", schema.Clip(text), c.Type)
 	}
 	return nil
 }
@@ -145,12 +145,4 @@ func duration(text []byte) (v Value, ok bool) {
 		nanos = -nanos
 	}
 	return Value{Int: seconds, Nanos: int32(nanos), Text: number}, ok && max(seconds, -seconds) <= longest
-}
-
-// clip shortens users' text for a message.
-func clip(text []byte) string {
-	if len(text) <= 80 {
-		return string(text)
-	}
-	return strings.ToValidUTF8(string(text[:60]), "") + "…"
 }

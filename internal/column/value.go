@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/freshet-hub/freshet/internal/schema"
 )
 
 // Value is what one column holds in one row. The column's Type says which members are set.
@@ -46,7 +48,7 @@ func (v *Value) Day() time.Time { return time.Unix(v.Int*secondsADay, 0).UTC() }
 func (v *Value) AppendPlain(dst []byte, whole, fraction int) ([]byte, error) {
 	dst, ok := appendPlain(dst, v.Text, whole, fraction)
 	if !ok {
-		return dst, fmt.Errorf("%s does not fit a column of %d digits before the point and %d after it", clip(v.Text), whole, fraction)
+		return dst, fmt.Errorf("%s does not fit a column of %d digits before the point and %d after it", schema.Clip(v.Text), whole, fraction)
 	}
 	return dst, nil
 }

@@ -6,7 +6,7 @@ package deliver
 //
 // A row is deleted only if a sink wrote it and the hub can tell that it is out of date.
 // Any other may be the last copy of something: a row of the user's own, of another hub,
-// or of a key that expired.
+// of a key that expired, or of a write that the backup lacks.
 
 import (
 	"context"
@@ -37,8 +37,6 @@ type verdict int
 const (
 	keep verdict = iota
 	remove
-	// rewind is for a row that is newer than its key's value, which has to replace it.
-	rewind
 	unknown
 )
 
@@ -58,7 +56,7 @@ func (r *run) audit(ctx context.Context) error {
 	for lister, more := r.writer.(sink.Lister); more && r.stopping.Err() == nil; {
 		rows, err := lister.List(ctx, a.Audit.After)
 		if more = len(rows) > 0; err == nil && more {
-			err = r.mend(ctx, lister, rows)
+			err = r.mend(ctx, rows)
 		}
 		if err != nil {
 			return err
@@ -71,27 +69,21 @@ func (r *run) audit(ctx context.Context) error {
 }
 
 // mend gives a page of rows their verdicts. If one has none, it changes none of them.
-func (r *run) mend(ctx context.Context, lister sink.Lister, page []sink.Row) error {
+func (r *run) mend(ctx context.Context, page []sink.Row) error {
 	rows, held, err := r.lookUp(ctx, page)
 	if err != nil {
 		return err
 	}
 	var deletes []change.Change
-	var ahead []string
 	for _, row := range rows {
 		switch r.judge(row.Version, held[row.Key]) {
 		case remove:
 			// No older than the tombstone, or if it were rejected it could not be tried again.
 			version := slices.MaxFunc([]change.Version{row.Version.Behind(1), held[row.Key].Version}, change.Version.Compare)
 			deletes = append(deletes, change.Change{Op: change.Delete, Key: row.Key, Version: version})
-		case rewind:
-			ahead = append(ahead, row.Key)
 		case unknown:
 			return r.unaccounted(row)
 		}
-	}
-	if err := lister.Rewind(ctx, ahead); err != nil {
-		return err
 	}
 	if len(deletes) > 0 {
 		r.health.Logger.Info("deleting rows whose keys are gone", "rows", len(deletes), "first", deletes[0].Key)
@@ -131,16 +123,12 @@ func (r *run) lookUp(ctx context.Context, page []sink.Row) (rows []sink.Row, hel
 // judge takes the version of a row, and the hub's put, tombstone or nothing.
 func (r *run) judge(row change.Version, held change.Change) verdict {
 	audit, keepsExpired := r.account.Audit, r.definition.Expiry != "delete"
-	restored, known := !audit.Fork.IsZero(), held.Op != 0
+	known := held.Op != 0
 	switch {
 	case known && !row.After(held.Version):
 		if expired := held.Version == held.Version.Next(); held.Op == change.Put || expired && keepsExpired {
 			return keep
 		}
-		return remove
-	case restored && held.Op == change.Put:
-		return rewind
-	case restored && (known || row.Time > audit.Fork.Time && row.Node == audit.Fork.Node):
 		return remove
 	case !known && !audit.Inherited && row.Time <= audit.Fork.Time:
 		return keep // the sink had it at the backup
@@ -154,7 +142,9 @@ func (r *run) judge(row change.Version, held change.Change) verdict {
 
 func (r *run) unaccounted(row sink.Row) error {
 	cause, further := "another hub may have written it", ""
-	if row.Version.Node == r.account.Clock && r.definition.Expiry != "delete" {
+	if fork := r.account.Audit.Fork; !fork.IsZero() && row.Version.Time > fork.Time {
+		cause = "it came after the backup that the hub was restored from, and may be the last copy"
+	} else if row.Version.Node == r.account.Clock && r.definition.Expiry != "delete" {
 		cause, further = "its key may have expired, and then the row is to stay", `, or "expiry" to "delete" to delete them`
 	}
 	return wire.Errorf(wire.Conflict, `its table has a row for %.100q that this hub cannot account for: %s; `+

@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -76,10 +75,7 @@ func Connect(hub *writer.Wildcards, share func() *wire.Share) source.Connect {
 		}
 		var trust *tls.Config
 		if err = wire.DecodeParams(address.RawQuery, &params); err == nil && params.CA != "" {
-			if !filepath.IsAbs(params.CA) {
-				params.CA = filepath.Join(spec.Dir, params.CA)
-			}
-			trust, err = client.Trusting(params.CA)
+			trust, err = client.Trusting(spec.Path(params.CA))
 		}
 		address.RawQuery = ""
 		other, invalid := client.New(address.String(), client.Options{Token: spec.Token, TLS: trust, Patience: -1})

@@ -41,7 +41,7 @@ type checker struct {
 
 func (c *checker) fail(t target, format string, args ...any) {
 	if c.err == nil {
-		c.err = fmt.Errorf("field %q %s", clip(t.path.String()), fmt.Sprintf(format, args...))
+		c.err = fmt.Errorf("field %q %s", Clip(t.path.String()), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -122,11 +122,11 @@ func (c *checker) operand(t target, operand query.Operand) query.Operand {
 func (c *checker) mistyped(t target, operand query.Operand, want query.Kind) {
 	hint := "write " + want.String()
 	if text := []byte(operand.Text()); want == query.String {
-		hint = "write " + clip(string(query.Text(string(text))))
+		hint = "write " + Clip(string(query.Text(string(text))))
 	} else if rawjson.Valid(text) && rawjson.KindOf(text) == want {
-		hint = "write " + clip(text) + " without quotes"
+		hint = "write " + Clip(text) + " without quotes"
 	}
-	c.fail(t, "is of type %s, and %s is %s; %s", t.Kind, clip(string(operand)), operand.Kind(), hint)
+	c.fail(t, "is of type %s, and %s is %s; %s", t.Kind, Clip(string(operand)), operand.Kind(), hint)
 }
 
 func (c *checker) Compare(f query.Compare) query.Filter {

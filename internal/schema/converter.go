@@ -81,15 +81,15 @@ func refuse(format string, args ...any) *Error { return &Error{Reason: fmt.Sprin
 
 // within puts a name before the error's path.
 func (e *Error) within(name string) *Error {
-	if name = clip(name); e.Field != "" {
+	if name = Clip(name); e.Field != "" {
 		name += "." + e.Field
 	}
 	e.Field = name
 	return e
 }
 
-// clip shortens users' text for a message.
-func clip[T string | []byte](text T) string {
+// Clip shortens users' text for a message.
+func Clip[T string | []byte](text T) string {
 	if len(text) <= 80 {
 		return string(text)
 	}

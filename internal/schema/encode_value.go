@@ -186,7 +186,7 @@ func (e *Encoder) any(dst, object []byte) ([]byte, *Error) {
 	}
 	t := e.converter.plan.known[protoreflect.FullName(url[bytes.LastIndexByte(url, '/')+1:])]
 	if t == nil || t.Kind == Enum {
-		return dst, refuse("the schema has no message of type %q", clip(url))
+		return dst, refuse("the schema has no message of type %q", Clip(url))
 	} else if t.Kind == Message {
 		rest = append(rest, '}')
 		value = rest

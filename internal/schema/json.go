@@ -60,9 +60,9 @@ func (c *Converter) jsonField(dst []byte, f *Field, value []byte) ([]byte, *Erro
 	case f.List && kind == rawjson.Array:
 		return c.jsonList(dst, f.Type, value)
 	case f.List:
-		return dst, refuse("%s is %s, not an array", clip(value), kind)
+		return dst, refuse("%s is %s, not an array", Clip(value), kind)
 	case kind != rawjson.Object:
-		return dst, refuse("%s is %s, not an object", clip(value), kind)
+		return dst, refuse("%s is %s, not an object", Clip(value), kind)
 	}
 	return c.jsonMap(dst, f, value)
 }
@@ -138,7 +138,7 @@ func (c *Converter) jsonValue(dst []byte, t *Type, value []byte) ([]byte, *Error
 }
 
 func mismatch(t *Type, value []byte) *Error {
-	return refuse("%s is %s, and the field is of type %s", clip(value), rawjson.KindOf(value), t.name())
+	return refuse("%s is %s, and the field is of type %s", Clip(value), rawjson.KindOf(value), t.name())
 }
 
 func (t *Type) name() string {
@@ -154,7 +154,7 @@ func (c *Converter) jsonString(dst []byte, t *Type, quoted []byte) ([]byte, *Err
 	if escaped {
 		var err error
 		if text, err = jsontext.AppendUnquote(nil, quoted); err != nil {
-			return dst, refuse("%s holds half of a surrogate pair, which is not text", clip(quoted))
+			return dst, refuse("%s holds half of a surrogate pair, which is not text", Clip(quoted))
 		}
 	}
 	switch {
@@ -223,7 +223,7 @@ func (c *Converter) appendAny(dst, url []byte, content func([]byte, *Type) ([]by
 	name := string(url)[strings.LastIndexByte(string(url), '/')+1:]
 	t := c.plan.known[protoreflect.FullName(name)]
 	if t == nil || t.Kind == Enum {
-		return dst, refuse("the schema has no message of type %q", clip(url))
+		return dst, refuse("the schema has no message of type %q", Clip(url))
 	}
 	dst = rawjson.AppendQuoted(append(dst, `{"@type":`...), url)
 	if t.Kind != Message {

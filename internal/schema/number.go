@@ -115,9 +115,9 @@ func (c *Converter) appendNumber(dst []byte, kind Kind, text []byte) ([]byte, *E
 		return appendJSONNumber(dst, kind, c.number)
 	}
 	if _, ok = AppendNumber(nil, text, '.'+','-mark); ok {
-		return dst, refuse("%q is not a number when decimal is %q (--decimal)", clip(text), c.reading.Decimal)
+		return dst, refuse("%q is not a number when decimal is %q (--decimal)", Clip(text), c.reading.Decimal)
 	}
-	return dst, refuse("%q is not a number", clip(text))
+	return dst, refuse("%q is not a number", Clip(text))
 }
 
 // Special returns the value of the ways to write NaN and the infinities.
@@ -146,12 +146,12 @@ func (c *Converter) markOf(kind Kind, text []byte) (byte, *Error) {
 	case !comma:
 		c.sawPoint = c.sawPoint || point
 	case !point && c.assumedPoint && !c.sawPoint:
-		return 0, &Error{Ambiguous: true, Misread: true, Reason: strconv.Quote(clip(text)) + " has a decimal comma, but a number such as 1.234 above it was read with a decimal point; " + option}
+		return 0, &Error{Ambiguous: true, Misread: true, Reason: strconv.Quote(Clip(text)) + " has a decimal comma, but a number such as 1.234 above it was read with a decimal point; " + option}
 	case !point:
 		c.sawComma = true
 		return ',', nil
 	case bytes.Contains(text, []byte{','}) || c.sawComma || !c.sawPoint && (c.semicolons || kind.IsInteger()):
-		return 0, &Error{Ambiguous: true, Reason: strconv.Quote(clip(text)) + " may have a decimal mark or a thousands mark; " + option}
+		return 0, &Error{Ambiguous: true, Reason: strconv.Quote(Clip(text)) + " may have a decimal mark or a thousands mark; " + option}
 	default:
 		c.assumedPoint = true
 	}
@@ -174,7 +174,7 @@ func appendJSONNumber(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	} else if !plain || fraction > 0 {
 		var integer bool
 		if digits, integer = scaled(number, 0); !integer {
-			return dst, refuse("%s is not a whole number, and the field is of type %s", clip(number), kind)
+			return dst, refuse("%s is not a whole number, and the field is of type %s", Clip(number), kind)
 		}
 	}
 	bits := 64
@@ -188,7 +188,7 @@ func appendJSONNumber(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	} else if n, err := strconv.ParseUint(string(digits), 10, bits); err == nil {
 		return strconv.AppendUint(dst, n, 10), nil
 	}
-	return dst, refuse("%s is out of range for type %s", clip(number), kind)
+	return dst, refuse("%s is out of range for type %s", Clip(number), kind)
 }
 
 // scaled returns the digits of a JSON number times 10^shift, if that is whole. Of
@@ -219,7 +219,7 @@ func appendRounded(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	}
 	value, err := strconv.ParseFloat(string(number), bits)
 	if err != nil || value == 0 && !isZero(number) {
-		return dst, refuse("%s is out of range for type %s", clip(number), kind)
+		return dst, refuse("%s is out of range for type %s", Clip(number), kind)
 	}
 	return rawjson.AppendFloat(dst, value, bits), nil
 }
@@ -236,7 +236,7 @@ func appendDecimal(dst, text []byte) ([]byte, *Error) {
 	}
 	number, ok := AppendNumber(dst, text, '.')
 	if !ok || bytes.ContainsAny(text, ",") {
-		return dst, refuse("%q is not a decimal number", clip(text))
+		return dst, refuse("%q is not a decimal number", Clip(text))
 	}
 	return number, nil
 }

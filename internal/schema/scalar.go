@@ -64,7 +64,7 @@ func (c *Converter) appendScalar(dst []byte, t *Type, text []byte) ([]byte, *Err
 		standard := strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(string(text), "="))
 		value, err := base64.RawStdEncoding.DecodeString(standard)
 		if err != nil {
-			return dst, refuse("%q is not base64", clip(text))
+			return dst, refuse("%q is not base64", Clip(text))
 		}
 		return appendBase64(dst, value), nil
 	default:
@@ -86,7 +86,7 @@ func appendBool(dst, text []byte) ([]byte, *Error) {
 	case "false", "no", "0", "f", "n":
 		return append(dst, "false"...), nil
 	}
-	return dst, refuse("%q is not true or false", clip(text))
+	return dst, refuse("%q is not true or false", Clip(text))
 }
 
 func (c *Converter) appendEnum(dst []byte, e *enum, text []byte) ([]byte, *Error) {
@@ -98,7 +98,7 @@ func (c *Converter) appendEnum(dst []byte, e *enum, text []byte) ([]byte, *Error
 		name = e.byFold[Fold(string(text))]
 	}
 	if name == "" {
-		return dst, refuse("%q is not a value of the enum; %s", clip(text), suggest(string(text), e.names))
+		return dst, refuse("%q is not a value of the enum; %s", Clip(text), suggest(string(text), e.names))
 	}
 	return appendEnumName(dst, e, name), nil
 }

@@ -133,10 +133,10 @@ func (p *Plan) Bind(header []string, ignoreUnknown bool) (*Table, *Error) {
 		switch t.width = i + 1; {
 		case name == ExportColumn || path == nil && ignoreUnknown:
 		case path == nil:
-			return nil, refuse("the schema has no field for column %q; %s To pass over it, set ignore_unknown (--ignore-unknown)", clip(name), p.suggest(name))
+			return nil, refuse("the schema has no field for column %q; %s To pass over it, set ignore_unknown (--ignore-unknown)", Clip(name), p.suggest(name))
 		default:
 			if other := t.root.bind(path, i+1); other > 0 {
-				return nil, refuse("columns %q and %q both name the field %q; rename one", clip(header[other-1]), clip(name), path[len(path)-1].Name)
+				return nil, refuse("columns %q and %q both name the field %q; rename one", Clip(header[other-1]), Clip(name), path[len(path)-1].Name)
 			}
 		}
 	}
@@ -198,7 +198,7 @@ func (c *Converter) FromCells(dst []byte, t *Table, cells []Cell) ([]byte, *Erro
 	}
 	for _, i := range t.unnamed {
 		if i < len(cells) && filled(cells[i]) && !c.reading.IgnoreUnknown {
-			return dst, refuse("column %d has no header, but holds %q; to pass over it, set ignore_unknown (--ignore-unknown)", i+1, clip(cells[i].Text))
+			return dst, refuse("column %d has no header, but holds %q; to pass over it, set ignore_unknown (--ignore-unknown)", i+1, Clip(cells[i].Text))
 		}
 	}
 	return c.tableMessage(dst, t, &t.root, cells)
@@ -244,5 +244,5 @@ func (c *Converter) appendJSONCell(dst []byte, f *Field, text []byte) ([]byte, *
 	case f.Kind == Value && f.single():
 		return rawjson.AppendQuoted(dst, text), nil
 	}
-	return dst, refuse("%q is not JSON, which a cell for a message, a list or a map must be", clip(text))
+	return dst, refuse("%q is not JSON, which a cell for a message, a list or a map must be", Clip(text))
 }

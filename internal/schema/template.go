@@ -128,7 +128,7 @@ func (t *Template) AppendKey(dst, record []byte, id change.Version) ([]byte, *Er
 		dst = append(keyexpr.AppendEscaped(dst, value[:min(len(value), keyexpr.MaxLength+1)]), t.literals[i+1]...)
 	}
 	if len(dst)-start > keyexpr.MaxLength {
-		return dst, refuse("the key %q is past the limit of %d bytes", clip(dst[start:]), keyexpr.MaxLength)
+		return dst, refuse("the key %q is past the limit of %d bytes", Clip(dst[start:]), keyexpr.MaxLength)
 	}
 	return dst, nil
 }

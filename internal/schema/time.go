@@ -32,12 +32,12 @@ func (c *Converter) appendTime(dst []byte, kind Kind, text []byte) ([]byte, *Err
 		}
 	}
 	if _, _, isNumber := plainNumber(text); isNumber {
-		return dst, refuse(`%s is a number; to read it as time since 1970, set epoch to "s", "ms", "us" or "ns" (--epoch)`, clip(text))
+		return dst, refuse(`%s is a number; to read it as time since 1970, set epoch to "s", "ms", "us" or "ns" (--epoch)`, Clip(text))
 	}
 	if errors.Is(err, errNoDay) && c.reading.DateOrder != "" {
 		err = fmt.Errorf("%w when date_order is %q", err, c.reading.DateOrder)
 	}
-	return dst, &Error{Reason: fmt.Sprintf("%q %v", clip(text), err), Ambiguous: errors.Is(err, ErrDateOrder)}
+	return dst, &Error{Reason: fmt.Sprintf("%q %v", Clip(text), err), Ambiguous: errors.Is(err, ErrDateOrder)}
 }
 
 // splitNanos splits a JSON number of units, each 10^shift nanoseconds, into seconds
@@ -52,14 +52,14 @@ func splitNanos(number []byte, shift int) (seconds int64, nanos int, ok bool) {
 func (c *Converter) appendEpoch(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	seconds, nanos, ok := splitNanos(number, map[string]int{"s": 9, "ms": 6, "us": 3}[c.reading.Epoch])
 	if !ok || !validSeconds(seconds) {
-		return dst, refuse("%s is not a time of the years 1 to 9999 when epoch is %q", clip(number), c.reading.Epoch)
+		return dst, refuse("%s is not a time of the years 1 to 9999 when epoch is %q", Clip(number), c.reading.Epoch)
 	}
 	if kind == Timestamp {
 		return appendTimestamp(dst, seconds, nanos)
 	}
 	t := time.Unix(seconds, int64(nanos)).In(c.zone)
 	if t.Hour()|t.Minute()|t.Second()|nanos != 0 {
-		return dst, refuse("%s has a time of day, which a field of type google.type.Date would lose", clip(number))
+		return dst, refuse("%s has a time of day, which a field of type google.type.Date would lose", Clip(number))
 	}
 	return appendDate(dst, t.Year(), int(t.Month()), t.Day())
 }
@@ -123,7 +123,7 @@ func appendDurationText(dst, text []byte) ([]byte, *Error) {
 	} else if d, err := time.ParseDuration(string(text)); err == nil {
 		return appendDuration(dst, int64(d/time.Second), int(d%time.Second))
 	}
-	return dst, refuse(`%q is not a duration, such as "1.5s" or "1h30m"`, clip(text))
+	return dst, refuse(`%q is not a duration, such as "1.5s" or "1h30m"`, Clip(text))
 }
 
 func appendDuration(dst []byte, seconds int64, nanos int) ([]byte, *Error) {

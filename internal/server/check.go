@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -120,12 +119,6 @@ func (c *checker) addLog() {
 func (c *checker) addVolumes() error {
 	for _, name := range slices.Sorted(maps.Keys(c.config.Volumes)) {
 		finding := Finding{What: "volume", Name: name, try: func(context.Context) error { return nil }}
-		// To connect to an embedded volume would make its folder.
-		if scheme, folder, _ := strings.Cut(c.config.Volumes[name], ":"); scheme == config.Embedded && strings.TrimPrefix(folder, "//") != "" {
-			finding.Note = "only its URL was checked"
-			c.findings = append(c.findings, finding)
-			continue
-		}
 		volume, err := c.volume(name)
 		if err != nil {
 			return err

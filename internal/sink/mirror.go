@@ -23,8 +23,6 @@ type Prober interface {
 type Lister interface {
 	// List returns the next rows after a key, in the target's order, and none at the end.
 	List(ctx context.Context, after string) ([]Row, error)
-	// Rewind makes the rows of some keys give way to a change of any version.
-	Rewind(ctx context.Context, keys []string) error
 }
 
 // Row is one that a target has.

@@ -34,9 +34,14 @@ type Disk struct {
 
 // NewDisk returns the folder dir of fs, and makes it if need be.
 func NewDisk(fs vfs.FS, dir string, logger *slog.Logger) (*Disk, error) {
+	d := newDisk(fs, dir, logger)
+	return d, d.makeDir(dir)
+}
+
+func newDisk(fs vfs.FS, dir string, logger *slog.Logger) *Disk {
 	d := &Disk{dir: dir, logger: logger}
 	d.fs = patientFS{fs, d}
-	return d, d.makeDir(dir)
+	return d
 }
 
 // makeDir makes a folder that only its owner can read, and that survives a crash.

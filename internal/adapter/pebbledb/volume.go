@@ -46,11 +46,7 @@ func Connect(address storage.Address) (storage.Volume, error) {
 	if dir == "" {
 		return nil, errors.New("it names no folder; write embedded:FOLDER")
 	}
-	disk, err := NewDisk(vfs.Default, address.Path(dir), address.Logger)
-	if err != nil {
-		return nil, err
-	}
-	return NewVolume(disk, ""), nil
+	return NewVolume(newDisk(vfs.Default, address.Path(dir), address.Logger), ""), nil
 }
 
 // Open implements storage.Volume.

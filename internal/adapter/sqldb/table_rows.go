@@ -126,17 +126,3 @@ func (w *tableWriter) List(ctx context.Context, after string) (rows []sink.Row, 
 	}))
 	return rows, w.explain(err)
 }
-
-// Rewind implements sink.Lister. The rows stay, with what users have put in columns of their own.
-func (w *tableWriter) Rewind(ctx context.Context, keys []string) error {
-	if len(keys) == 0 {
-		return nil
-	}
-	return w.explain(w.db.transact(ctx, durable, func(tx *transaction) error {
-		err := w.verify(tx, w.dialect.lock(tx, w.table))
-		for _, test := range w.dialect.keyTests(keys) {
-			tx.queue(compose("UPDATE ? SET ? = ? WHERE ?", w.table.quoted, typedVersion, change.Version{}.String(), test).exec())
-		}
-		return err
-	}))
-}

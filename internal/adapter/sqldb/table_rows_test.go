@@ -132,7 +132,7 @@ func (r *tableRig) addOwnRow(id int) {
 	r.exec(fmt.Sprintf("INSERT INTO orders (id, _key, _version, _arrived_at) SELECT %d, 'orders/%[1]d', max(_version), '2001-01-01 00:00:00' FROM orders", id))
 }
 
-func restoredHubTakesItsTableBack(r *tableRig) {
+func restoredHubKeepsLaterRows(r *tableRig) {
 	r.define("")
 	r.hub.Set("orders/1", `{"id":1}`, "orders/2", `{"id":2}`, "orders/3", `{"id":3}`, "orders/4", `{"id":4}`)
 	r.remove("orders/4")
@@ -150,6 +150,12 @@ func restoredHubTakesItsTableBack(r *tableRig) {
 		r.hub.Restart()
 	}
 
+	// A table with nothing that is newer is simply brought back.
+	r.remove("orders/1")
+	r.shows("id", "2", "3", "5")
+	restore()
+	r.shows("id", "1", "2", "3", "5")
+
 	later := []string{"orders/2", `{"id":20}`, "orders/4", `{"id":40}`}
 	for id := range 4100 { // more than a page
 		later = append(later, fmt.Sprint("orders/0", id), "{}")
@@ -157,17 +163,9 @@ func restoredHubTakesItsTableBack(r *tableRig) {
 	r.hub.Set(later...)
 	r.remove("orders/3")
 	r.hub.AwaitSink("out", wire.Live)
-	r.addOwnRow(6)
-	r.exec("ALTER TABLE orders ADD COLUMN remark text", "UPDATE orders SET remark = 'mine'")
 	restore()
-	r.shows("id, remark", "1|mine", "2|mine", "3|NULL", "5|mine", "6|mine")
-
-	// To a second restore, the first is a hub that it has never heard of.
-	r.hub.Set("orders/7", `{"id":7}`)
-	r.hub.AwaitSink("out", wire.Live)
-	restore()
-	r.fails(`a row for "orders/7" that this hub cannot account for: another hub may have written it; empty the table`)
-	testkit.Equal(r.t, len(r.query("SELECT id FROM orders")), 6)
+	r.fails("it came after the backup that the hub was restored from, and may be the last copy; empty the table")
+	testkit.Equal(r.t, len(r.query("SELECT id FROM orders")), 4104)
 	r.exec("DELETE FROM orders")
 	r.shows("id", "1", "2", "3")
 }

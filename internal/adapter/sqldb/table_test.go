@@ -65,7 +65,7 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"another's table is left alone", anothersTableIsLeftAlone},
 		{"an emptied or dropped table is filled again", lostTableIsFilledAgain},
 		{"a partition notices a loss that another has hidden", partitionNoticesHiddenLoss},
-		{"a restored hub takes its table back with it", restoredHubTakesItsTableBack},
+		{"a restored hub deletes no later row", restoredHubKeepsLaterRows},
 		{"a new sink deletes the rows of keys that are gone", newSinkDeletesRowsOfGoneKeys},
 		{"the largest values and commits arrive", largestCommitsArrive},
 		{"new rows take few statements", newRowsTakeFewStatements},
