@@ -33,6 +33,15 @@ type batch struct {
 	progress progress
 }
 
+// bytes is what a batch counts for on its way: a small one a good deal more than it holds.
+func (b *batch) bytes() int {
+	size := (&change.Commit{Changes: b.changes}).Size()
+	for i := range b.rejections {
+		size += len(b.rejections[i].Raw)
+	}
+	return max(size, writer.BulkBytes)
+}
+
 // take types one record into the batch, or rejects it.
 func (in *intake) take(record *format.Record) error {
 	in.makeRoom()

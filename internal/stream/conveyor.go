@@ -11,13 +11,19 @@ import (
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/schema"
+	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-const stallAfter = 2 * time.Second
+const (
+	stallAfter = 2 * time.Second
+	// aheadBytes is how much may be on its way before the caller has to wait. With one batch,
+	// each sync that is slow would leave it idle.
+	aheadBytes = 4 * writer.BulkBytes
+)
 
-// conveyor takes batches to their partitions, one batch at a time, while the caller
-// prepares the next.
+// conveyor takes batches to their partitions, one after another, while the caller
+// prepares the next. After one that fails it ships no other.
 //
 // A batch that spans partitions is not atomic. So each partition keeps the cursor for
 // itself, written with its own part, and a resumed input goes on from the least of
@@ -30,8 +36,13 @@ type conveyor struct {
 	// stalled, if set, runs each wait that has already been long, such as one for a
 	// home that is down. It may end the wait by the context.
 	stalled func(wait func())
-	// arrived gives the outcome of the batch that is on its way, if one is.
-	arrived chan error
+
+	// trips are those under way, the oldest first, and ahead is their bytes.
+	trips []*trip
+	ahead int
+	// logged is the progress that is known to be in the log, and fault the error of a batch that did not arrive.
+	logged progress
+	fault  error
 }
 
 // shard is one partition's side of a conveyor.
@@ -109,11 +120,8 @@ func split(placement *wire.Placement, changes []change.Change) [][]change.Change
 	return parts
 }
 
-// send waits for the batch before, and starts one on its way.
-func (c *conveyor) send(s *Stream, to string, b *batch) error {
-	if err := c.collect(); err != nil {
-		return err
-	}
+// send starts a batch on its way.
+func (c *conveyor) send(s *Stream, to string, b *batch) {
 	parts, anchor := split(c.placement, b.changes), c.placement.Anchor(s.Keys)
 	shipments := make([]shipment, len(c.shards))
 	for i, shard := range c.shards {
@@ -125,58 +133,31 @@ func (c *conveyor) send(s *Stream, to string, b *batch) error {
 			shipments[i].Rejections = append(shipments[i].Rejections, placed{r, s.Name + "/" + r.id.String(), min(b.after[j], len(parts[anchor]))})
 		}
 	}
-	arrived := make(chan error, 1)
-	c.arrived = arrived
-	go func() {
-		arrived <- partition.Together(c.shards, func(i int, shard *shard) error {
-			part := &shipments[i]
-			if len(part.Commit.Changes)+len(part.Cursors)+len(part.Rejections) == 0 {
-				return nil
-			}
-			position, err := c.ship.On(c.ctx, shard.number, *part)
-			if err == nil {
-				shard.position = position
-			}
-			return err
-		})
-	}()
-	return nil
+	c.start(&trip{bytes: b.bytes(), progress: b.progress}, func(i int, shard *shard) error {
+		part := &shipments[i]
+		if len(part.Commit.Changes)+len(part.Cursors)+len(part.Rejections) == 0 {
+			return nil
+		}
+		position, err := c.ship.On(c.ctx, shard.number, *part)
+		if err == nil {
+			shard.position = position
+		}
+		return err
+	})
 }
 
-// collect waits until the batch that is on its way is in the log.
-func (c *conveyor) collect() (err error) {
-	arrived := c.arrived
-	if c.arrived = nil; arrived == nil {
-		return nil
-	}
-	var long <-chan time.Time
-	if c.stalled != nil && len(arrived) == 0 {
-		long = time.After(stallAfter)
-	}
-	select {
-	case err = <-arrived:
-	case <-long:
-		c.stalled(func() { err = <-arrived })
-	}
-	return err
-}
-
-// readable waits until a stream's keys can be read with all that was collected, or with
+// readable waits until a stream's keys can be read with all that was settled, or with
 // resumed all that is logged, and returns that position.
 func (c *conveyor) readable(s *Stream, resumed bool) (position change.Position, err error) {
-	arrived := make(chan error, 1)
-	c.arrived = arrived
-	go func() {
-		arrived <- partition.Together(c.shards, func(_ int, shard *shard) error {
-			if shard.position.IsZero() && !resumed {
-				return nil
-			}
-			end, err := c.reach.On(c.ctx, shard.number, arrival{s.Keys, shard.position.Index})
-			shard.position = cmp.Or(shard.position, end)
-			return err
-		})
-	}()
-	if err := c.collect(); err != nil {
+	c.start(&trip{progress: c.logged}, func(_ int, shard *shard) error {
+		if shard.position.IsZero() && !resumed {
+			return nil
+		}
+		end, err := c.reach.On(c.ctx, shard.number, arrival{s.Keys, shard.position.Index})
+		shard.position = cmp.Or(shard.position, end)
+		return err
+	})
+	if err := c.settle(); err != nil {
 		return position, err
 	}
 	for _, shard := range c.shards {

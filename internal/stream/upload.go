@@ -45,10 +45,6 @@ type upload struct {
 	Uploader
 	// cursorName is empty for an upload that has none.
 	cursorName string
-	// logged is the progress that is known to be in the log, and sent that of the batch on its way.
-	logged, sent progress
-	// fault is the error of a batch that did not arrive.
-	fault error
 }
 
 // Upload reads an input into a stream, and returns once its records can be read.
@@ -82,14 +78,6 @@ func (ss *Streams) Upload(ctx context.Context, by Uploader, s *Stream, input Inp
 		err = wire.Errorf(wire.Conflict, "stream %s was changed during the upload, or another upload has its Idempotency-Key; send it again with that key to go on", s.Name)
 	}
 	return u.report(wire.Upload{Position: position, Replace: replaced}, reached, err)
-}
-
-// settle waits for the batch that is on its way.
-func (u *upload) settle() error {
-	if u.fault = cmp.Or(u.fault, u.collect()); u.fault == nil {
-		u.logged = u.sent
-	}
-	return u.fault
 }
 
 // admitter returns the check of each typed record. It builds no key string for
@@ -170,7 +158,7 @@ func (u *upload) resume() error {
 		}
 		before = cmp.Or(before, new(progress))
 		if shard.has = before.consumed(); i == 0 || shard.has < u.skip.consumed() {
-			u.skip, u.delivered, u.logged, u.sent = *before, *before, *before, *before
+			u.skip, u.delivered, u.logged = *before, *before, *before
 		}
 	}
 	return nil
@@ -187,7 +175,7 @@ func (u *upload) submit(b *batch) error {
 	if u.Options.DryRun {
 		return nil
 	}
-	if err := cmp.Or(u.settle(), u.Caller.Revoked(), context.Cause(u.ctx)); err != nil {
+	if err := cmp.Or(u.collect(aheadBytes), u.Caller.Revoked(), context.Cause(u.ctx)); err != nil {
 		return err
 	}
 	for _, shard := range u.shards {
@@ -207,7 +195,7 @@ func (u *upload) submit(b *batch) error {
 	for i := 0; u.Lasting && i < len(b.rejections); i++ {
 		b.rejections[i].Cursor = u.cursorName
 	}
-	u.sent = b.progress
 	u.Counted(len(b.changes), len(b.rejections))
-	return u.send(u.stream, u.Options.To, b)
+	u.send(u.stream, u.Options.To, b)
+	return nil
 }
