@@ -1,10 +1,10 @@
 package sqldb
 
 import (
-	"bytes"
 	"encoding/binary"
+	"io"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/freshet-hub/freshet/change"
 )
@@ -18,25 +18,30 @@ const (
 	copyTrailer = "\xff\xff"
 )
 
-// load sends the new keys of a large batch by COPY, which costs the server much
+// write sends the new keys of a large batch by COPY, which costs the server much
 // less than an insert that is ready for a conflict. No one else can add them
 // meanwhile: a key has one partition, and the transaction holds that one's mark.
-func (postgresDialect) load(tx *transaction, s *store, changes []*change.Change) ([]*change.Change, error) {
+func (postgresDialect) write(tx *transaction, s *store, changes []*change.Change) error {
 	if len(changes) < copyRows {
 		s.census.pass(changes)
-		return changes, nil
+		return s.upsertAll(tx, changes)
 	}
 	known, fresh, err := s.sift(tx, changes)
-	if err == nil {
+	if err != nil {
+		return err
+	} else if len(fresh) == 0 {
+		return s.upsertAll(tx, known)
+	}
+	// The new rows are encoded while the server works on the others.
+	data, stop := s.encodeCopy(fresh)
+	defer stop()
+	if err = s.upsertAll(tx, known); err == nil {
 		err = tx.run()
 	}
-	if err != nil || len(fresh) == 0 {
-		return known, err
+	if err != nil {
+		return err
 	}
-	data := &copyData{columns: s.rows.columns, encoder: &s.encoder, changes: fresh}
-	data.unread.WriteString(copyHeader)
-	defer data.stop()
-	return known, tx.await(func() error {
+	return tx.await(func() error {
 		return tx.conn.(postgresConnection).copyFrom(tx.ctx, s.rows.name, s.rows.columnNames(), data)
 	})
 }
@@ -79,35 +84,46 @@ func (s *store) lookUp(tx *transaction, changes []*change.Change) (has func(key 
 	}, tx.run()
 }
 
-// copyData encodes changes as it is read, so the server works on one part while
-// the next is made.
-type copyData struct {
-	mu      sync.Mutex
-	unread  bytes.Buffer
-	columns []column
-	encoder *encoder
-	changes []*change.Change
-}
-
-// stop ends the use of the encoder. When a connection breaks, the library
-// returns without waiting for the goroutine that reads.
-func (d *copyData) stop() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.changes = nil
-}
-
-func (d *copyData) Read(p []byte) (int, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for len(d.changes) > 0 && d.unread.Len() < len(p) {
-		d.encoder.reset()
-		d.unread.Write(appendCopyRow(d.unread.AvailableBuffer(), d.columns, d.encoder.row(d.changes[0])))
-		if d.changes = d.changes[1:]; len(d.changes) == 0 {
-			d.unread.WriteString(copyTrailer)
+// encodeCopy returns the data of a COPY, which it encodes ahead of the reading until it is stopped.
+func (s *store) encodeCopy(changes []*change.Change) (_ io.Reader, stop func()) {
+	const pieceBytes, piecesAhead = 64 << 10, 16
+	pieces := make(chan []byte, piecesAhead)
+	var stopped atomic.Bool
+	go func() {
+		defer close(pieces)
+		piece := []byte(copyHeader)
+		for i := 0; i < len(changes) && !stopped.Load(); i++ {
+			s.copier.reset()
+			if piece = appendCopyRow(piece, s.rows.columns, s.copier.row(changes[i])); len(piece) >= pieceBytes {
+				pieces <- piece
+				piece = make([]byte, 0, pieceBytes+pieceBytes/8)
+			}
+		}
+		if !stopped.Load() {
+			pieces <- append(piece, copyTrailer...)
+		}
+	}()
+	return &pieceReader{pieces: pieces}, func() {
+		stopped.Store(true)
+		for range pieces {
 		}
 	}
-	return d.unread.Read(p)
+}
+
+type pieceReader struct {
+	pieces <-chan []byte
+	unread []byte
+}
+
+func (r *pieceReader) Read(p []byte) (int, error) {
+	if len(r.unread) == 0 {
+		if r.unread = <-r.pieces; r.unread == nil {
+			return 0, io.EOF
+		}
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
 }
 
 func appendCopyRow(dst []byte, columns []column, row []cell) []byte {

@@ -22,9 +22,8 @@ type dialect interface {
 	// upsert inserts values. Where the column "key" is taken, it changes the row's
 	// other columns instead if the new row's column newer is greater.
 	upsert(table name, columns []name, values fragment, newer name) fragment
-	// load may insert changes, sorted by key, in a faster way than upsert. It
-	// returns those that it did not.
-	load(tx *transaction, s *store, changes []*change.Change) ([]*change.Change, error)
+	// write stores changes that are sorted by key. It may leave statements queued.
+	write(tx *transaction, s *store, changes []*change.Change) error
 	// values is rows as upsert takes them.
 	values(columns []column, rows [][]cell) fragment
 	// rowsAtOnce is the most rows that values takes.
@@ -91,8 +90,8 @@ func (standardDialect) upsert(table name, columns []name, values fragment, newer
 		table, list(", ", columns), values, list(", ", changes), newer, table, newer)
 }
 
-func (standardDialect) load(_ *transaction, _ *store, changes []*change.Change) ([]*change.Change, error) {
-	return changes, nil
+func (standardDialect) write(tx *transaction, s *store, changes []*change.Change) error {
+	return s.upsertAll(tx, changes)
 }
 
 func (standardDialect) values(columns []column, rows [][]cell) fragment {

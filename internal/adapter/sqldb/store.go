@@ -30,7 +30,7 @@ type store struct {
 	notes name
 
 	// These belong to the one writer.
-	encoder encoder
+	encoder, copier encoder
 	progress
 }
 
@@ -55,7 +55,7 @@ func newStore(v *volume, spec storage.Spec) *store {
 			s.rows.columns = append(s.rows.columns, column{s.indexColumn(index), shortType})
 		}
 	}
-	s.encoder = encoder{indexer: query.NewIndexer(distinct)}
+	s.encoder.indexer, s.copier.indexer = query.NewIndexer(distinct), query.NewIndexer(distinct)
 	return s
 }
 
@@ -66,7 +66,7 @@ func (s *store) Apply(ctx context.Context, b storage.Batch) error {
 		}
 		tx.queue(s.moveMark(b.Partition, b.From, b.To))
 		s.drop(tx, b.Drop)
-		return s.write(tx, b.Changes)
+		return s.write(tx, s, b.Changes)
 	})
 	if err != nil {
 		s.census = census{}
@@ -95,12 +95,8 @@ func (s *store) drop(tx *transaction, keys []string) {
 	}
 }
 
-// write stores changes that are sorted by key. It leaves the last statement
-// queued, so that a small batch travels with its COMMIT.
-func (s *store) write(tx *transaction, changes []*change.Change) (err error) {
-	if changes, err = s.load(tx, s, changes); err != nil {
-		return err
-	}
+// upsertAll leaves the last statement queued, so that a small batch travels with its COMMIT.
+func (s *store) upsertAll(tx *transaction, changes []*change.Change) error {
 	for len(changes) > 0 {
 		s.encoder.reset()
 		var rows [][]cell

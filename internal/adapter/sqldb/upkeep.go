@@ -98,7 +98,7 @@ func (s *store) fill(tx *transaction, unfilled fragment) (next string, err error
 		return "", err
 	}
 	s.drop(tx, keys)
-	return next, s.write(tx, changes)
+	return next, s.write(tx, s, changes)
 }
 
 // step returns a condition for stepRows keys, and the key after them or "".
