@@ -90,8 +90,10 @@ func BenchmarkCaptureCost(b *testing.B) {
 // stopwatch times each transaction from just before its commit to the arrival of its change.
 type stopwatch struct {
 	committing [warm + timed + 1]atomic.Pointer[time.Time]
-	arrived    int
-	times      []time.Duration
+	// committed, if set, is called after each transaction.
+	committed func(n int)
+	arrived   int
+	times     []time.Duration
 }
 
 // write runs a thousand transactions a second, of which the nth sets an order's field to n.
@@ -114,6 +116,8 @@ func (s *stopwatch) write(b *testing.B, db *gorm.DB) {
 				return tx.Model(&order{ID: int64(1 + i%shopRows)}).Update("n", i+1).Error
 			}); err != nil {
 				b.Error(err)
+			} else if s.committed != nil {
+				s.committed(i + 1)
 			}
 		})
 	}
@@ -146,8 +150,7 @@ func topic(b *testing.B, broker *testserver.Server, name string) *kgo.Client {
 	return consumer
 }
 
-func toConsumer(b *testing.B, db *gorm.DB, consumer *kgo.Client) map[string]float64 {
-	s := new(stopwatch)
+func (s *stopwatch) toConsumer(b *testing.B, db *gorm.DB, consumer *kgo.Client) map[string]float64 {
 	var writer sync.WaitGroup
 	writer.Go(func() { s.write(b, db) })
 	for done := false; !done; {
@@ -200,13 +203,25 @@ func BenchmarkCommitToKafka(b *testing.B) {
 		for rows := 0; rows < shopRows; {
 			rows += consumer.PollFetches(b.Context()).NumRecords()
 		}
-		return toConsumer(b, db, consumer)
+		return new(stopwatch).toConsumer(b, db, consumer)
 	}, func(b *testing.B) map[string]float64 {
 		consumer := topic(b, broker, "freshet")
 		h := startHub(b, fmt.Sprintf("sinks: [{name: out, keys: shop/**, url: %q}]", broker.URL+"/freshet"))
 		_, db := shop(b, testserver.PostgreSQL(b).URL, h.Client)
-		return toConsumer(b, db, consumer)
+		return new(stopwatch).toConsumer(b, db, consumer)
 	})
+}
+
+// The least that any way from a commit to a consumer could take: the application sends the
+// message itself, with nothing to keep it from being lost.
+func BenchmarkKafkaFloor(b *testing.B) {
+	broker := testserver.Kafka(b)
+	consumer := topic(b, broker, "direct")
+	producer, err := kgo.NewClient(kgo.SeedBrokers(broker.Addr), kgo.DefaultProduceTopic("direct"), kgo.ProducerLinger(0))
+	testkit.Must(b, err)
+	defer producer.Close()
+	s := &stopwatch{committed: func(n int) { producer.Produce(b.Context(), kgo.StringRecord(fmt.Sprintf(`{"N":%d}`, n)), nil) }}
+	report(b, s.toConsumer(b, bareShop(b, testserver.PostgreSQL(b).URL), consumer))
 }
 
 // From a commit in PostgreSQL to a watcher, with the relay in either place.

@@ -4,6 +4,8 @@ package bench
 
 import (
 	"bufio"
+	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -51,20 +54,30 @@ func dialURL(b *testing.B, url string) httpState {
 	return httpState{conn, bufio.NewReader(conn)}
 }
 
-func (c httpState) ask(line, body string, want int) (string, error) {
-	if _, err := fmt.Fprintf(c.conn, "%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", line, len(body), body); err != nil {
+// ask returns the answer's ETag. It builds nothing of the other headers, and takes only a body of known length.
+func (c httpState) ask(line, body string, want int) (etag string, err error) {
+	request := line + " HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: " + strconv.Itoa(len(body)) + "\r\n\r\n" + body
+	if _, err := io.WriteString(c.conn, request); err != nil {
 		return "", err
 	}
-	response, err := http.ReadResponse(c.in, nil)
-	if err != nil {
-		return "", err
+	header, err := c.in.ReadSlice('\n')
+	if err != nil || !bytes.HasPrefix(header, []byte("HTTP/1.1 "+strconv.Itoa(want))) {
+		return "", errors.Join(err, fmt.Errorf("%.100s gave %s", line, header))
 	}
-	defer response.Body.Close()
-	if response.StatusCode != want {
-		text, _ := io.ReadAll(response.Body)
-		return "", fmt.Errorf("%s gave %s: %s", line, response.Status, text)
+	length := 0
+	for err == nil && len(header) > len("\r\n") {
+		header, err = c.in.ReadSlice('\n')
+		switch name, value, _ := bytes.Cut(bytes.TrimSpace(header), []byte(": ")); {
+		case bytes.EqualFold(name, []byte("ETag")):
+			etag = string(value)
+		case string(name) == "Content-Length":
+			length, err = strconv.Atoi(string(value))
+		}
 	}
-	return response.Header.Get("Etag"), nil
+	if err == nil {
+		_, err = c.in.Discard(length)
+	}
+	return etag, err
 }
 
 func (c httpState) save(key, value, etag string) error {

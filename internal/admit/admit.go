@@ -27,14 +27,14 @@ type Budget struct {
 	used    int
 	stalled map[*Lease]struct{}
 	freed   chan struct{} // set while someone waits
-	// first is the largest lease that waits to grow. Leases that each hold a part of
-	// what the others need would all be refused, again and again, so the rest give way.
-	first *Lease
+	// growing has the large leases that wait for more, with what each wants. If they hold so much
+	// that the largest cannot grow, all would be refused again and again, so the rest give way.
+	growing map[*Lease]int
 }
 
 // NewBudget returns a budget of size bytes. Its name appears in refusals.
 func NewBudget(name string, size int) *Budget {
-	return &Budget{name: name, size: size, stalled: map[*Lease]struct{}{}}
+	return &Budget{name: name, size: size, stalled: map[*Lease]struct{}{}, growing: map[*Lease]int{}}
 }
 
 // Name returns the budget's name.
@@ -76,17 +76,20 @@ func (l *Lease) Try(bytes int) bool {
 func (l *Lease) take(bytes int) bool {
 	b := l.budget
 	limit := b.size
-	if bytes = min(bytes, b.size/8*7); bytes <= small {
+	if bytes = min(bytes, b.most()); bytes <= small {
 		limit += b.size / 4
 	}
 	if bytes > l.bytes {
-		if b.used-l.bytes+bytes > limit || b.first != nil && l.bytes <= small && bytes > small {
+		if b.used-l.bytes+bytes > limit || len(b.growing) > 0 && l.bytes <= small && bytes > small {
 			return false
 		}
 		b.used, l.bytes = b.used-l.bytes+bytes, bytes
 	}
 	return true
 }
+
+// most is the largest lease.
+func (b *Budget) most() int { return b.size / 8 * 7 }
 
 // Grow raises the lease to bytes, or soon fails with wire.Overloaded.
 func (l *Lease) Grow(ctx context.Context, bytes int) error {
@@ -101,18 +104,14 @@ func (l *Lease) Grow(ctx context.Context, bytes int) error {
 	}
 	b := l.budget
 	b.mu.Lock()
-	if b.first == nil || b.first.bytes < l.bytes {
-		b.first = l
-		b.wake()
-	}
+	b.growing[l] = min(bytes, b.most())
+	b.wake()
 	b.mu.Unlock()
 	defer func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.first == l {
-			b.first = nil
-			b.wake()
-		}
+		delete(b.growing, l)
+		b.wake()
 	}()
 	return l.wait(ctx, bytes, refusal)
 }
@@ -132,7 +131,7 @@ func (l *Lease) Grower(ctx context.Context) func(bytes int) error {
 // Wait raises the lease to bytes, however long that takes.
 func (l *Lease) Wait(ctx context.Context, bytes int) error { return l.wait(ctx, bytes, nil) }
 
-// wait returns giveWay, if that is set, as soon as another lease is first.
+// wait returns giveWay, if that is set, as soon as the lease is in the way.
 func (l *Lease) wait(ctx context.Context, bytes int, giveWay error) error {
 	b := l.budget
 	for {
@@ -141,7 +140,8 @@ func (l *Lease) wait(ctx context.Context, bytes int, giveWay error) error {
 			b.mu.Unlock()
 			return nil
 		}
-		if giveWay != nil && b.first != l {
+		if giveWay != nil && l.inTheWay() {
+			delete(b.growing, l)
 			b.mu.Unlock()
 			return giveWay
 		}
@@ -158,6 +158,17 @@ func (l *Lease) wait(ctx context.Context, bytes int, giveWay error) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// inTheWay reports whether a growing lease has to end, so that one that is no smaller can grow.
+func (l *Lease) inTheWay() bool {
+	b, largest, held := l.budget, l, 0
+	for other := range b.growing {
+		if held += other.bytes; other != l && other.bytes >= largest.bytes {
+			largest = other
+		}
+	}
+	return largest != l && held-largest.bytes+b.growing[largest] > b.size
 }
 
 func (b *Budget) evictOne() {

@@ -1,8 +1,11 @@
 package admit_test
 
 import (
+	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -27,5 +30,26 @@ func TestOfLeasesThatNeedEachOthersMemoryTheLargestGoesOn(t *testing.T) {
 		}
 		testkit.Equal(t, codes, []wire.Code{wire.Overloaded, "", wire.Overloaded})
 		testkit.Equal(t, budget.Used(), 0)
+	})
+}
+
+func TestLeasesThatCanTakeTurnsAreAllServed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget, refusals := admit.NewBudget("writes", 48<<20), make([]error, 16)
+		var leases []*admit.Lease
+		for i := range refusals {
+			leases = append(leases, budget.Lease(nil))
+			testkit.Must(t, leases[i].Grow(t.Context(), 1<<20))
+		}
+		var requests sync.WaitGroup
+		for i, lease := range leases {
+			requests.Go(func() {
+				defer lease.Release()
+				refusals[i] = lease.Grow(t.Context(), 8<<20)
+				time.Sleep(100 * time.Millisecond)
+			})
+		}
+		requests.Wait()
+		testkit.Must(t, errors.Join(refusals...))
 	})
 }

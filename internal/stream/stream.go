@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/go-json-experiment/json"
@@ -21,10 +22,12 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-var namePattern = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN_.-]{0,63}$`)
+var namePattern = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN_.-]*$`)
 
 // ValidName reports whether a stream may have this name.
-func ValidName(name string) bool { return namePattern.MatchString(name) }
+func ValidName(name string) bool {
+	return utf8.RuneCountInString(name) <= 64 && namePattern.MatchString(name)
+}
 
 // Stream is a compiled definition. It never changes; a new definition is a new Stream.
 type Stream struct {
