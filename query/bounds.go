@@ -46,11 +46,11 @@ func boundsOf(f Filter) bounds {
 func (b bounds) of(path Path) bound { return b[path.String()] }
 
 func (bounds) Compare(f Compare) bounds {
-	return bounds{f.Path.String(): merged([]Range{f.passing()}, f.Op == EQ)}
+	return bounds{f.Path.String(): merged([]Range{f.Passing()}, f.Op == EQ)}
 }
 
 func (bounds) Prefix(f Prefix) bounds {
-	return bounds{f.Path.String(): merged([]Range{f.passing()}, false)}
+	return bounds{f.Path.String(): merged([]Range{f.Passing()}, false)}
 }
 
 func (bounds) In(f In) bounds {

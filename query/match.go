@@ -56,8 +56,8 @@ func (c compiler) within(path Path, r Range) func() bool {
 	return func() bool { return r.Contains(c.ordered(c.values[slot])) }
 }
 
-func (c compiler) Compare(f Compare) func() bool { return c.within(f.Path, f.passing()) }
-func (c compiler) Prefix(f Prefix) func() bool   { return c.within(f.Path, f.passing()) }
+func (c compiler) Compare(f Compare) func() bool { return c.within(f.Path, f.Passing()) }
+func (c compiler) Prefix(f Prefix) func() bool   { return c.within(f.Path, f.Passing()) }
 
 func (c compiler) In(f In) func() bool {
 	slot, set := c.add(f.Path), make(map[string]bool, len(f.Operands))

@@ -168,9 +168,9 @@ func PrefixRange(prefix []byte) Range {
 	return Range{prefix, end}
 }
 
-// passing returns the range of the encodings that pass f. The evaluator and the
-// index planner both use it, so they cannot disagree.
-func (f Compare) passing() Range {
+// Passing returns the range of the encodings that pass f. The evaluator, the
+// index planner and translators use it, so they cannot disagree.
+func (f Compare) Passing() Range {
 	equal, r := PrefixRange(f.Operand.ordered()), KindRange(f.Operand.Kind())
 	switch f.Op {
 	case EQ:
@@ -187,4 +187,5 @@ func (f Compare) passing() Range {
 	return r
 }
 
-func (f Prefix) passing() Range { return PrefixRange(appendStringStart(nil, []byte(f.Text))) }
+// Passing returns the range of the encodings that pass f.
+func (f Prefix) Passing() Range { return PrefixRange(appendStringStart(nil, []byte(f.Text))) }

@@ -98,6 +98,17 @@ func (s KeyShape) Holds(key string) bool {
 		(chunks == s.Chunks || s.OrMore && chunks > s.Chunks)
 }
 
+// KeyChunks returns what a database needs of a key to test its shape: how many chunks it
+// has, and the number from 1 of the last that starts with "@", or 0.
+func KeyChunks(key string) (chunks, hidden int) {
+	for chunk := range strings.SplitSeq(key, "/") {
+		if chunks++; strings.HasPrefix(chunk, "@") {
+			hidden = chunks
+		}
+	}
+	return chunks, hidden
+}
+
 // Report is what a scan says of itself.
 type Report struct {
 	Marks Marks

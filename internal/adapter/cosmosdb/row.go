@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"regexp"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -146,11 +145,7 @@ func (e *encoder) describe(it *item, c *change.Change) {
 	if c.Expires != 0 {
 		it.Expires = max(-neverExpires, min(c.Expires, neverExpires))
 	}
-	for chunk := range strings.SplitSeq(c.Key, "/") {
-		if it.Chunks++; strings.HasPrefix(chunk, "@") {
-			it.Hidden = it.Chunks
-		}
-	}
+	it.Chunks, it.Hidden = storage.KeyChunks(c.Key)
 	flat := flattener{fields: map[string]any{}, room: maxTerms}
 	flat.object("", rawjson.Trim(c.Document()), 1)
 	if it.Opaque = flat.room < 0; !it.Opaque {

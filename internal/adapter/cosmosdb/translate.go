@@ -1,7 +1,6 @@
 package cosmosdb
 
 import (
-	"bytes"
 	"encoding/hex"
 	"unicode/utf8"
 
@@ -77,34 +76,20 @@ func hasTerm(property, term string) condition {
 	return where(property+" = ?", term)
 }
 
-func ordered(operand query.Operand) []byte { return query.AppendOrdered(nil, []byte(operand)) }
-
 func (t *translator) Compare(f query.Compare) sides {
 	if null := f.Operand.Kind() == query.Null; null && (f.Op == query.GT || f.Op == query.LT) {
 		return t.In(query.In{Path: f.Path})
 	} else if null || f.Op == query.EQ {
 		return t.In(query.In{Path: f.Path, Operands: []query.Operand{f.Operand}})
 	}
-	equal, r := query.PrefixRange(ordered(f.Operand)), query.KindRange(f.Operand.Kind())
-	switch f.Op {
-	case query.GT:
-		r.From = equal.To
-	case query.GTE:
-		r.From = equal.From
-	case query.LT:
-		r.To = equal.From
-	default:
-		r.To = equal.To
-	}
-	return t.within(f.Path, r)
+	return t.within(f.Path, f.Passing())
 }
 
 func (t *translator) Prefix(f query.Prefix) sides {
 	if !utf8.ValidString(f.Text) {
 		return sides{}
 	}
-	terminator := ordered(`""`)[1:]
-	return t.within(f.Path, query.PrefixRange(bytes.TrimSuffix(ordered(query.Text(f.Text)), terminator)))
+	return t.within(f.Path, f.Passing())
 }
 
 // within is exact even for a term that was cut, unless a bound is longer than the cut.

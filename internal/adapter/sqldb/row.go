@@ -8,6 +8,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/storage"
 )
 
 // columnType is what a column holds. A dialect spells it.
@@ -100,7 +101,7 @@ func (e *encoder) keep(b []byte, text string) cell {
 func (e *encoder) row(c *change.Change) []cell {
 	first, put := len(e.cells), c.Op == change.Put
 	fields, signature := e.flatten(c.Document())
-	chunks, at := keyChunks(c.Key)
+	chunks, at := storage.KeyChunks(c.Key)
 	var version [change.VersionSize]byte
 	var contentType cell
 	if c.ContentType != change.JSONType {
@@ -115,15 +116,6 @@ func (e *encoder) row(c *change.Change) []cell {
 		e.cells = append(e.cells, e.keep(indexKey, c.Key).onlyIf(put))
 	}
 	return e.cells[first:]
-}
-
-func keyChunks(key string) (chunks, at int) {
-	for chunk := range strings.SplitSeq(key, "/") {
-		if chunks++; strings.HasPrefix(chunk, "@") {
-			at = chunks
-		}
-	}
-	return chunks, at
 }
 
 // scanChange reads changeColumns into c, and any further columns into more.
