@@ -28,7 +28,7 @@ var onMachine = []edit{
 var mutations = map[string]edit{
 	"the sync":               {"internal/adapter/pebbledb/log.go", "commit(l.db, batch, pebble.Sync)", "commit(l.db, batch, pebble.NoSync)"},
 	"the version comparison": {"storage/storage.go", "return b.Version.Compare(a.Version)", "return 0"},
-	"the condition check":    {"internal/writer/writer.go", "case live && !c.Version.IsZero() && c.Version != row.Version:", "case false:"},
+	"the condition check":    {"internal/writer/condition.go", "case live && !c.Version.IsZero() && c.Version != row.Version:", "case false:"},
 }
 
 // build compiles the program with some edits, and leaves the checkout as it is.

@@ -139,6 +139,7 @@ func restoredHubKeepsLaterRows(r *tableRig) {
 	r.expire(5)
 	r.shows("id", "1", "2", "3", "5")
 	r.hub.Restart() // which saves the sink's place
+	r.hub.Set("other", "waits for the storage, which a backup needs")
 	backup := filepath.Join(r.t.TempDir(), "backup")
 	_, err := r.hub.Backup(r.t.Context(), backup, nil)
 	testkit.Must(r.t, err)
