@@ -11,7 +11,6 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/sink"
@@ -126,7 +125,7 @@ func (s *Sink) retarget(traits sink.Traits) error {
 	case a.Clock != now.Node && a.Clock != 0 && traits.Mirrors():
 		// Only a snapshot brings back the rows that were deleted after the backup.
 		a.startOver(true)
-		fork := change.Version{Time: a.Place.Point.Version.Time, Node: a.Clock}
+		fork := max(1, a.Place.Point.Version.Time)
 		a.Audit = &audit{Began: now.Wall(), Inherited: a.Audit != nil && a.Audit.Inherited, Fork: fork}
 	case a.Keys != keys:
 		a.startOver(snapshot)

@@ -24,9 +24,8 @@ type audit struct {
 	Began time.Time `json:"began"`
 	// Inherited says that the rows may be an earlier sink's.
 	Inherited bool `json:"inherited,omitzero"`
-	// Fork is set after a restore. Its time is that of the sink's place in the backup, and
-	// its node that of the hub which was backed up.
-	Fork change.Version `json:"fork,omitzero"`
+	// Fork is zero unless the hub was restored. Then it is the time of the sink's place in the backup.
+	Fork uint64 `json:"fork,omitzero"`
 	// After is the key up to which the rows are done.
 	After string `json:"after,omitzero"`
 }
@@ -48,7 +47,7 @@ func (r *run) audit(ctx context.Context) error {
 	}
 	if w, ok := r.writer.(sink.Inheritor); ok && w.Inherits(a.Audit.Began) && r.definition.From != "now" {
 		cause := "its table has rows already, whose keys may be gone"
-		if !a.Audit.Fork.IsZero() {
+		if a.Audit.Fork != 0 {
 			cause = "the hub was restored from a backup, and its table may have later changes"
 		}
 		return wire.Errorf(wire.Conflict, `%s; drop the table to have it made and filled again, or set another "table", or set "from" to "now" to keep the rows`, cause)
@@ -130,7 +129,7 @@ func (r *run) judge(row change.Version, held change.Change) verdict {
 			return keep
 		}
 		return remove
-	case !known && !audit.Inherited && row.Time <= audit.Fork.Time:
+	case !known && !audit.Inherited && row.Time <= audit.Fork:
 		return keep // the sink had it at the backup
 	case !known && row.Node == r.account.Clock && !keepsExpired:
 		return remove // so long ago that the tombstone is gone
@@ -142,7 +141,7 @@ func (r *run) judge(row change.Version, held change.Change) verdict {
 
 func (r *run) unaccounted(row sink.Row) error {
 	cause, further := "another hub may have written it", ""
-	if fork := r.account.Audit.Fork; !fork.IsZero() && row.Version.Time > fork.Time {
+	if fork := r.account.Audit.Fork; fork != 0 && row.Version.Time > fork {
 		cause = "it came after the backup that the hub was restored from, and may be the last copy"
 	} else if row.Version.Node == r.account.Clock && r.definition.Expiry != "delete" {
 		cause, further = "its key may have expired, and then the row is to stay", `, or "expiry" to "delete" to delete them`
