@@ -35,7 +35,7 @@ var layers = []string{
 	"internal/commitlog internal/infer",
 	"internal/format internal/column",
 	"internal/schema",
-	"internal/config internal/auth internal/admit internal/daprstate internal/testserver",
+	"internal/config internal/owner internal/auth internal/admit internal/daprstate internal/testserver",
 	"capture cache",
 	"outbox",
 	"client storage/storagetest",

@@ -19,6 +19,8 @@ type Sink struct {
 	From string `json:"from,omitzero"`
 	// Expiry is "delete" for a sink of rows that should treat an expiry as a delete.
 	Expiry string `json:"expiry,omitzero"`
+	// Shared says that several hubs are meant to write to the target, so none of them owns it.
+	Shared bool `json:"shared,omitzero"`
 
 	// Table is for BigQuery and SQL.
 	Table string `json:"table,omitzero"`
@@ -78,6 +80,8 @@ type Source struct {
 	Format string `json:"format,omitzero"`
 	// Keys are all that an outbox may write, or what a link follows.
 	Keys keyexpr.Expr `json:"keys,omitzero"`
+	// Shared says that several hubs are meant to consume it, so none of them owns it.
+	Shared bool `json:"shared,omitzero"`
 
 	// Mode is "append", the default, or "snapshot" to make the stream equal to each file.
 	Mode string `json:"mode,omitzero"`

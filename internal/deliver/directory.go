@@ -10,6 +10,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
@@ -22,6 +23,8 @@ const definitions = catalog.Table[wire.Sink](catalog.Sinks)
 
 // Options are what sinks are made of.
 type Options struct {
+	// Guard says whether the hub may write to a target.
+	Guard   *owner.Guard
 	Streams *stream.Streams
 	// Declared are those of the configuration file.
 	Declared map[string]wire.Sink

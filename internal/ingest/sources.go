@@ -14,6 +14,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/format"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/source"
@@ -31,6 +32,8 @@ type Hub struct {
 	Destinations func(string, keyexpr.Expr) (string, error)
 	// Wrote reports whether a message's headers name a sink of this hub that follows some of keys.
 	Wrote func(hub, sink string, keys keyexpr.Expr) bool
+	// Guard says whether the hub may consume what a source reads.
+	Guard *owner.Guard
 	// Vet refuses sources and sinks that feed each other.
 	Vet func() error
 	// Counted is told of the records that a stream has read.
@@ -97,7 +100,15 @@ func (s *Source) try(ctx context.Context) error {
 	if err := s.Vet(); err != nil {
 		return wire.Errorf(wire.Conflict, "%v", err)
 	}
-	return s.source.Run(ctx, s)
+	register, consumes := s.source.(owner.Register)
+	if !consumes {
+		return s.source.Run(ctx, s)
+	}
+	resource := owner.Resource{Name: fmt.Sprintf("source %q", s.name), Endpoints: s.source.Endpoints()}
+	if !s.definition.Shared {
+		resource.Register = register
+	}
+	return s.Guard.Hold(ctx, resource, func(ctx context.Context) error { return s.source.Run(ctx, s) })
 }
 
 func (s *Source) fed() (streams []*stream.Stream, err error) {

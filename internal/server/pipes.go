@@ -14,6 +14,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/ingest"
 	"github.com/freshet-hub/freshet/internal/link"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -25,6 +26,7 @@ type pipes struct {
 	// logs has the id of each partition's.
 	logs   []uint64
 	around *ingest.Hub
+	guard  *owner.Guard
 	// sources has those that run on one partition, whichever node has that. Links are not among them.
 	sources []*ingest.Source
 	sinks   map[string]wire.Sink
@@ -39,7 +41,9 @@ func (n *Node) seat(name string) int { return n.partitions.Placement().Anchor(ke
 
 // openPipes checks the sources and the sinks, and keeps up with the sinks' definitions.
 func (n *Node) openPipes(declared map[string]*stream.Stream) error {
+	n.guard = owner.NewGuard(owner.NewMemory(owner.Identity{Hub: n.hubID(0)}), owner.DefaultLease)
 	n.around = &ingest.Hub{
+		Guard:      n.guard,
 		Partitions: n.partitions, Streams: n.streams, Relay: n.Hub.Relay, Counted: n.Hub.Metrics.Read, Vet: func() error { return n.vet() },
 		Destinations: func(list string, keys keyexpr.Expr) (string, error) {
 			return n.Hub.Sinks.Load().Destinations(list, keys)
@@ -96,7 +100,7 @@ func (n *Node) share(number int) func() *wire.Share {
 func (n *Node) sinkOptions(number int) deliver.Options {
 	dir, _ := filepath.Abs(n.config.Dir) // without it, a folder that is moved counts as another
 	return deliver.Options{
-		Dir: dir, Streams: n.streams, Declared: n.sinks, Share: n.share(number),
+		Dir: dir, Guard: n.guard, Streams: n.streams, Declared: n.sinks, Share: n.share(number),
 		Vet: func(outlet deliver.Outlet) error { return n.vet(outlet) },
 		Connect: func(name string, definition wire.Sink) (sink.Target, string, error) {
 			return n.connector.sink(n.hubID(number), name, definition)

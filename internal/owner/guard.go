@@ -1,0 +1,196 @@
+package owner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Identity is what a hub stores about its own right to outside resources.
+type Identity struct {
+	// Hub is the id of the hub's log.
+	Hub string `json:"hub"`
+	// Term counts the hub's takeovers. It is part of the recorded owner, so a hub that was
+	// replaced and later takes over again is not the owner that its successor may replace.
+	Term int `json:"term,omitzero"`
+	// Replaces lists the owners whose resources an operator has given to this hub.
+	Replaces []string `json:"replaces,omitempty"`
+	// Original is the owner that this hub was restored or copied from, until a takeover.
+	Original string `json:"original,omitzero"`
+	// Endpoints are those that the hub has used, or that the original had used.
+	Endpoints []string `json:"endpoints,omitempty"`
+}
+
+// Owner returns the name that the hub records in its resources.
+func (id Identity) Owner() string { return fmt.Sprintf("%s-%d", id.Hub, id.Term) }
+
+// Store keeps a hub's Identity.
+type Store interface {
+	// Identity returns the present one.
+	Identity() Identity
+	// Update edits it and makes the result durable.
+	Update(ctx context.Context, edit func(*Identity)) error
+}
+
+// Guard applies the package's rule for one hub.
+type Guard struct {
+	store Store
+	lease time.Duration
+
+	mu sync.Mutex
+	// refused has the owner of each resource that the hub may not use, by Resource.Name.
+	refused map[string]string
+}
+
+// NewGuard returns the guard of the hub whose identity is in store.
+func NewGuard(store Store, lease time.Duration) *Guard {
+	return &Guard{store: store, lease: lease, refused: map[string]string{}}
+}
+
+// Hold claims a resource and runs work while the hub owns it. The context of work ends
+// when another hub has taken the resource over, or when the record could not be read for
+// a whole lease. Hold then returns that cause in place of the error of work. A refusal
+// has the code wire.Conflict.
+func (g *Guard) Hold(ctx context.Context, r Resource, work func(context.Context) error) error {
+	name, err := g.claim(ctx, r)
+	if err != nil {
+		return err
+	}
+	if r.Register == nil {
+		return work(ctx)
+	}
+	held, cancel := context.WithCancelCause(NewContext(ctx, name))
+	var renewing sync.WaitGroup
+	renewing.Go(func() { cancel(g.renew(held, r, name)) })
+	err = work(held)
+	if held.Err() != nil && ctx.Err() == nil {
+		err = context.Cause(held)
+	}
+	cancel(nil)
+	renewing.Wait()
+	return err
+}
+
+// renew reads the record until ctx ends or the hub's right to the resource does.
+func (g *Guard) renew(ctx context.Context, r Resource, name string) error {
+	for expires := time.Now().Add(g.lease); ; {
+		if err := sleep(ctx, min(g.lease/5, time.Until(expires))); err != nil {
+			return err
+		}
+		asked := time.Now()
+		limited, cancel := context.WithDeadline(ctx, expires)
+		recorded, err := r.Register.Owner(limited)
+		cancel()
+		switch {
+		case err == nil && recorded == name && name == g.store.Identity().Owner():
+			expires = asked.Add(g.lease)
+		case err == nil:
+			return errors.Join(g.allows(r, recorded), errRecordChanged)
+		case !time.Now().Before(expires):
+			return fmt.Errorf("its owner could not be read: %w", err)
+		}
+	}
+}
+
+var errRecordChanged = errors.New("the record of its owner has changed")
+
+// claim makes the hub the resource's recorded owner if it may be, and returns that name.
+func (g *Guard) claim(ctx context.Context, r Resource) (string, error) {
+	if err := g.remember(ctx, r.Endpoints); err != nil {
+		return "", err
+	}
+	if r.Register == nil {
+		return "", g.allows(r, "")
+	}
+	const attempts = 3
+	for range attempts {
+		recorded, err := r.Register.Owner(ctx)
+		if err != nil {
+			return "", err
+		}
+		if err := g.allows(r, recorded); err != nil {
+			return "", err
+		}
+		id := g.store.Identity()
+		if recorded == id.Owner() {
+			return recorded, nil
+		}
+		if err := r.Register.SetOwner(ctx, recorded, id.Owner()); err != nil {
+			return "", err
+		}
+		if _, fenced := r.Register.(Fenced); !fenced && recorded != "" && !id.was(recorded) {
+			if err := sleep(ctx, g.lease); err != nil {
+				return "", err
+			}
+		}
+	}
+	return "", errRecordChanged
+}
+
+// was reports whether a recorded owner is this hub, in any of its terms.
+func (id Identity) was(recorded string) bool { return strings.HasPrefix(recorded, id.Hub+"-") }
+
+// remember stores the endpoints that the hub uses, so that a copy of it leaves them
+// alone even while they have no record.
+func (g *Guard) remember(ctx context.Context, endpoints []string) error {
+	id := g.store.Identity()
+	known := !slices.ContainsFunc(endpoints, func(e string) bool { return !slices.Contains(id.Endpoints, e) })
+	if known || id.Original != "" {
+		return nil
+	}
+	return g.store.Update(ctx, func(id *Identity) {
+		id.Endpoints = slices.Compact(slices.Sorted(slices.Values(slices.Concat(id.Endpoints, endpoints))))
+	})
+}
+
+// allows returns why the hub may not use a resource with this recorded owner, if it may not.
+func (g *Guard) allows(r Resource, recorded string) error {
+	id := g.store.Identity()
+	if recorded == "" && slices.ContainsFunc(r.Endpoints, func(e string) bool { return slices.Contains(id.Endpoints, e) }) {
+		recorded = id.Original
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if recorded == "" || id.was(recorded) || slices.Contains(id.Replaces, recorded) {
+		delete(g.refused, r.Name)
+		return nil
+	}
+	g.refused[r.Name] = recorded
+	return wire.Errorf(wire.Conflict, "it belongs to another hub (%s), so this hub leaves it alone; "+
+		"give it another address, or run \"freshet takeover\" if this hub replaces that one", recorded)
+}
+
+// Refused returns the owner of each resource that the hub was last refused, by Resource.Name.
+func (g *Guard) Refused() map[string]string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return maps.Clone(g.refused)
+}
+
+// TakeOver lets the hub claim the resources of its original and of the given owners.
+func (g *Guard) TakeOver(ctx context.Context, owners []string) error {
+	return g.store.Update(ctx, func(id *Identity) {
+		id.Replaces = slices.Concat(id.Replaces, owners)
+		if id.Original != "" {
+			id.Replaces = append(id.Replaces, id.Original)
+		}
+		id.Original = ""
+		id.Term++
+	})
+}
+
+func sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(pause):
+		return nil
+	}
+}
