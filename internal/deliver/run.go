@@ -9,6 +9,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
@@ -59,14 +60,30 @@ func (s *Sink) work(ctx context.Context) (err error) {
 	defer cancel()
 	// Nothing is under way until there is a writer, so a stop need not wait.
 	opened := context.AfterFunc(s.stopping, cancel)
+	defer opened()
+	resource := owner.Resource{Name: s.String(), Endpoints: r.traits.Endpoints}
+	if owned, ok := s.target.(sink.Owned); ok && !s.definition.Shared {
+		register, err := owned.OpenRegister(ctx, shape(r.from))
+		if err != nil {
+			return err
+		}
+		defer register.Close()
+		resource.Register = register
+	}
+	return s.Guard.Hold(ctx, resource, func(ctx context.Context) error { return r.deliver(ctx, opened) })
+}
+
+// deliver is all that a run does to its target. It calls opened once it has a writer.
+func (r *run) deliver(ctx context.Context, opened func() bool) (err error) {
+	s := r.Sink
 	if err := s.reconcile(ctx, r.traits); err != nil {
-		opened()
 		return err
 	}
 	r.writer, err = s.target.Open(ctx, sink.Session{Stream: shape(r.from), Note: s.account.Note, Ledger: r, Share: s.Share()})
-	if opened(); err != nil {
+	if err != nil {
 		return err
 	}
+	opened()
 	defer func() { err = errors.Join(err, r.writer.Close()) }()
 	r.next, r.probed = s.account.Place, s.Writer.Clock.Now()
 	if err := r.audit(ctx); err != nil {

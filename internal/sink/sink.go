@@ -10,9 +10,11 @@ package sink
 
 import (
 	"context"
+	"io"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
@@ -43,6 +45,21 @@ type Target interface {
 	// The hub opens a new one whenever the stream's schema changes. The context lasts
 	// until the writer is closed.
 	Open(ctx context.Context, session Session) (Writer, error)
+}
+
+// Owned is a Target that records which hub may write to it. The hub claims that record
+// before it calls Landed or Open, unless the sink is shared. Their contexts, and those of
+// the writer's calls, end when the hub loses it.
+type Owned interface {
+	// OpenRegister returns the record of the target that the sink has for a stream, which
+	// is as in Session. It changes nothing. The context lasts until the register is closed.
+	OpenRegister(ctx context.Context, stream *Stream) (Register, error)
+}
+
+// Register is a target's record of its owner, which may hold a connection.
+type Register interface {
+	owner.Register
+	io.Closer
 }
 
 // Traits are what the hub needs to know of a target.
