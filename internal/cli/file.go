@@ -14,24 +14,9 @@ import (
 	"github.com/freshet-hub/freshet/internal/format"
 )
 
-// readingFlags is wire.Reading, as flags.
-type readingFlags struct {
-	IgnoreUnknown bool     `help:"Pass over columns and members that the schema lacks."`
-	Nulls         []string `help:"Cells that mean no value in any column, such as NA." placeholder:"TEXT"`
-	Decimal       string   `help:"The decimal mark: . or ," placeholder:"MARK"`
-	DateOrder     string   `help:"How to read 03/04/2025: dmy, mdy or ymd." placeholder:"ORDER"`
-	TimeZone      string   `help:"The zone of times that name none (default UTC)." placeholder:"ZONE"`
-	Epoch         string   `help:"The unit of times given as numbers: s, ms, us or ns." placeholder:"UNIT"`
-	Charset       string   `help:"The encoding of text that is not UTF-8, such as windows-1252." placeholder:"NAME"`
-	Separator     string   `help:"comma, semicolon, tab or bar, if the header does not tell." placeholder:"NAME"`
-	NoHeader      bool     `help:"The table has no header: its columns are in field order."`
-	HeaderLine    int      `help:"The line that holds the header, if it is not found by itself." placeholder:"N"`
-	Records       string   `help:"The path of the array that holds a JSON document's records." placeholder:"PATH"`
-}
-
 type fileFlags struct {
-	Format  string       `help:"csv, tsv, json, jsonl, protobuf or protobuf-delimited, if the file's name does not tell." placeholder:"FORMAT"`
-	Reading readingFlags `embed:"" group:"Reading options"`
+	Format  string         `help:"csv, tsv, json, jsonl, protobuf or protobuf-delimited, if the file's name does not tell." placeholder:"FORMAT"`
+	Reading readingOptions `embed:"" group:"Reading options"`
 }
 
 // file is an input that can be read more than once.

@@ -12,10 +12,10 @@ import (
 const shownErrors = 10
 
 type rejectedCommand struct {
-	Name    string       `arg:"" help:"The stream."`
-	Retry   bool         `help:"Run them through the present schema, and clear those that pass." xor:"action"`
-	Drop    bool         `help:"Clear them." xor:"action"`
-	Reading readingFlags `embed:"" group:"Reading options, for --retry"`
+	Name    string         `arg:"" help:"The stream."`
+	Retry   bool           `help:"Run them through the present schema, and clear those that pass." xor:"action"`
+	Drop    bool           `help:"Clear them." xor:"action"`
+	Reading readingOptions `embed:"" group:"Reading options, for --retry"`
 }
 
 func (c *rejectedCommand) Run(s *session) error {

@@ -91,8 +91,8 @@ func (c *streamSchemaCommand) bigQuery(s *session, definition wire.Stream) (stri
 type streamPutCommand struct {
 	Name string `arg:""`
 	definitionFlags
-	Reset   bool         `help:"Clear the lifetime and the reading options that the flags do not set."`
-	Reading readingFlags `embed:"" group:"Reading options"`
+	Reset   bool           `help:"Clear the lifetime and the reading options that the flags do not set."`
+	Reading readingOptions `embed:"" group:"Reading options"`
 }
 
 func (c *streamPutCommand) Run(s *session) error {
