@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -99,18 +100,27 @@ type Message struct {
 	// Sent is when it was written. It is set if the broker gives a message again after it was
 	// acknowledged, as it does to a hub that was restored from a backup.
 	Sent time.Time
-	Body []byte
+	// Order is set if the broker may deliver the message after a later one. A record is
+	// then left out if its key has had a record from a message with a higher Order.
+	Order change.Version
+	Body  []byte
 	// Headers has the message's headers or attributes, with their names in lower case.
 	// It needs only those that are listed here.
 	Headers map[string]string
+	// Tombstone says that the message has no value, as opposed to an empty one. It is
+	// kept as a rejected record in every format.
+	Tombstone bool
+	// Skip says that this is no message. It only moves its Lane past Offset.
+	Skip bool
 }
 
-// The headers of a message that the hub reads.
+// The headers of a message that the hub reads. Those that route it have a prefix, since
+// producers use the names "stream" and "to" for purposes of their own.
 const (
-	StreamHeader   = "stream"
 	TypeHeader     = "content-type"
 	EncodingHeader = "content-encoding"
-	ToHeader       = "to"
+	StreamHeader   = "freshet-stream"
+	ToHeader       = "freshet-to"
 	// HubHeader is sink.Spec.Hub and SinkHeader the sink's name, on a message that a sink wrote.
 	HubHeader  = "freshet-hub"
 	SinkHeader = "freshet-sink"
