@@ -65,6 +65,17 @@ type Log interface {
 	Close() error
 }
 
+// OnDisk is a Log whose entries take room on the hub's own disk.
+type OnDisk interface {
+	// Capacity returns how many bytes of entries, counting those that the log has,
+	// fit before Room fails.
+	Capacity() int64
+
+	// RoomToDelete is Room for a commit that only removes keys. Such a commit may
+	// use part of the disk's reserve, because it lets the storages free their space.
+	RoomToDelete() error
+}
+
 // Catalog reads the hub's own records, as of the log's head. Trimming leaves them.
 type Catalog interface {
 	// Get returns nil for a key with no record.

@@ -1,10 +1,14 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -21,8 +25,10 @@ type Holder interface {
 
 // Keeper trims the log, and holds writers back as laggards fill its budget.
 //
-// Of the budget, a holder that is a quarter behind is nudged. At three quarters
-// bulk input pauses, and at the whole writes are refused.
+// The log is trimmed to its limit, which is the budget or what a small disk allows.
+// A holder that is a quarter of the limit behind is nudged, and at three quarters
+// bulk input pauses. Writes are refused when a holder is the whole budget behind,
+// or the disk is full.
 type Keeper struct {
 	Feed *Feed
 	// Budget is the bytes that the log may hold, and Keep how long it keeps an
@@ -32,16 +38,33 @@ type Keeper struct {
 	Holders func() []Holder
 	Now     func() time.Time
 	Logger  *slog.Logger
+
+	// diskLimit is the limit that the disk sets, or zero while it sets none.
+	diskLimit atomic.Int64
 }
 
-const keeperPoll = 20 * time.Millisecond
+const (
+	keeperPoll = 20 * time.Millisecond
+	// leastDiskLimit is what the log keeps on a full disk. Trimming it further would free nothing.
+	leastDiskLimit = 8 << 20
+)
+
+// Limit returns the bytes that the log is trimmed to: the budget, or half of the room
+// that the log has on its disk if that is less. The other half is left to the storages.
+func (k *Keeper) Limit() int64 { return min(k.Budget, cmp.Or(k.diskLimit.Load(), k.Budget)) }
+
+func (k *Keeper) measureDisk() {
+	if disk, ok := k.Feed.log.(commitlog.OnDisk); ok {
+		k.diskLimit.Store(max(disk.Capacity()/2, leastDiskLimit))
+	}
+}
 
 // laggard returns the holder that is furthest behind, and by how many bytes.
 func (k *Keeper) laggard() (worst Holder, held int64) {
 	base, head := k.Feed.log.Bounds()
 	for _, h := range k.Holders() {
 		behind := head.Offset - max(h.Durable().Offset, base.Offset)
-		if behind > k.Budget/4 {
+		if behind > k.Limit()/4 {
 			h.Nudge()
 		}
 		if behind > held {
@@ -52,33 +75,61 @@ func (k *Keeper) laggard() (worst Holder, held int64) {
 }
 
 // Refusal returns why the log takes no writes at present, or nil.
-func (k *Keeper) Refusal() error {
-	if err := k.Feed.log.Room(); err != nil {
-		return wire.AsProblem(err, wire.DiskFull)
+func (k *Keeper) Refusal() error { return k.refusal(k.Feed.log.Room()) }
+
+// DeleteRefusal is Refusal for a commit that only removes keys.
+func (k *Keeper) DeleteRefusal() error {
+	if disk, ok := k.Feed.log.(commitlog.OnDisk); ok {
+		return k.refusal(disk.RoomToDelete())
 	}
-	if h, held := k.laggard(); held >= k.Budget {
+	return k.Refusal()
+}
+
+func (k *Keeper) refusal(noRoom error) error {
+	const remedy = "free the log with freshet sink remove or freshet storage remove; see: freshet status"
+	switch h, held := k.laggard(); {
+	case noRoom != nil && held > k.Limit():
+		return wire.Errorf(wire.DiskFull, "%v. The log holds %d MiB of commits that %s has not stored; bring that back, or %s",
+			noRoom, held>>20, h, remedy)
+	case noRoom != nil:
+		return wire.AsProblem(noRoom, wire.DiskFull)
+	case held >= k.Budget:
 		return wire.Errorf(wire.LogFull, "the log's budget of %d MiB is filled by commits that %s has not stored; "+
-			"bring that back, raise log_budget, or free the log with freshet sink remove or freshet storage remove; see: freshet status", k.Budget>>20, h)
+			"bring that back, raise log_budget, or %s", k.Budget>>20, h, remedy)
 	}
 	return nil
 }
 
-// Admit returns nil if a write may be logged. A holder that is well gets a moment
+// refusalOf returns why the log does not take some commits. None stands for any write.
+func (k *Keeper) refusalOf(commits []change.Commit) error {
+	err := k.Refusal()
+	if err == nil || len(commits) == 0 {
+		return err
+	}
+	for _, commit := range commits {
+		if slices.ContainsFunc(commit.Changes, func(c change.Change) bool { return c.Op == change.Put }) {
+			return err
+		}
+	}
+	return k.DeleteRefusal()
+}
+
+// Admit returns nil if commits may be logged. A holder that is well gets a moment
 // to sync, since one large commit can fill a small budget.
-func (k *Keeper) Admit(ctx context.Context) error {
+func (k *Keeper) Admit(ctx context.Context, commits ...change.Commit) error {
 	for waited := time.Duration(0); ; waited += keeperPoll {
-		err := k.Refusal()
+		err := k.refusalOf(commits)
 		if wire.CodeOf(err) != wire.LogFull || waited >= time.Second || Pause(ctx, keeperPoll) != nil {
 			return err
 		}
 	}
 }
 
-// AdmitBulk waits until bulk input may go on.
-func (k *Keeper) AdmitBulk(ctx context.Context) error {
+// AdmitBulk waits until commits of bulk input may be logged.
+func (k *Keeper) AdmitBulk(ctx context.Context, commits ...change.Commit) error {
 	for {
-		if _, held := k.laggard(); held < k.Budget/4*3 {
-			return k.Refusal()
+		if _, held := k.laggard(); held < k.Limit()/4*3 {
+			return k.refusalOf(commits)
 		}
 		if err := Pause(ctx, keeperPoll); err != nil {
 			return err
@@ -100,10 +151,11 @@ func Pause(ctx context.Context, d time.Duration) error {
 func (k *Keeper) Run(ctx context.Context) {
 	var aged time.Time
 	for Pause(ctx, 100*time.Millisecond) == nil {
+		k.measureDisk()
 		base, head := k.Feed.log.Bounds()
 		// Both rules wait until there is a good deal to trim, so that trims are few.
 		byAge := time.Since(aged) > min(k.Keep/10, 10*time.Minute)
-		if !byAge && head.Offset-base.Offset < k.Budget/20*19 {
+		if !byAge && head.Offset-base.Offset < k.Limit()/20*19 {
 			continue
 		}
 		aged = time.Now()
@@ -117,8 +169,8 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (k *Keeper) trim(ctx context.Context, base, head commitlog.Point) error {
 	oldest, least := k.Now().Add(-k.Keep), int64(0)
-	if head.Offset-base.Offset >= k.Budget/20*19 {
-		least = head.Offset - k.Budget/20*17
+	if head.Offset-base.Offset >= k.Limit()/20*19 {
+		least = head.Offset - k.Limit()/20*17
 	}
 	// An entry goes if it is too old, or if it starts before the least offset.
 	target, err := k.Feed.Last(ctx, func(p commitlog.Point) bool { return p.Offset < least || p.Version.Wall().Before(oldest) })

@@ -71,7 +71,7 @@ func (w *Writer) expireSome(ctx context.Context, from int64) (next int64, err er
 	if err != nil || len(request.Records) == 0 {
 		return next, err
 	}
-	if err := w.Keeper.Refusal(); wire.CodeOf(err) == wire.DiskFull {
+	if err := w.Keeper.DeleteRefusal(); wire.CodeOf(err) == wire.DiskFull {
 		return next, err
 	}
 	keys, later := w.byReadiness(ctx, due, now.Add(expiryRetry))

@@ -16,9 +16,10 @@ import (
 // filling up.
 //
 // Pebble cannot carry on after a failed write, so it must never see one. Room
-// turns writers away while some space is left, which serves the catalog and the
-// flushes in progress. Should another program take that too, Pebble's writes
-// wait for room where they would have failed.
+// turns writers away while a reserve is left, which serves the catalog, deletes
+// and the flushes in progress. Should another program take that too, Pebble's
+// writes wait for room where they would have failed. A compaction is the exception:
+// Pebble can abandon one, and one that waited would hold the room that it has taken.
 type Disk struct {
 	dir    string
 	fs     vfs.FS
@@ -75,13 +76,40 @@ func (d *Disk) Usage() (free, total uint64) {
 	return d.usage.AvailBytes, d.usage.TotalBytes
 }
 
-// Room returns an error while the disk is too full to take writes.
-func (d *Disk) Room() error {
+// A floor is the share of the disk's reserve that some work must leave free.
+type floor float64
+
+const (
+	writeFloor      floor = 1
+	compactionFloor floor = 1.0 / 4
+	deleteFloor     floor = 1.0 / 8
+
+	mostReserve = 256 << 20
+)
+
+func (f floor) bytes(total uint64) int64 {
+	return int64(float64(f) * float64(min(total/4, mostReserve)))
+}
+
+// spare returns the free bytes above a floor. They are negative below it.
+func (d *Disk) spare(f floor) int64 {
 	free, total := d.Usage()
-	if reserve := min(total/4, 256<<20); free < reserve || d.waiting.Load() > 0 {
-		return fmt.Errorf("the hub's disk is full: %d MiB are free and it keeps %d MiB in reserve; writes resume when there is room", free>>20, reserve>>20)
+	if total == 0 {
+		return 1 << 60
 	}
-	return nil
+	return int64(free) - f.bytes(total)
+}
+
+// Room returns an error while the disk is too full to take writes.
+func (d *Disk) Room() error { return d.room(writeFloor) }
+
+func (d *Disk) room(f floor) error {
+	if d.spare(f) >= 0 && d.waiting.Load() == 0 {
+		return nil
+	}
+	free, total := d.Usage()
+	return fmt.Errorf("the hub's disk is full: %d MiB are free and it keeps %d MiB in reserve; writes resume when there is room",
+		free>>20, f.bytes(total)>>20)
 }
 
 // StopWaiting lets writes that wait for room fail, so that the process can end.
@@ -125,6 +153,13 @@ func (p patientFS) open(open func() (vfs.File, error)) (vfs.File, error) {
 }
 
 func (p patientFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if category == compactionCategory {
+		f, err := p.FS.Create(name, category)
+		if err != nil {
+			return nil, err
+		}
+		return compactionFile{f, p.disk}, nil
+	}
 	return p.open(func() (vfs.File, error) { return p.FS.Create(name, category) })
 }
 
@@ -146,4 +181,20 @@ func (f patientFile) Write(b []byte) (written int, err error) {
 		return err
 	})
 	return written, err
+}
+
+// compactionCategory is how Pebble labels the files that a compaction writes.
+const compactionCategory = "pebble-compaction"
+
+// compactionFile fails its compaction before that takes the room that deletes need.
+type compactionFile struct {
+	vfs.File
+	disk *Disk
+}
+
+func (f compactionFile) Write(b []byte) (int, error) {
+	if err := f.disk.room(compactionFloor); err != nil {
+		return 0, fmt.Errorf("a compaction is put off: %w", err)
+	}
+	return f.File.Write(b)
 }

@@ -64,6 +64,8 @@ type driver struct {
 	// so reading it after the rows is as good as reading the disk.
 	meta atomic.Pointer[meta]
 
+	reclaimer reclaimer
+
 	// These belong to the one writer.
 	indexer *query.Indexer
 	purge   purge
@@ -116,6 +118,7 @@ func (d *driver) Apply(_ context.Context, b storage.Batch) error {
 	for _, c := range b.Changes {
 		size += len(c.Key) + len(c.Value) + 2*change.VersionSize
 	}
+	defer d.reclaimer.note(b, size)
 	return d.writeAbout(size, func(batch *pebble.Batch, m *meta) (err error) {
 		if m.Marks.Of(b.Partition) != b.From {
 			return storage.ErrMoved
@@ -203,6 +206,7 @@ func (d *driver) step(ctx context.Context, from string, left int, visit func(*ch
 }
 
 func (d *driver) Reset(context.Context) error {
+	defer d.reclaimer.widen(everyKey)
 	old := d.meta.Load()
 	d.meta.Store(&meta{Format: storageFormat, NextIndex: old.NextIndex})
 	return d.write(func(batch *pebble.Batch, m *meta) error {
@@ -229,6 +233,7 @@ func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.discard()) }
 // discard closes the database without what it has yet to flush.
 func (d *driver) discard() error {
 	d.volume.drivers.CompareAndDelete(d.spec.Name, d)
+	d.reclaimer.stop()
 	d.purge.stop()
 	d.gauge.stop()
 	return errors.Join(d.pins.close(), d.db.Close())

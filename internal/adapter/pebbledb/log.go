@@ -180,6 +180,17 @@ func (l *Log) Bounds() (base, head commitlog.Point) {
 // Room implements commitlog.Log.
 func (l *Log) Room() error { return l.disk.Room() }
 
+// RoomToDelete implements commitlog.OnDisk.
+func (l *Log) RoomToDelete() error { return l.disk.room(deleteFloor) }
+
+// Capacity implements commitlog.OnDisk. It counts the trimmed files that Pebble has
+// yet to delete, or each trim would make the disk look smaller and cause another.
+func (l *Log) Capacity() int64 {
+	base, head := l.Bounds()
+	tables := l.db.Metrics().Table
+	return head.Offset - base.Offset + int64(tables.ObsoleteSize+tables.ZombieSize) + l.disk.spare(writeFloor)
+}
+
 // Append implements commitlog.Log.
 func (l *Log) Append(_ context.Context, entries []commitlog.Entry) error {
 	l.gauge.measure(l.db)

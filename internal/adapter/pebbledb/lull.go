@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,11 @@ const (
 	lullAfter = 500 * time.Millisecond
 	// mostPutOff is how many flushes a compaction may be put off for.
 	mostPutOff = 24
+	// putOffBytes is the spare room that it takes to put compactions off: the flushed
+	// tables pile up meanwhile, and merging them needs as much again.
+	putOffBytes = 1 << 30
+	// retryAfter is how long after a failed compaction the next may start.
+	retryAfter = 3 * time.Second
 )
 
 // lullScheduler runs a database's compactions, one at a time. While a load keeps
@@ -19,21 +25,30 @@ const (
 // would rewrite the same rows after every few. Raising Pebble's thresholds would
 // do that too, but would leave a quiet database in as many layers for good.
 type lullScheduler struct {
-	lastFlush atomic.Int64
+	disk                   *Disk
+	lastFlush, lastFailure atomic.Int64
 	// flushes counts those since Pebble last wanted no compaction.
 	flushes    atomic.Int32
 	stop, gone chan struct{}
 	done       chan struct{}
 }
 
-func newLullScheduler() *lullScheduler {
-	return &lullScheduler{stop: make(chan struct{}), gone: make(chan struct{}), done: make(chan struct{}, 1)}
+func newLullScheduler(disk *Disk) *lullScheduler {
+	return &lullScheduler{disk: disk, stop: make(chan struct{}), gone: make(chan struct{}), done: make(chan struct{}, 1)}
 }
 
 func (s *lullScheduler) flushed(pebble.FlushInfo) {
 	s.lastFlush.Store(time.Now().UnixNano())
 	s.flushes.Add(1)
 }
+
+func (s *lullScheduler) compacted(info pebble.CompactionInfo) {
+	if info.Err != nil && !errors.Is(info.Err, pebble.ErrCancelledCompaction) {
+		s.lastFailure.Store(time.Now().UnixNano())
+	}
+}
+
+func since(moment *atomic.Int64) time.Duration { return time.Since(time.Unix(0, moment.Load())).Abs() }
 
 func (s *lullScheduler) Register(_ int, db pebble.DBForCompaction) {
 	go func() {
@@ -56,8 +71,11 @@ func (s *lullScheduler) start(db pebble.DBForCompaction) bool {
 		s.flushes.Store(0)
 		return false
 	}
-	quiet := time.Since(time.Unix(0, s.lastFlush.Load())).Abs() > lullAfter
-	return (quiet || s.flushes.Load() >= mostPutOff) && db.Schedule(s)
+	if since(&s.lastFailure) < retryAfter || s.disk.spare(compactionFloor) < 0 {
+		return false
+	}
+	putOff := since(&s.lastFlush) <= lullAfter && s.flushes.Load() < mostPutOff && s.disk.spare(writeFloor) > putOffBytes
+	return !putOff && db.Schedule(s)
 }
 
 func (s *lullScheduler) Unregister() {

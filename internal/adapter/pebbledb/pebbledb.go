@@ -16,13 +16,14 @@ import (
 
 // options returns what the log and the storages have in common.
 func (d *Disk) options() *pebble.Options {
-	scheduler := newLullScheduler()
+	scheduler := newLullScheduler(d)
 	opts := &pebble.Options{
 		FS:                 d.fs,
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		Logger:             logger{d.logger},
 		EventListener: &pebble.EventListener{
 			FlushEnd:        scheduler.flushed,
+			CompactionEnd:   scheduler.compacted,
 			WriteStallBegin: func(info pebble.WriteStallBeginInfo) { d.logger.Debug("writes stall", "reason", info.Reason) },
 			BackgroundError: func(err error) { d.logger.Error("embedded database", "error", err) },
 			// Pebble would end the process. The read that met the damage fails instead.

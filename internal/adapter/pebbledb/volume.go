@@ -63,6 +63,7 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	if err := d.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), db.Close())
 	}
+	d.startReclaiming()
 	v.drivers.Store(spec.Name, d)
 	return d, nil
 }

@@ -1,0 +1,113 @@
+package pebbledb
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/storage"
+)
+
+const (
+	reclaimPoll = 250 * time.Millisecond
+	// reclaimRows bounds the rows of one compaction, as driver.step counts them, so
+	// that its output fits in the disk's reserve.
+	reclaimRows = 8 << 10
+)
+
+// written is the keys that were changed, from first to last, and the bytes that this took.
+type written struct {
+	first, last string
+	bytes       int64
+}
+
+// everyKey ends at a byte that no UTF-8 reaches.
+var everyKey = written{last: "\xff", bytes: 1}
+
+// reclaimer gives back the room of replaced and deleted values when the disk runs
+// short. Pebble would wait for more writes to cause a compaction, and a full disk
+// takes none.
+type reclaimer struct {
+	stop func()
+
+	mu sync.Mutex
+	// pending is what was written since the last pass.
+	pending written
+}
+
+func (r *reclaimer) note(b storage.Batch, size int) {
+	if n := len(b.Changes); n > 0 {
+		r.widen(written{b.Changes[0].Key, b.Changes[n-1].Key, int64(size)})
+	}
+	if len(b.Drop) > 0 {
+		r.widen(written{slices.Min(b.Drop), slices.Max(b.Drop), 1})
+	}
+}
+
+func (r *reclaimer) widen(w written) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.pending; p.bytes > 0 {
+		w = written{min(p.first, w.first), max(p.last, w.last), p.bytes + w.bytes}
+	}
+	r.pending = w
+}
+
+// take returns what is pending, if that may have wasted more than the spare room.
+func (r *reclaimer) take(spare int64) (w written, due bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if spare > mostReserve || r.pending.bytes <= max(spare, 0) {
+		return w, false
+	}
+	w, r.pending = r.pending, written{}
+	return w, true
+}
+
+func (d *driver) startReclaiming() {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	d.reclaimer.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	d.reclaimer.widen(everyKey) // an earlier process may have left waste anywhere
+	running.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(reclaimPoll):
+			}
+			// Pebble logs a failed compaction, and the scheduler spaces the attempts.
+			if w, due := d.reclaimer.take(d.volume.disk.spare(writeFloor)); due && d.reclaim(ctx, w) != nil {
+				d.reclaimer.widen(w)
+			}
+		}
+	})
+}
+
+// reclaim compacts some keys, a stretch at a time, and then the indexes. It goes on
+// past a stretch that does not fit, because a later one may make room.
+func (d *driver) reclaim(ctx context.Context, w written) (failure error) {
+	compact := func(start, end []byte) {
+		if err := d.db.Compact(ctx, start, end, true); err != nil {
+			failure = err
+		}
+	}
+	for from, end := w.first, w.last+"\x00"; from < end; {
+		next, err := d.step(ctx, from, reclaimRows, func(*change.Change) error { return nil })
+		if err != nil {
+			return err
+		}
+		if next == "" || next > end {
+			next = end
+		}
+		compact(tagged(rowTag, from), tagged(rowTag, next))
+		from = next
+	}
+	compact([]byte{indexTag}, []byte{indexTag + 1})
+	return failure
+}
