@@ -55,6 +55,7 @@ type sinkFlags struct {
 	Stream string       `help:"The stream whose schema the values have." placeholder:"NAME"`
 	From   string       `help:"snapshot, to start with the keys that exist (default), or now." placeholder:"WHEN"`
 	Expiry string       `help:"delete, to treat an expiry as a delete in a table or a file." placeholder:"WHAT"`
+	Shared bool         `help:"Several hubs are meant to write to the target, so none of them owns it."`
 
 	Table string `help:"The table, in BigQuery or SQL." placeholder:"NAME"`
 	Mode  string `help:"latest or history, in BigQuery." placeholder:"MODE"`
@@ -87,9 +88,27 @@ func (c *sinkAddCommand) Run(s *session) error {
 type sinkRemoveCommand named
 
 func (c *sinkRemoveCommand) Run(s *session) error {
+	forgotten := s.undelivered(c.Name)
 	if err := s.hub.RemoveSink(s.ctx, c.Name); err != nil {
 		return err
 	}
-	s.note("Sink %s is removed. What it delivered stays.", c.Name)
+	s.note("Sink %s is removed%s. What it delivered stays.", c.Name, forgotten)
 	return nil
+}
+
+// undelivered says what is forgotten with a sink. It is empty if the hub cannot tell,
+// which must not keep the sink from being removed.
+func (s *session) undelivered(name string) string {
+	status, err := s.hub.Sink(s.ctx, name)
+	if err != nil {
+		return ""
+	}
+	rejected := 0
+	for _, err := range s.hub.SinkRejected(s.ctx, name) {
+		if err != nil {
+			return ""
+		}
+		rejected++
+	}
+	return ", with " + count(rejected, "rejected change") + " and a backlog of " + count(int(status.LagCommits), "commit")
 }
