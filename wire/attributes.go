@@ -40,4 +40,6 @@ type Logged struct {
 	Count int `json:"count"`
 	// Refused is why the next can never be logged as it is, if Count is not all.
 	Refused *Problem `json:"refused,omitzero"`
+	// Hub is the id of the hub that answers. A relay compares it with the owner of its outbox.
+	Hub string `json:"hub,omitzero"`
 }

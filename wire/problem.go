@@ -3,9 +3,11 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 )
 
 // Code names a kind of error. Codes are stable; the words that come with them are not.
@@ -110,11 +112,44 @@ type Problem struct {
 	Key string `json:"key,omitzero"`
 	// Upload is what an upload had done before it stopped.
 	Upload *Upload `json:"upload,omitzero"`
+
+	// public is the detail of a fault without the words of outside systems. See Public.
+	public string
 }
 
 // Errorf returns a problem with a formatted detail.
 func Errorf(code Code, format string, args ...any) *Problem {
-	return &Problem{Title: http.StatusText(code.Status()), Status: code.Status(), Code: code, Detail: fmt.Sprintf(format, args...)}
+	p := &Problem{Title: http.StatusText(code.Status()), Status: code.Status(), Code: code, Detail: fmt.Sprintf(format, args...)}
+	if code.mayQuoteOutside() {
+		args = slices.Clone(args)
+		for i, arg := range args {
+			if problem, ok := arg.(*Problem); ok {
+				args[i] = problem.Public()
+			} else if _, ok := arg.(error); ok {
+				args[i] = Withheld
+			}
+		}
+		p.public = fmt.Sprintf(format, args...)
+	}
+	return p
+}
+
+// Withheld stands for the error of a database or a broker, which may name its host and its user.
+const Withheld = "an admin of ** can see the cause with freshet status, or in the hub's log"
+
+// mayQuoteOutside reports whether the code is that of a fault, whose cause may lie outside the hub.
+func (c Code) mayQuoteOutside() bool { return c == Unavailable || c == OutcomeUnknown || c == Internal }
+
+// Public returns p for a caller who is not admin of the whole hub. A fault keeps the hub's own words,
+// and Withheld replaces each error that Errorf was given. Of a fault that came from another node,
+// only the code is kept.
+func (p *Problem) Public() *Problem {
+	if !p.Code.mayQuoteOutside() {
+		return p
+	}
+	public := *p
+	public.Detail = cmp.Or(p.public, string(p.Code)+": "+Withheld)
+	return &public
 }
 
 // About returns p with its key set.

@@ -3,9 +3,6 @@ package hub
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
@@ -15,14 +12,18 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// Commit writes changes of which only Op, Key, Value, Before, ContentType and
-// Expires are set, if the conditions hold.
-func (h *Hub) Commit(ctx context.Context, c *auth.Caller, commit change.Commit, conditions []writer.Condition) (wire.Receipt, error) {
-	return h.write(ctx, c, partition.Write{Commit: partition.Commit(commit), Conditions: conditions})
+// Commit writes a commit if its own conditions hold, and those that are given besides.
+func (h *Hub) Commit(ctx context.Context, c *auth.Caller, request *wire.Commit, conditions ...writer.Condition) (wire.Receipt, error) {
+	w, err := readCommit(request, h.Now())
+	if err != nil {
+		return wire.Receipt{}, err
+	}
+	w.Conditions = append(w.Conditions, conditions...)
+	return h.write(ctx, c, w)
 }
 
-// Store is Commit for a protocol whose success has to mean stored. It is refused
-// while a home does not answer, and fails with wire.OutcomeUnknown where Commit
+// Store writes a commit with no id, for a protocol whose success has to mean stored. It is
+// refused while a home does not answer, and fails with wire.OutcomeUnknown where Commit
 // would say that the write is only logged.
 func (h *Hub) Store(ctx context.Context, c *auth.Caller, commit change.Commit, conditions []writer.Condition) error {
 	receipt, err := h.write(ctx, c, partition.Write{Commit: partition.Commit(commit), Conditions: conditions, Stored: true})
@@ -33,52 +34,57 @@ func (h *Hub) Store(ctx context.Context, c *auth.Caller, commit change.Commit, c
 }
 
 func (h *Hub) write(ctx context.Context, c *auth.Caller, w partition.Write) (wire.Receipt, error) {
-	if err := cmp.Or(h.admit(c, (*change.Commit)(&w.Commit)), c.Revoked()); err != nil { // the body may have been long in coming
+	if err := cmp.Or(h.admit(c, &w), c.Revoked()); err != nil { // the body may have been long in coming
 		return wire.Receipt{}, err
 	}
-	w.Caller = c.Name
 	return h.partitions.Commit(ctx, w)
 }
 
 // CommitAll logs commits in order, up to the first that can never be logged. It
 // does not wait for their homes.
 func (h *Hub) CommitAll(ctx context.Context, c *auth.Caller, requests []wire.Commit) (wire.Logged, error) {
-	return h.commitAll(ctx, c, requests, h.partitions.CommitAll)
+	return h.commitAll(ctx, c, requests, false)
 }
 
 // Relay is CommitAll at the pace of bulk input.
 func (h *Hub) Relay(ctx context.Context, c *auth.Caller, requests []wire.Commit) (wire.Logged, error) {
-	return h.commitAll(ctx, c, requests, h.partitions.Relay)
+	return h.commitAll(ctx, c, requests, true)
 }
 
-func (h *Hub) commitAll(ctx context.Context, c *auth.Caller, requests []wire.Commit, log func(context.Context, string, []change.Commit) error) (logged wire.Logged, err error) {
-	commits := make([]change.Commit, 0, len(requests))
+func (h *Hub) commitAll(ctx context.Context, c *auth.Caller, requests []wire.Commit, paced bool) (wire.Logged, error) {
+	var refused *wire.Problem
+	batch := make([]partition.Write, 0, len(requests))
 	for i := range requests {
-		commit, conditions, err := h.ReadCommit(&requests[i])
-		if len(conditions) > 0 {
+		w, err := readCommit(&requests[i], h.Now())
+		if len(w.Conditions) > 0 {
 			err = wire.Errorf(wire.Invalid, "a commit with if_version has to be sent by itself")
 		}
-		if err = cmp.Or(err, h.admit(c, &commit)); err == nil {
-			_, err = h.partitions.Of(&commit)
+		if err == nil {
+			err = h.admit(c, &w)
+		}
+		if err == nil {
+			_, err = h.partitions.Of((*change.Commit)(&w.Commit))
 		}
 		if err != nil {
-			logged.Refused = wire.AsProblem(err, wire.Invalid)
+			refused = wire.AsProblem(err, wire.Invalid)
 			break
 		}
-		commits = append(commits, commit)
+		batch = append(batch, w)
 	}
-	if err = c.Revoked(); err == nil {
-		err = log(ctx, c.Name, commits)
+	if err := c.Revoked(); err != nil {
+		return wire.Logged{}, err
 	}
+	logged, err := h.partitions.CommitAll(ctx, batch, paced)
 	if err != nil {
 		return wire.Logged{}, err
 	}
-	logged.Count = len(commits)
+	logged.Hub, logged.Refused = h.ID, cmp.Or(logged.Refused, refused)
 	return logged, nil
 }
 
-// admit checks a commit, and notes which of its values are JSON.
-func (h *Hub) admit(c *auth.Caller, commit *change.Commit) error {
+// admit checks a write, whichever way it came in, and brings it to the form that is logged.
+func (h *Hub) admit(c *auth.Caller, w *partition.Write) error {
+	commit := (*change.Commit)(&w.Commit)
 	if err := checkCommit(commit); err != nil {
 		return err
 	}
@@ -95,50 +101,9 @@ func (h *Hub) admit(c *auth.Caller, commit *change.Commit) error {
 		}
 		writer.Classify(ch)
 	}
+	w.Dedup.Caller = c.Name
+	if err := h.Sinks.Load().Address(commit); err != nil {
+		w.Dedup.Refusal = wire.AsProblem(err, wire.Invalid) // a repeat may name a sink that has gone since
+	}
 	return nil
-}
-
-// ReadCommit turns the body of a commit into what Commit takes.
-func (h *Hub) ReadCommit(request *wire.Commit) (commit change.Commit, conditions []writer.Condition, err error) {
-	commit = change.Commit{ID: request.ID, Source: request.Source, Attributes: request.Attributes, Changes: make([]change.Change, len(request.Changes))}
-	now := h.Now()
-	for i := range request.Changes {
-		w := &request.Changes[i]
-		commit.Changes[i], err = changeOf(w, now)
-		if err == nil && w.IfVersion != nil {
-			var condition writer.Condition
-			condition, err = writer.ParseCondition(w.Key, *w.IfVersion)
-			conditions = append(conditions, condition)
-		}
-		if err != nil {
-			return commit, nil, wire.Errorf(wire.Invalid, "change %d (%.100q): %v", i, w.Key, err)
-		}
-	}
-	return commit, conditions, nil
-}
-
-func changeOf(w *wire.Write, now time.Time) (change.Change, error) {
-	ch := change.Change{Op: change.Delete, Key: w.Key, Value: w.Value, Before: w.Before, ContentType: w.ContentType, Expires: w.TTL.ExpiresAfter(now)}
-	if string(w.Before) == "null" {
-		ch.Before = nil // as writers of JSON say that they have none
-	}
-	if w.ValueBase64 != nil {
-		ch.Value = w.ValueBase64
-	}
-	if w.BeforeBase64 != nil {
-		ch.Before = w.BeforeBase64
-	}
-	switch {
-	case w.Op != "put" && w.Op != "delete":
-		return ch, fmt.Errorf(`"op" is %.20q; it must be "put" or "delete"`, w.Op)
-	case w.Op == "put" && (w.Value == nil) == (w.ValueBase64 == nil):
-		return ch, errors.New(`a put takes one of "value" and "value_base64"`)
-	case w.Op == "put":
-		ch.Op = change.Put
-	case ch.Value != nil && string(ch.Value) != "null" || w.TTL != 0 || w.ContentType != "":
-		return ch, errors.New("a delete takes no value, content type or ttl")
-	default:
-		ch.Value = nil
-	}
-	return ch, nil
 }

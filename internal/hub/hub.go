@@ -21,6 +21,8 @@ import (
 
 // Hub is one running hub, or one node of a cluster.
 type Hub struct {
+	// ID is the hub's id as an owner of outside resources. It is set before any call.
+	ID      string
 	Tokens  *Tokens
 	Metrics *Metrics
 	// Memory holds the budgets that a door leases from before it reads a request.
@@ -99,6 +101,15 @@ func (h *Hub) permit(c *auth.Caller, right auth.Right, key string) error {
 		return c.Lacks(right, key).About(key)
 	}
 	return nil
+}
+
+// Explain returns an error as a caller may see it. The caller is nil if it is not known.
+func Explain(c *auth.Caller, err error) *wire.Problem {
+	problem := wire.AsProblem(err, wire.Internal)
+	if c == nil || Root(c) != nil {
+		return problem.Public()
+	}
+	return problem
 }
 
 // Root refuses a caller who is not admin of the whole hub.

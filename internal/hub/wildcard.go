@@ -6,6 +6,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -18,25 +19,43 @@ func permitAll(c *auth.Caller, keys keyexpr.Expr) error {
 	return c.Revoked()
 }
 
+// readWildcard checks a wildcard, and returns its keys and its change.
+func (h *Hub) readWildcard(c *auth.Caller, request wire.Write) (keys keyexpr.Expr, ch change.Change, err error) {
+	if keys, err = keyexpr.Parse(request.Key); err == nil {
+		ch, err = changeOf(&request, h.Now())
+	}
+	if err != nil {
+		return keys, ch, Invalid(err)
+	}
+	ch.Key = ""
+	return keys, ch, cmp.Or(permitAll(c, keys), checkLabel("content type", ch.ContentType))
+}
+
 // CountWildcard returns how many keys Wildcard would change.
-func (h *Hub) CountWildcard(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, ch change.Change) (result wire.Wildcard, err error) {
-	if err = permitAll(c, keys); err == nil {
+func (h *Hub) CountWildcard(ctx context.Context, c *auth.Caller, request wire.Write) (result wire.Wildcard, err error) {
+	keys, ch, err := h.readWildcard(c, request)
+	if err == nil {
 		result.Count, err = h.partitions.Count(ctx, keys, ch)
 	}
 	return result, err
 }
 
-// Wildcard makes a change, as Commit takes one, to every key of an expression that has a value.
-func (h *Hub) Wildcard(ctx context.Context, c *auth.Caller, id string, keys keyexpr.Expr, ch change.Change) (wire.Wildcard, error) {
-	err := cmp.Or(permitAll(c, keys), checkLabel("content type", ch.ContentType), checkLabel("commit id", id))
+// Wildcard applies a write, whose key is an expression, to each of its keys that has a value.
+func (h *Hub) Wildcard(ctx context.Context, c *auth.Caller, id string, request wire.Write) (wire.Wildcard, error) {
+	keys, ch, err := h.readWildcard(c, request)
+	if err == nil {
+		err = checkLabel("commit id", id)
+	}
 	if err == nil && len(ch.Value) > 16<<10 { // some volume may not take it
 		_, err = h.partitions.Count(ctx, keys, ch)
 	}
 	if err != nil {
 		return wire.Wildcard{}, err
 	}
+	content := change.Commit{Source: "wildcard", Changes: []change.Change{ch}}
+	dedup := sequencer.Dedup{Caller: c.Name, Fingerprint: fingerprint(&content, []wire.Write{request})}
 	writer.Classify(&ch)
 	ctx, release := h.lasting(ctx, c)
 	defer release()
-	return h.partitions.Wildcard(ctx, c.Name, id, keys, ch)
+	return h.partitions.Wildcard(ctx, dedup, id, keys, ch)
 }

@@ -2,10 +2,10 @@ package partition
 
 import (
 	"context"
-	"slices"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/replica"
+	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -15,7 +15,7 @@ type calls struct {
 	write    Call[catalogWrite, uint64]
 	drain    Call[struct{}, uint64]
 	commit   Call[Write, receipt]
-	commits  Call[writes, struct{}]
+	commits  Call[writes, wire.Logged]
 	wildcard Call[wildcard, wire.Wildcard]
 	count    Call[wildcard, int]
 	get      Call[get, Commit]
@@ -37,8 +37,7 @@ func (s *Set) defineCalls() {
 
 // Write is a checked commit, with what its caller asks of it.
 type Write struct {
-	// Caller is whose commit ids the commit's is among.
-	Caller     string
+	Dedup      sequencer.Dedup
 	Commit     Commit
 	Conditions []writer.Condition
 	// Stored refuses the write while a home does not answer, or keeps nothing.
@@ -96,67 +95,13 @@ func (s *Set) commitHere(ctx context.Context, c *Core, w Write) (receipt, error)
 			}
 		}
 	}
-	answer, err := c.Commit(ctx, w.Caller, w.Commit.Own(s), w.Conditions)
+	answer, err := c.Commit(ctx, w.Dedup, w.Commit.Own(s), w.Conditions)
 	return receipt{answer, answer.Readable}, err
 }
 
-type writes struct {
-	Caller  string
-	Commits []Commit
-	Paced   bool
-}
-
-func (w writes) Once() bool {
-	return slices.ContainsFunc(w.Commits, func(c Commit) bool { return c.ID == "" })
-}
-
-// CommitAll is writer.Writer.CommitAll, for commits that Of has passed. They keep
-// their order within each partition.
-func (s *Set) CommitAll(ctx context.Context, caller string, commits []change.Commit) error {
-	return s.commitAll(ctx, writes{Caller: caller}, commits)
-}
-
-// Relay is CommitAll at the pace of bulk input.
-func (s *Set) Relay(ctx context.Context, caller string, commits []change.Commit) error {
-	return s.commitAll(ctx, writes{Caller: caller, Paced: true}, commits)
-}
-
-func (s *Set) commitAll(ctx context.Context, request writes, commits []change.Commit) error {
-	parts := slices.Repeat([]writes{request}, s.Partitions)
-	for i := range commits {
-		partitions, err := s.Of(&commits[i])
-		if err != nil {
-			return err
-		}
-		for _, p := range partitions {
-			parts[p].Commits = append(parts[p].Commits, Commit(commits[i]))
-		}
-	}
-	return Together(parts, func(partition int, part writes) (err error) {
-		if len(part.Commits) > 0 {
-			_, err = s.commits.On(ctx, partition, part)
-		}
-		return err
-	})
-}
-
-func (s *Set) commitAllHere(ctx context.Context, c *Core, w writes) (none struct{}, err error) {
-	commits := make([]change.Commit, len(w.Commits))
-	for i, commit := range w.Commits {
-		commits[i] = commit.Own(s)
-	}
-	if w.Paced {
-		err = c.Pace(ctx, commits)
-	}
-	if err == nil {
-		err = c.CommitAll(ctx, w.Caller, commits)
-	}
-	return none, err
-}
-
 type wildcard struct {
-	Caller string
-	Keys   keyexpr.Expr
+	Dedup sequencer.Dedup
+	Keys  keyexpr.Expr
 	// Commit has the id, and one change with no key.
 	Commit Commit
 }
@@ -164,7 +109,7 @@ type wildcard struct {
 func (w wildcard) Once() bool { return w.Commit.ID == "" }
 
 func wildcardHere(ctx context.Context, c *Core, w wildcard) (wire.Wildcard, error) {
-	return c.Apply(ctx, w.Caller, w.Commit.ID, w.Keys, w.Commit.Changes[0])
+	return c.Apply(ctx, w.Dedup, w.Commit.ID, w.Keys, w.Commit.Changes[0])
 }
 
 func countHere(ctx context.Context, c *Core, w wildcard) (int, error) {
@@ -172,8 +117,8 @@ func countHere(ctx context.Context, c *Core, w wildcard) (int, error) {
 }
 
 // Wildcard is writer.Wildcards.Apply, on each partition of the keys.
-func (s *Set) Wildcard(ctx context.Context, caller, id string, keys keyexpr.Expr, c change.Change) (total wire.Wildcard, err error) {
-	answers, err := s.wildcard.Each(ctx, s.Placement().In(keys), wildcard{caller, keys, Commit{ID: id, Changes: []change.Change{c}}})
+func (s *Set) Wildcard(ctx context.Context, dedup sequencer.Dedup, id string, keys keyexpr.Expr, c change.Change) (total wire.Wildcard, err error) {
+	answers, err := s.wildcard.Each(ctx, s.Placement().In(keys), wildcard{dedup, keys, Commit{ID: id, Changes: []change.Change{c}}})
 	for _, answer := range answers {
 		if total.Count, total.Position = total.Count+answer.Count, change.JoinPositions(total.Position, answer.Position); answer.Version.After(total.Version) {
 			total.Version = answer.Version

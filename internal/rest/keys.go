@@ -11,7 +11,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/writer"
-	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -80,9 +79,11 @@ func (c *call) put() error {
 	if err != nil {
 		return err
 	}
-	return c.write(params.writeParams, change.Change{
-		Op: change.Put, Key: c.key, Value: value, ContentType: c.R.Header.Get("Content-Type"), Expires: params.TTL.ExpiresAfter(c.hub.Now()),
-	})
+	if value == nil {
+		value = []byte{}
+	}
+	contentType := c.R.Header.Get("Content-Type")
+	return c.write(params.writeParams, wire.Write{Op: "put", Key: c.key, ValueBase64: value, ContentType: contentType, TTL: params.TTL})
 }
 
 func (c *call) delete() error {
@@ -90,7 +91,7 @@ func (c *call) delete() error {
 	if err := c.writeParams(&params, &params); err != nil {
 		return err
 	}
-	return c.write(params, change.Change{Op: change.Delete, Key: c.key})
+	return c.write(params, wire.Delete(c.key))
 }
 
 // writeParams reads all of the parameters, and checks those that every write has.
@@ -108,20 +109,17 @@ func (c *call) writeParams(all any, params *writeParams) error {
 	return nil
 }
 
-func (c *call) write(params writeParams, ch change.Change) error {
-	if !params.Wildcard {
-		return c.writeKey(ch)
+func (c *call) write(params writeParams, request wire.Write) error {
+	switch {
+	case !params.Wildcard:
+		return c.writeKey(request)
+	case params.DryRun:
+		return c.reply(c.hub.CountWildcard(c.Ctx, c.caller, request))
 	}
-	keys, err := keyexpr.Parse(c.key)
-	if err != nil {
-		return hub.Invalid(err)
-	} else if params.DryRun {
-		return c.reply(c.hub.CountWildcard(c.Ctx, c.caller, keys, ch))
-	}
-	return c.reply(c.hub.Wildcard(c.Ctx, c.caller, c.R.Header.Get(wire.IdempotencyHeader), keys, ch))
+	return c.reply(c.hub.Wildcard(c.Ctx, c.caller, c.R.Header.Get(wire.IdempotencyHeader), request))
 }
 
-func (c *call) writeKey(ch change.Change) error {
+func (c *call) writeKey(request wire.Write) error {
 	var conditions []writer.Condition
 	if tags := c.R.Header["If-Match"]; tags != nil {
 		condition, err := writer.ParseCondition(c.key, strings.Trim(strings.Join(tags, ","), `"`))
@@ -136,11 +134,11 @@ func (c *call) writeKey(ch change.Change) error {
 		}
 		conditions = append(conditions, writer.Condition{Key: c.key})
 	}
-	return c.receipt(change.Commit{ID: c.R.Header.Get(wire.IdempotencyHeader), Changes: []change.Change{ch}}, conditions)
+	return c.receipt(&wire.Commit{ID: c.R.Header.Get(wire.IdempotencyHeader), Changes: []wire.Write{request}}, conditions...)
 }
 
-func (c *call) receipt(commit change.Commit, conditions []writer.Condition) error {
-	receipt, err := c.hub.Commit(c.Ctx, c.caller, commit, conditions)
+func (c *call) receipt(commit *wire.Commit, conditions ...writer.Condition) error {
+	receipt, err := c.hub.Commit(c.Ctx, c.caller, commit, conditions...)
 	if err != nil {
 		return err
 	}
@@ -174,11 +172,7 @@ func (c *call) commit() error {
 		return err
 	}
 	request.ID = cmp.Or(request.ID, c.R.Header.Get(wire.IdempotencyHeader))
-	commit, conditions, err := c.hub.ReadCommit(&request)
-	if err != nil {
-		return err
-	}
-	return c.receipt(commit, conditions)
+	return c.receipt(&request)
 }
 
 func (c *call) commits() error {

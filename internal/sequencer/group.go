@@ -6,23 +6,15 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-const (
-	groupBytes = 1 << 20
-	// CommitIDLife is how long a commit id is answered as before.
-	CommitIDLife = 24 * time.Hour
-)
-
-const commitIDs = catalog.Table[Result](catalog.CommitIDs)
+const groupBytes = 1 << 20
 
 // group is the entries that share one sync. Each request sees the effects of
 // those before it, and none is answered before all are durable.
@@ -41,7 +33,9 @@ func (s *Sequencer) logGroup(ctx context.Context, waiting []*Ticket) (rest []*Ti
 	g := group{Sequencer: s, head: s.feed.End()}
 	n := 0
 	for s.buffer = s.buffer[:0]; n < len(waiting) && len(s.buffer) < groupBytes; n++ {
-		if t := waiting[n]; t.request != nil {
+		if t := waiting[n]; t.previous != nil && t.previous.err != nil {
+			t.err = t.previous.err
+		} else if t.request != nil {
 			t.result, t.err = g.add(t.request)
 		}
 	}
@@ -86,34 +80,21 @@ func (g *group) Get(key string) ([]byte, error) {
 	return g.log.Get(key)
 }
 
-func commitName(r *Request) string {
-	if strings.HasPrefix(r.Commit.ID, wire.SharedID) {
-		return "/" + r.Commit.ID
+// put makes records visible to the rest of the group.
+func (g *group) put(records []commitlog.Record) {
+	for _, record := range records {
+		if g.records == nil {
+			g.records = map[string][]byte{}
+		}
+		g.records[record.Key] = record.Value
 	}
-	return r.Caller + "/" + r.Commit.ID
-}
-
-// Recall returns the answer that a request's commit id got before, or nil.
-func (s *Sequencer) Recall(r *Request) *Result {
-	before, err := commitIDs.Get(s.log, commitName(r), s.clock.Now())
-	if err != nil || before == nil || before.Point.Index > s.feed.End().Index {
-		return nil
-	}
-	return before
 }
 
 func (g *group) add(r *Request) (Result, error) {
-	if r.Commit.ID != "" {
-		stored, err := g.Get(commitIDs.Key(commitName(r)))
-		if err != nil {
-			return Result{}, err
-		}
-		before, err := commitIDs.Decode(commitlog.Record{Value: stored}, g.clock.Now())
-		if err != nil {
-			return Result{}, err
-		} else if before != nil {
-			return *before, nil
-		}
+	if before, err := g.recall(r.Commit.ID, &r.Dedup); err != nil {
+		return Result{}, err
+	} else if before != nil {
+		return *before, nil
 	}
 	for _, want := range r.Expect {
 		if value, err := g.Get(want.Key); err != nil {
@@ -168,21 +149,14 @@ func (g *group) stamp(r *Request) Result {
 	g.buffer, _ = commit.AppendBinary(g.buffer)
 	data := g.buffer[start:]
 	g.head = commitlog.Point{Index: g.head.Index + 1, Version: first.Plus(ticks - 1), Offset: g.head.Offset + int64(len(data)) + entryOverhead}
-	result := Result{g.head, len(commit.Changes)}
+	result := Result{Point: g.head, Changes: len(commit.Changes)}
 
 	records := append(slices.Clip(r.Records), g.schedule(commit.Changes)...)
 	if r.Stamped != nil {
 		records = append(records, r.Stamped(first)...)
 	}
-	if commit.ID != "" {
-		records = append(records, commitIDs.PutUntil(commitName(r), result, g.clock.Now().Add(CommitIDLife)))
-	}
-	for _, record := range records {
-		if g.records == nil {
-			g.records = map[string][]byte{}
-		}
-		g.records[record.Key] = record.Value
-	}
+	records = append(records, g.remember(r, result)...)
+	g.put(records)
 	g.stored = append(g.stored, commitlog.Entry{Point: g.head, Data: data, Catalog: records})
 	g.entries = append(g.entries, follow.NewEntry(g.head, &commit, len(data)))
 	g.changes += len(commit.Changes)

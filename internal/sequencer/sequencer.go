@@ -29,8 +29,7 @@ var (
 type Request struct {
 	// Commit's changes get their versions here, except those that have one.
 	Commit change.Commit
-	// Caller is whose commit ids Commit.ID is among.
-	Caller string
+	Dedup  Dedup
 	Guard  *Guard
 	// Expect are catalog records that must be as given, or the answer is ErrChanged.
 	Expect []commitlog.Record
@@ -62,14 +61,18 @@ type Result struct {
 	Point commitlog.Point `json:"point"`
 	// Changes is how many changes the commit has. Their versions end at the point's.
 	Changes int `json:"changes"`
+	// Fingerprint is Dedup.Fingerprint, in the record of a commit id. A record without one fits any content.
+	Fingerprint string `json:"fingerprint,omitzero"`
 }
 
 // Ticket is a request on its way.
 type Ticket struct {
 	request *Request
-	done    chan struct{}
-	result  Result
-	err     error
+	// previous, if set, is a ticket whose error is this one's too.
+	previous *Ticket
+	done     chan struct{}
+	result   Result
+	err      error
 }
 
 // Wait returns the answer. If ctx ends first, the request goes on.
@@ -120,6 +123,21 @@ func (s *Sequencer) SubmitAll(requests ...*Request) (tickets []*Ticket) {
 	defer s.mu.Unlock()
 	for _, r := range requests {
 		tickets = append(tickets, s.enqueue(r))
+	}
+	return tickets
+}
+
+// SubmitInOrder is SubmitAll for requests of which none is logged after one that was refused.
+func (s *Sequencer) SubmitInOrder(requests []*Request) []*Ticket {
+	defer signal(s.wake)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	tickets := make([]*Ticket, len(requests))
+	for i, r := range requests {
+		tickets[i] = s.enqueue(r)
+		if i > 0 {
+			tickets[i].previous = tickets[i-1]
+		}
 	}
 	return tickets
 }

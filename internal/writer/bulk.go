@@ -57,7 +57,7 @@ func (w *Writer) Pace(ctx context.Context, commits []change.Commit) error {
 			}
 		}
 	}
-	return w.Keeper.AdmitBulk(ctx)
+	return w.Keeper.AdmitBulk(ctx, commits...)
 }
 
 // Reach waits, through any outage, until all that is logged of some keys can be read.

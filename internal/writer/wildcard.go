@@ -93,8 +93,8 @@ func (ws *Wildcards) Count(ctx context.Context, keys keyexpr.Expr, c change.Chan
 }
 
 // Apply makes a checked change, which has no key, to all of keys that exist. Once it is
-// logged it is finished whether or not ctx lasts. Caller and id are as for a commit.
-func (ws *Wildcards) Apply(ctx context.Context, caller, id string, keys keyexpr.Expr, c change.Change) (wire.Wildcard, error) {
+// logged it is finished whether or not ctx lasts. Dedup and id are as for a commit.
+func (ws *Wildcards) Apply(ctx context.Context, dedup sequencer.Dedup, id string, keys keyexpr.Expr, c change.Change) (wire.Wildcard, error) {
 	job := wildcard{Erasure: wire.Erasure{Keys: []keyexpr.Expr{keys}}}
 	if c.Op == change.Put {
 		job.Put = c.AppendState(nil)
@@ -104,10 +104,10 @@ func (ws *Wildcards) Apply(ctx context.Context, caller, id string, keys keyexpr.
 			return wire.Wildcard{}, err
 		}
 	}
-	if err := ws.Keeper.Admit(ctx); err != nil {
+	if err := ws.Keeper.Admit(ctx, change.Commit{Changes: []change.Change{c}}); err != nil {
 		return wire.Wildcard{}, err
 	}
-	version, err := ws.log(&sequencer.Request{Caller: caller, Commit: change.Commit{ID: id}}, job)
+	version, err := ws.log(&sequencer.Request{Dedup: dedup, Commit: change.Commit{ID: id}}, job)
 	if err != nil {
 		return wire.Wildcard{}, err
 	}

@@ -48,14 +48,16 @@ func Classify(c *change.Change) {
 }
 
 // Commit logs a checked commit if its conditions hold, and waits a while for its
-// homes to have it. Caller is whose commit ids the commit's is among.
-func (w *Writer) Commit(ctx context.Context, caller string, commit change.Commit, conditions []Condition) (wire.Receipt, error) {
+// homes to have it.
+func (w *Writer) Commit(ctx context.Context, dedup sequencer.Dedup, commit change.Commit, conditions []Condition) (wire.Receipt, error) {
 	homes := w.Storages.HomesOf(commit.Changes)
-	request := &sequencer.Request{Commit: commit, Caller: caller}
+	request := &sequencer.Request{Commit: commit, Dedup: dedup}
 	result, err := w.log(ctx, request, conditions)
 	if commit.ID != "" && wire.CodeOf(err).Passing() {
-		if before := w.Sequencer.Recall(request); before != nil {
+		if before, refusal := w.Sequencer.Recall(commit.ID, &dedup); before != nil {
 			result, err = *before, nil
+		} else if wire.CodeOf(refusal) != "" {
+			err = refusal
 		}
 	}
 	if err != nil {
@@ -72,25 +74,26 @@ func (w *Writer) Commit(ctx context.Context, caller string, commit change.Commit
 	return receipt, nil
 }
 
-// CommitAll logs checked commits in order, without waiting for their homes.
-func (w *Writer) CommitAll(ctx context.Context, caller string, commits []change.Commit) error {
-	if err := w.Keeper.Admit(ctx); err != nil {
-		return err
+// CommitAll logs checked commits in order, without waiting for their homes. It stops at the
+// first that fails, and returns how many came before that one.
+func (w *Writer) CommitAll(ctx context.Context, requests []*sequencer.Request) (int, error) {
+	commits := make([]change.Commit, len(requests))
+	for i, r := range requests {
+		commits[i] = r.Commit
 	}
-	requests := make([]*sequencer.Request, len(commits))
-	for i, commit := range commits {
-		requests[i] = &sequencer.Request{Commit: commit, Caller: caller}
+	if err := w.Keeper.Admit(ctx, commits...); err != nil {
+		return 0, err
 	}
-	for _, ticket := range w.Sequencer.SubmitAll(requests...) {
+	for i, ticket := range w.Sequencer.SubmitInOrder(requests) {
 		if _, err := ticket.Wait(ctx); err != nil {
-			return err
+			return i, err
 		}
 	}
-	return nil
+	return len(requests), nil
 }
 
 func (w *Writer) log(ctx context.Context, request *sequencer.Request, conditions []Condition) (sequencer.Result, error) {
-	if err := w.Keeper.Admit(ctx); err != nil {
+	if err := w.Keeper.Admit(ctx, request.Commit); err != nil {
 		return sequencer.Result{}, err
 	}
 	if len(conditions) == 0 {

@@ -81,7 +81,7 @@ paths:
           description: The first so many are durable. If that is not all, the next can never be logged as it is.
           content:
             application/json:
-              schema: {type: object, additionalProperties: false, required: [count], properties: {count: {type: integer}, refused: {$ref: "#/components/schemas/Problem"}}}
+              schema: {type: object, additionalProperties: false, required: [count], properties: {count: {type: integer}, hub: {type: string, description: The id of the hub that answers.}, refused: {$ref: "#/components/schemas/Problem"}}}
         default: {$ref: "#/components/responses/problem"}
   /v1/query:
     post:
@@ -99,6 +99,7 @@ paths:
       parameters:
         - {name: from, in: query, description: "now, snapshot, start, an RFC 3339 time or a position.", schema: {type: string, default: now}}
         - {name: filter, in: query, schema: {type: string}}
+        - {name: whole, in: query, description: Refuses a token that may read only some of the keys., schema: {type: boolean}}
         - {name: Last-Event-ID, in: header, description: A position. It wins over from., schema: {type: string}}
       responses:
         "200":
@@ -355,7 +356,7 @@ components:
             spread: {$ref: "#/components/schemas/Texts"}
         sources: {type: array, items: {$ref: "#/components/schemas/Source"}}
         sinks: {type: array, items: {$ref: "#/components/schemas/Sink"}}
-        streams: {type: array, items: {type: object, additionalProperties: false, properties: {name: {type: string}, keys: {type: string}, has_rejected: {type: boolean}}}}
+        streams: {type: array, items: {type: object, additionalProperties: false, properties: {name: {type: string}, keys: {type: string}, error: {type: string}, has_rejected: {type: boolean}}}}
     Token:
       type: object
       additionalProperties: false
