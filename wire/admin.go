@@ -37,6 +37,8 @@ type LogStatus struct {
 type StreamStatus struct {
 	Name string       `json:"name"`
 	Keys keyexpr.Expr `json:"keys"`
+	// Error is why the stream takes no records. It is empty while the stream works.
+	Error string `json:"error,omitzero"`
 	// HasRejected says that rejected records wait to be retried or dropped.
 	HasRejected bool `json:"has_rejected"`
 }

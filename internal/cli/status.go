@@ -2,8 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -15,6 +17,50 @@ func (statusCommand) Run(s *session) error {
 	if err != nil {
 		return err
 	}
+	if err := s.showStatus(status); err != nil {
+		return err
+	}
+	if faults := faultsOf(status); faults != nil {
+		return errors.New(strings.Join(faults, "; "))
+	}
+	return nil
+}
+
+// faultsOf names each part of a hub that does not work.
+func faultsOf(status wire.Status) (faults []string) {
+	add := func(kind, name string, state wire.State) {
+		if state == wire.Down || state == wire.Failed {
+			faults = append(faults, fmt.Sprintf("%s %s is %s", kind, name, state))
+		}
+	}
+	if status.Log.Refusing != "" {
+		faults = append(faults, fmt.Sprintf("the log refuses writes (%s)", status.Log.Refusing))
+	}
+	if status.Cluster != nil {
+		for _, p := range status.Cluster.Partitions {
+			if p.Error != "" {
+				add("partition", strconv.Itoa(p.Number), wire.Down)
+			}
+		}
+	}
+	for _, storage := range status.Storages {
+		add("storage", storage.Name, storage.State)
+	}
+	for _, stream := range status.Streams {
+		if stream.Error != "" {
+			add("stream", stream.Name, wire.Failed)
+		}
+	}
+	for _, source := range status.Sources {
+		add("source", source.Name, source.State)
+	}
+	for _, sink := range status.Sinks {
+		add("sink", sink.Name, sink.State)
+	}
+	return faults
+}
+
+func (s *session) showStatus(status wire.Status) error {
 	if !s.terminal {
 		return s.jsonLine(status)
 	}
@@ -52,9 +98,13 @@ func (s *session) section(rows int) error {
 }
 
 func (s *session) listStreams(streams []wire.StreamStatus) error {
-	return list(s, streams, "stream keys rejected", func(stream wire.StreamStatus) []string {
+	err := list(s, streams, "stream keys rejected", func(stream wire.StreamStatus) []string {
 		return []string{stream.Name, stream.Keys.String(), either(stream.HasRejected, "some", "none")}
 	})
+	for _, stream := range streams {
+		s.trouble(stream.Name, wire.Failed, wire.Trouble{Error: stream.Error})
+	}
+	return err
 }
 
 func (s *session) listSources(sources []wire.SourceStatus) error {
@@ -74,13 +124,9 @@ func (s *session) listSources(sources []wire.SourceStatus) error {
 	return err
 }
 
-// trouble tells, below a table, of the last error of a source or a sink.
+// trouble tells, below a table, why one of its rows does not work.
 func (s *session) trouble(name string, state wire.State, trouble wire.Trouble) {
-	switch {
-	case trouble.Error == "" || !s.terminal:
-	case state == wire.Down || state == wire.Failed:
-		s.say("%s: %s", name, trouble.Error)
-	default:
-		s.say("%s: its last error was %v ago: %s", name, time.Since(trouble.ErrorAt).Round(time.Second), trouble.Error)
+	if trouble.Error != "" && s.terminal {
+		s.say("%s is %s: %s", name, state, trouble.Error)
 	}
 }

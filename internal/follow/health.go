@@ -22,14 +22,14 @@ type Health struct {
 	pauses  *backoff.ExponentialBackOff // nil while all is well
 }
 
-// Well notes that it works.
+// Well notes that it works, and forgets its error.
 func (h *Health) Well(state wire.State) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.pauses != nil {
 		h.Logger.Info("working again")
 	}
-	h.state, h.pauses = state, nil
+	h.state, h.trouble, h.pauses = state, wire.Trouble{}, nil
 }
 
 // Fail notes an error, and returns how long to wait before the next try. An error
@@ -42,7 +42,7 @@ func (h *Health) Fail(err error) time.Duration {
 		state = wire.Failed
 	}
 	if state != h.state {
-		h.Logger.Warn("stopped by an error, and trying again", "state", state, "error", err)
+		h.Logger.Warn("stopped by an error, and trying again", "state", state, "error", loggable(err))
 	}
 	if h.pauses == nil {
 		h.pauses = &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
@@ -51,7 +51,15 @@ func (h *Health) Fail(err error) time.Duration {
 	return h.pauses.NextBackOff()
 }
 
-// Status returns the state and the last error.
+// loggable leaves out the text of an error about records, which may quote them.
+func loggable(err error) any {
+	if code := wire.CodeOf(err); code == wire.Unreadable || code == wire.Ambiguous {
+		return "its input is " + string(code) + "; see: freshet status"
+	}
+	return err
+}
+
+// Status returns the state and, unless it works, the error.
 func (h *Health) Status() (wire.State, wire.Trouble) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

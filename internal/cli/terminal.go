@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// newOutput returns the buffer that every command prints to. A terminal gets the characters
+// that it would act on spelled out, whatever the format. A pipe or a file gets exact bytes.
+func newOutput(file *os.File) *bufio.Writer {
+	var out io.Writer = file
+	if term.IsTerminal(int(file.Fd())) {
+		out = &escaper{to: file}
+	}
+	return bufio.NewWriterSize(out, 64<<10)
+}
+
+// escaper passes text on as printableLines spells it.
+type escaper struct {
+	to io.Writer
+	// partial is the start of a character whose other bytes come with the next write.
+	partial []byte
+}
+
+func (e *escaper) Write(p []byte) (int, error) {
+	text := string(e.partial) + string(p)
+	end := 0
+	for utf8.FullRuneInString(text[end:]) {
+		_, size := utf8.DecodeRuneInString(text[end:])
+		end += size
+	}
+	e.partial = []byte(text[end:])
+	if _, err := io.WriteString(e.to, printableLines(text[:end])); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
