@@ -114,7 +114,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, id K) (V, error) {
 		if g == nil {
 			return c.readThrough(ctx, id, key)
 		}
-		e, found := g.entries.GetIfPresent(key)
+		e, found := g.entries.GetIfPresent(fold(key))
 		if !found {
 			if !c.watches(key) {
 				return c.readThrough(ctx, id, key)
@@ -124,6 +124,9 @@ func (c *Cache[K, V]) Get(ctx context.Context, id K) (V, error) {
 				g.fill(ctx, key, e, func(after change.Position) (V, time.Time, error) { return c.load(ctx, id, key, after) })
 				return e.value, e.err
 			}
+		}
+		if e.key != key {
+			return c.readThrough(ctx, id, key)
 		}
 		if err := e.wait(ctx); err != nil {
 			return *new(V), err
@@ -154,7 +157,7 @@ func (c *Cache[K, V]) readThrough(ctx context.Context, id K, key string) (V, err
 func (c *Cache[K, V]) Invalidate(keys ...string) {
 	if g := c.current.Load(); g != nil {
 		for _, key := range keys {
-			g.entries.Invalidate(key)
+			g.invalidate(key)
 		}
 	}
 }

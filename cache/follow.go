@@ -50,14 +50,14 @@ func (c *Cache[K, V]) watch(ctx context.Context, hub *client.Client, live func()
 	g := newGeneration[V](c.options)
 	defer g.entries.StopAllGoroutines()
 	defer c.current.Store(nil)
-	for event, err := range hub.Watch(ctx, c.keys.String(), client.WatchOptions{KeepAlives: true, Once: true}) {
+	for event, err := range hub.Watch(ctx, c.keys.String(), client.WatchOptions{Whole: true, KeepAlives: true, Once: true}) {
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		silence.Reset(silenceLimit)
 		g.reached.Store(new(event.Position))
 		for i := range event.Changes {
-			g.entries.Invalidate(event.Changes[i].Key)
+			g.invalidate(event.Changes[i].Key)
 		}
 		if event.Ready {
 			c.current.Store(g)

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -24,7 +25,13 @@ type generation[V any] struct {
 	reached atomic.Pointer[change.Position]
 }
 
+// fold returns the name of a key's entry. A database that ignores case loads one row for several
+// spellings of an id, and a change names only one of them. So they share a name, and its entry
+// answers for the spelling that came first.
+func fold(key string) string { return strings.ToLower(key) }
+
 type entry[V any] struct {
+	key string
 	// done is closed once the other fields are set.
 	done  chan struct{}
 	value V
@@ -44,7 +51,7 @@ func newGeneration[V any](options Options) *generation[V] {
 
 // reserve returns a key's entry. If there was none, the caller must fill it.
 func (g *generation[V]) reserve(key string) (e *entry[V], found bool) {
-	e, added := g.entries.SetIfAbsent(key, &entry[V]{done: make(chan struct{})})
+	e, added := g.entries.SetIfAbsent(fold(key), &entry[V]{key: key, done: make(chan struct{})})
 	return e, !added
 }
 
@@ -61,9 +68,11 @@ func (g *generation[V]) fill(ctx context.Context, key string, e *entry[V], load 
 	keep = e.shared && (e.err == nil || errors.Is(e.err, ErrNotFound))
 }
 
+func (g *generation[V]) invalidate(key string) { g.entries.Invalidate(fold(key)) }
+
 // remove leaves a newer entry of the key alone.
 func (g *generation[V]) remove(key string, e *entry[V]) {
-	g.entries.ComputeIfPresent(key, func(present *entry[V]) (*entry[V], otter.ComputeOp) {
+	g.entries.ComputeIfPresent(fold(key), func(present *entry[V]) (*entry[V], otter.ComputeOp) {
 		if present == e {
 			return nil, otter.InvalidateOp
 		}

@@ -26,6 +26,8 @@ type WatchOptions struct {
 	From string `json:"from"`
 	// Filter is as in a query, in either spelling.
 	Filter string `json:"filter"`
+	// Whole makes it an error if the token may read only some of the keys, where the others would be left out.
+	Whole bool `json:"whole"`
 	// KeepAlives also yields the hub's signs of life, which come at least every 15
 	// seconds: events with a position and no changes.
 	KeepAlives bool
