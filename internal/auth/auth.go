@@ -77,6 +77,9 @@ func (c *Caller) MaySome(right Right, keys keyexpr.Expr) bool {
 	return slices.ContainsFunc(c.granted[right], keys.Intersects)
 }
 
+// Readable returns the expressions that the caller may read. They must not be changed.
+func (c *Caller) Readable() []keyexpr.Expr { return c.granted[Read] }
+
 // Lacks returns the refusal for a right that the caller does not have on keys.
 func (c *Caller) Lacks(right Right, keys string) *wire.Problem {
 	return wire.Errorf(wire.Forbidden, "token %q lacks %s on %s", c.Name, right, keys)

@@ -137,7 +137,7 @@ func failed(code string, err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
 	}
-	f := &failure{http.StatusInternalServerError, codes.Internal, code, err.Error()}
+	f := &failure{http.StatusInternalServerError, codes.Internal, code, hub.Explain(nil, err).Detail}
 	switch wire.CodeOf(err) {
 	case wire.Invalid, wire.LimitExceeded, wire.TooLarge, wire.SlowClient, wire.UnsupportedFormat:
 		f.status, f.grpc, f.Code = http.StatusBadRequest, codes.InvalidArgument, "ERR_MALFORMED_REQUEST"

@@ -3,7 +3,6 @@ package dapr
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"strconv"
 	"time"
@@ -57,13 +56,16 @@ func (s *store) translate(items []item) ([]write, error) {
 	return writes, nil
 }
 
+// errTTL is a fault of the request, but Dapr reports it as one of the store.
+var errTTL = wire.Errorf(wire.Internal, "ttlInSeconds must be a whole number of seconds, or -1 or 0 for never")
+
 func (s *store) lifetime(seconds string) (wire.Duration, error) {
 	if seconds == "" {
 		return s.TTL.Value, nil
 	}
 	n, err := strconv.ParseInt(seconds, 10, 32)
 	if err != nil || n < -1 {
-		return 0, errors.New("ttlInSeconds must be a whole number of seconds, or -1 or 0 for never")
+		return 0, errTTL
 	}
 	return wire.Duration(time.Duration(max(0, n)) * time.Second), nil
 }

@@ -86,19 +86,41 @@ func (h *Hub) Query(ctx context.Context, c *auth.Caller, q *query.Query, lease *
 	return result, cmp.Or(err, c.Revoked())
 }
 
+// WatchOptions say where a watch starts, and whether it may cover fewer keys than it names.
+type WatchOptions struct {
+	From string
+	// Whole refuses a caller who may read only some of the keys.
+	Whole bool
+}
+
+// narrowSink shows a watcher only the attributes that wire.VisibleAttributes allows.
+type narrowSink struct {
+	watch.Sink
+	readable []keyexpr.Expr
+}
+
+func (s narrowSink) Begin(commit *change.Commit) {
+	shown := *commit
+	shown.Attributes = wire.VisibleAttributes(commit, s.readable)
+	s.Sink.Begin(&shown)
+}
+
 // Watch prepares a watch. Run delivers what the caller may read, until ctx ends,
 // the caller is revoked or the hub drains.
-func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filter query.Filter, from string, lease *admit.Lease) (run func(watch.Sink) error, err error) {
+func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filter query.Filter, options WatchOptions, lease *admit.Lease) (run func(watch.Sink) error, err error) {
 	only, err := sight(c, keys)
 	if err != nil {
 		return nil, err
+	}
+	if only != nil && options.Whole {
+		return nil, c.Lacks(auth.Read, "all of "+keys.String())
 	}
 	q := query.Query{Keys: keys, Filter: filter}
 	if err := h.typed(c, &q); err != nil {
 		return nil, err
 	}
 	w := &watch.Watch{Keys: keys, Filter: q.Filter, Only: only, Allowed: c.Revoked, Lease: lease, Hub: h.partitions}
-	if err := w.Seek(ctx, from); err != nil {
+	if err := w.Seek(ctx, options.From); err != nil {
 		return nil, err
 	}
 	return func(sink watch.Sink) error {
@@ -106,6 +128,9 @@ func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filt
 		defer release()
 		h.Metrics.watchers.Inc()
 		defer h.Metrics.watchers.Dec()
+		if !c.MayAll(auth.Read, keyexpr.Everything()) {
+			sink = narrowSink{sink, c.Readable()}
+		}
 		return w.Run(ctx, sink)
 	}, nil
 }

@@ -65,7 +65,31 @@ func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
 			status.Streams = append(status.Streams, wire.StreamStatus{Name: s.Name, Keys: s.Keys, HasRejected: h.streams.HasRejected(s)})
 		}
 	}
+	if Root(c) != nil {
+		withholdErrors(&status)
+	}
 	return status
+}
+
+// withholdErrors replaces the errors of databases and brokers, which name their hosts and users.
+func withholdErrors(status *wire.Status) {
+	withhold := func(text *string) {
+		if *text != "" {
+			*text = wire.Withheld
+		}
+	}
+	for i := range status.Storages {
+		withhold(&status.Storages[i].Error)
+	}
+	for i := range status.Sources {
+		withhold(&status.Sources[i].Error)
+	}
+	for i := range status.Sinks {
+		withhold(&status.Sinks[i].Error)
+	}
+	for i := 0; status.Cluster != nil && i < len(status.Cluster.Partitions); i++ {
+		withhold(&status.Cluster.Partitions[i].Error)
+	}
 }
 
 func (p *Part) status(_ context.Context, o order) (wire.Status, error) {
@@ -73,7 +97,7 @@ func (p *Part) status(_ context.Context, o order) (wire.Status, error) {
 	base, head := feed.Base(), feed.End()
 	status := wire.Status{Log: wire.LogStatus{
 		Start: feed.Position(base), Head: feed.Position(head), Commits: head.Index,
-		Bytes: head.Offset - base.Offset, BudgetBytes: p.Keeper.Budget, Refusing: wire.CodeOf(p.Keeper.Refusal()),
+		Bytes: head.Offset - base.Offset, BudgetBytes: p.Keeper.Limit(), Refusing: wire.CodeOf(p.Keeper.Refusal()),
 	}}
 	for _, s := range p.Storages.List() {
 		if c.MaySome(auth.Any, s.Keys()) {
@@ -129,8 +153,12 @@ func add(total, part *wire.Status, number int) {
 }
 
 func merge[T any](total, more []T, name func(*T) string, add func(into, other *T)) []T {
+	places := make(map[string]int, len(total))
+	for i := range total {
+		places[name(&total[i])] = i
+	}
 	for i := range more {
-		if at := slices.IndexFunc(total, func(item T) bool { return name(&item) == name(&more[i]) }); at >= 0 {
+		if at, known := places[name(&more[i])]; known {
 			add(&total[at], &more[i])
 		} else {
 			total = append(total, more[i])

@@ -137,7 +137,7 @@ func (c *call) problem(route string, err error) *wire.Problem {
 	if wire.CodeOf(err) == "" {
 		c.logger.Error("a request failed", "route", route, "error", err)
 	}
-	return wire.AsProblem(err, wire.Internal)
+	return hub.Explain(c.caller, err)
 }
 
 func (c *call) fail(route *Route, err error) wire.Code {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/door"
+	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -16,6 +17,7 @@ func (c *call) watch() error {
 	var params struct {
 		From   string `json:"from"`
 		Filter string `json:"filter"`
+		Whole  bool   `json:"whole"`
 	}
 	if err := c.params(&params); err != nil {
 		return err
@@ -24,8 +26,8 @@ func (c *call) watch() error {
 	if err != nil {
 		return err
 	}
-	from := cmp.Or(c.R.Header.Get("Last-Event-ID"), params.From)
-	run, err := c.hub.Watch(c.Ctx, c.caller, keys, filter, from, c.LeaseFrom(c.hub.Memory.Watches))
+	options := hub.WatchOptions{From: cmp.Or(c.R.Header.Get("Last-Event-ID"), params.From), Whole: params.Whole}
+	run, err := c.hub.Watch(c.Ctx, c.caller, keys, filter, options, c.LeaseFrom(c.hub.Memory.Watches))
 	if err != nil {
 		return err
 	}

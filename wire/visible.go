@@ -1,0 +1,38 @@
+package wire
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/keyexpr"
+)
+
+// neutralAttributes group or route commits, and tell nothing of their keys.
+var neutralAttributes = []string{
+	AttributeRequest, AttributeRequestEnd, AttributePart, AttributeTransaction, "resync", AttributeRewrite, AttributeVia,
+}
+
+// VisibleAttributes returns the attributes of a commit that a reader of some keys may see.
+//
+// The attribute of a table shows if some of the table's keys are readable. A writer's own attributes
+// may speak of any key of the commit, so they show only if all of those are readable.
+func VisibleAttributes(commit *change.Commit, readable []keyexpr.Expr) map[string]string {
+	if len(commit.Attributes) == 0 {
+		return commit.Attributes
+	}
+	whole := !slices.ContainsFunc(commit.Changes, func(c change.Change) bool {
+		return !slices.ContainsFunc(readable, func(keys keyexpr.Expr) bool { return keys.Matches(c.Key) })
+	})
+	visible := maps.Clone(commit.Attributes)
+	maps.DeleteFunc(visible, func(name, value string) bool {
+		if strings.HasPrefix(name, AttributeTable) {
+			if keys, err := keyexpr.Parse(value); err == nil {
+				return !slices.ContainsFunc(readable, keys.Intersects)
+			}
+		}
+		return !whole && !slices.Contains(neutralAttributes, name)
+	})
+	return visible
+}
