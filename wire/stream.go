@@ -2,10 +2,10 @@ package wire
 
 import (
 	"cmp"
-	"time"
+	"slices"
+	"strings"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/keyexpr"
 )
 
 // The formats of an upload, as its Content-Type names them.
@@ -48,6 +48,9 @@ type Reading struct {
 	Decimal string `json:"decimal,omitzero"`
 	// DateOrder is "dmy", "mdy" or "ymd".
 	DateOrder string `json:"date_order,omitzero"`
+	// Columns gives single fields a decimal mark or a date order of their own, as in
+	// "weight=point", "price=comma", "order.placed=dmy". The field "*" stands for all others.
+	Columns []string `json:"columns,omitempty"`
 	// TimeZone is the IANA zone of times that name none. Empty means UTC.
 	TimeZone string `json:"time_zone,omitzero"`
 	// Epoch is the unit of times given as numbers: "s", "ms", "us" or "ns".
@@ -56,11 +59,20 @@ type Reading struct {
 	Charset string `json:"charset,omitzero"`
 	// Separator is "comma", "semicolon", "tab" or "bar". Empty means that the header tells.
 	Separator string `json:"separator,omitzero"`
+	// Quote is "double", "single" or "none". Empty means "double", unless a quote may as well be text.
+	Quote string `json:"quote,omitzero"`
+	// Escape is "backslash" or "none". Empty means "none".
+	Escape string `json:"escape,omitzero"`
+	// PadRows reads a row that is too short as if its last cells were empty.
+	PadRows bool `json:"pad_rows,omitzero"`
+	// MissingColumns is "allow" to load a table that lacks a column of the stream's previous one. Empty means "hold".
+	MissingColumns string `json:"missing_columns,omitzero"`
 	// NoHeader says that a table's columns are in field order.
 	NoHeader bool `json:"no_header,omitzero"`
 	// HeaderLine is the line of a table's header. Zero means that the schema tells.
 	HeaderLine int `json:"header_line,omitzero"`
-	// Records is the path of the array that holds a JSON document's records.
+	// Records is the path of the array that holds a JSON document's records, or "." if
+	// the document is itself the record.
 	Records string `json:"records,omitzero"`
 }
 
@@ -69,6 +81,10 @@ func (r Reading) Over(base Reading) Reading {
 	if r.Nulls == nil {
 		r.Nulls = base.Nulls
 	}
+	r.Columns = r.columnsOver(base.Columns)
+	r.Quote, r.Escape = cmp.Or(r.Quote, base.Quote), cmp.Or(r.Escape, base.Escape)
+	r.PadRows = r.PadRows || base.PadRows
+	r.MissingColumns = cmp.Or(r.MissingColumns, base.MissingColumns)
 	r.IgnoreUnknown = r.IgnoreUnknown || base.IgnoreUnknown
 	r.NoHeader = r.NoHeader || base.NoHeader && r.HeaderLine == 0
 	r.Decimal, r.DateOrder = cmp.Or(r.Decimal, base.Decimal), cmp.Or(r.DateOrder, base.DateOrder)
@@ -78,125 +94,43 @@ func (r Reading) Over(base Reading) Reading {
 	return r
 }
 
-// StreamInfo is a stream as the hub holds it.
-type StreamInfo struct {
-	Name string `json:"name"`
-	Stream
-	// Keys holds every key that the stream can write.
-	Keys keyexpr.Expr `json:"keys"`
-	// Declared says that the stream comes from the configuration file.
-	Declared bool `json:"declared,omitzero"`
+// columnsOver returns r's Columns, and those of base that r says nothing about.
+func (r Reading) columnsOver(base []string) []string {
+	if len(base) == 0 {
+		return r.Columns
+	}
+	stated := map[string]bool{}
+	for _, entry := range r.Columns {
+		field, _ := SplitColumn(entry)
+		stated[field] = true
+	}
+	columns := slices.Clone(r.Columns)
+	for _, entry := range base {
+		field, value := SplitColumn(entry)
+		general := r.DateOrder
+		if value == "point" || value == "comma" {
+			general = r.Decimal
+		}
+		if !stated[field] && general == "" {
+			columns = append(columns, entry)
+		}
+	}
+	return columns
 }
 
-// What an upload does about the keys that its stream already has.
-const (
-	// ModeAppend leaves them. It is the default.
-	ModeAppend = "append"
-	// ModeReplace makes the stream's keys equal to the upload.
-	ModeReplace = "replace"
-	// ModeFirst is ModeAppend, except that it is refused by a stream that has
-	// records and no key, whose rows it would double.
-	ModeFirst = "first"
-)
-
-// UploadOptions are the query parameters of an upload.
-type UploadOptions struct {
-	Reading
-	// File names the input in errors and rejected records.
-	File string `json:"file,omitzero"`
-	Mode string `json:"mode,omitzero"`
-	// To lists, with commas between them, the only sinks that take the records.
-	To string `json:"to,omitzero"`
-	// Force lets ModeReplace delete most of the stream's keys.
-	Force bool `json:"force,omitzero"`
-	// DryRun checks the records and writes nothing.
-	DryRun bool `json:"dry_run,omitzero"`
-	// CountKeys asks for Upload.SharedKeys.
-	CountKeys bool `json:"count_keys,omitzero"`
-	// StopIfAmbiguous ends the upload at a cell with two readings, so that the
-	// client can settle it and resume, in place of rejecting the record.
-	StopIfAmbiguous bool `json:"stop_if_ambiguous,omitzero"`
-	// KeepGoing reads on even when the first hundred records all fail alike.
-	KeepGoing bool `json:"keep_going,omitzero"`
-}
-
-// MaxListedErrors is how many errors the answer to an upload lists.
-const MaxListedErrors = 100
-
-// Upload is the answer to an upload. Its counts cover earlier tries under the
-// same Idempotency-Key too.
-type Upload struct {
-	Accepted int           `json:"accepted"`
-	Rejected int           `json:"rejected"`
-	Errors   []RecordError `json:"errors"`
-	// Resumed is how many records earlier tries had consumed.
-	Resumed int `json:"resumed,omitzero"`
-	// SharedKeys is how many records had the key of an earlier one. It is exact
-	// up to 1.5 million keys, and a lower bound past that.
-	SharedKeys int `json:"shared_keys,omitzero"`
-	// Replace is set for ModeReplace.
-	Replace *Replacement `json:"replace,omitzero"`
-	// Notes tell of what was passed over, such as lines above the header.
-	Notes []string `json:"notes,omitempty"`
-	// Position is that of the last commit, if there was one.
-	Position change.Position `json:"position,omitzero"`
-}
-
-// Replacement counts what a ModeReplace upload did to the stream's keys.
-type Replacement struct {
-	Written   int `json:"written"`
-	Unchanged int `json:"unchanged"`
-	Deleted   int `json:"deleted"`
-	// Withheld counts the keys that are absent from the upload but were left, and Why says why.
-	Withheld int    `json:"withheld,omitzero"`
-	Why      string `json:"why,omitzero"`
-}
-
-// RecordError says where and why a record was rejected.
-type RecordError struct {
-	// Line counts from 1. In Protobuf input it counts messages.
-	Line   int    `json:"line"`
-	Field  string `json:"field,omitzero"`
-	Reason string `json:"reason"`
-}
-
-// Rejected is a record that a stream kept because it could not read it.
-type Rejected struct {
-	ID   string    `json:"id"`
-	Time time.Time `json:"time"`
-	File string    `json:"file,omitzero"`
-	RecordError
-	// Header is the header line of the record's table.
-	Header string `json:"header,omitzero"`
-	// Raw is the record as it came, or RawBase64 if that is not text.
-	Raw       string `json:"raw,omitzero"`
-	RawBase64 []byte `json:"raw_base64,omitzero"`
-	// Cut says that only the start of an oversized record was kept.
-	Cut bool `json:"cut,omitzero"`
-}
-
-// RejectedPage is rejected records, oldest first.
-type RejectedPage struct {
-	Rejected []Rejected `json:"rejected"`
-	Token    string     `json:"token,omitzero"`
-}
-
-// Retry is the answer to retrying or dropping rejected records.
-type Retry struct {
-	Accepted int `json:"accepted"`
-	// Superseded records pass now, but their key has a newer value. They are cleared.
-	Superseded int `json:"superseded"`
-	Dropped    int `json:"dropped"`
-	// Rejected records are still kept, with their new reasons.
-	Rejected int           `json:"rejected"`
-	Errors   []RecordError `json:"errors"`
+// SplitColumn returns the two parts of an entry of Reading.Columns.
+func SplitColumn(entry string) (field, value string) {
+	at := strings.LastIndexByte(entry, '=')
+	return entry[:max(at, 0)], entry[at+1:]
 }
 
 // Inferred is the answer to POST /v1/infer.
 type Inferred struct {
 	// Schema is .proto text with one record message.
 	Schema string `json:"schema"`
-	// Decimal and DateOrder are the reading options that the input needs, if any.
+	// Columns is the reading option that the input needs, if any.
+	Columns []string `json:"columns,omitempty"`
+	// Decimal and DateOrder sum up Columns, where all of them agree.
 	Decimal   string `json:"decimal,omitzero"`
 	DateOrder string `json:"date_order,omitzero"`
 	// Notes say what was chosen, and what the user may want to change.

@@ -32,13 +32,16 @@ func Parse(contentType string) (format string, stated wire.Reading, err error) {
 	switch media {
 	case wire.CSV, wire.TSV, wire.JSON, wire.JSONLines:
 		return media, stated, nil
-	case "application/jsonl", "application/geo+json":
+	case "application/jsonl", "text/json":
 		return wire.JSON, stated, nil
 	case wire.Protobuf, "application/protobuf":
 		if strings.EqualFold(params["delimited"], "true") {
 			return wire.DelimitedProtobuf, wire.Reading{}, nil
 		}
 		return wire.Protobuf, wire.Reading{}, nil
+	}
+	if strings.HasSuffix(media, "+json") {
+		return wire.JSON, stated, nil
 	}
 	return "", stated, wire.Errorf(wire.UnsupportedFormat, "Content-Type %.100q is not a format of records; send %s, %s, %s, %s or %s",
 		contentType, wire.CSV, wire.TSV, wire.JSON, wire.JSONLines, wire.Protobuf)
@@ -97,6 +100,7 @@ type Reader struct {
 	record  Record
 	next    func(*Record) error
 	table   *schema.Table
+	json    *jsonReader
 	decoded bool // by a charset, whose faults show as U+FFFD
 }
 
@@ -106,7 +110,12 @@ func Check(reading wire.Reading) error {
 	if reading.HeaderLine < 0 || reading.HeaderLine > 0 && reading.NoHeader {
 		err = errors.Join(err, errors.New("header_line counts from 1, and does not go with no_header"))
 	}
-	return errors.Join(err, schema.OneOf("separator", reading.Separator, "comma", "semicolon", "tab", "bar"))
+	return errors.Join(err,
+		schema.OneOf("separator", reading.Separator, "comma", "semicolon", "tab", "bar"),
+		schema.OneOf("quote", reading.Quote, "double", "single", "none"),
+		schema.OneOf("escape", reading.Escape, "backslash", "none"),
+		schema.OneOf("missing_columns", reading.MissingColumns, "hold", "allow"),
+	)
 }
 
 func decoder(charset string) (transform.Transformer, error) {
@@ -148,7 +157,8 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 		r.window.input = transform.NewReader(r.window.input, toText)
 	}
 	if !r.IsTable() {
-		r.next = newJSONReader(&r.window, reading.Records).next
+		r.json = newJSONReader(&r.window, reading.Records)
+		r.next = r.json.next
 		return r, nil
 	}
 	err := r.openTable(plan)
@@ -157,6 +167,9 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 
 // IsTable reports whether the input is CSV or TSV.
 func (r *Reader) IsTable() bool { return r.format == wire.CSV || r.format == wire.TSV }
+
+// IsDocument reports whether the last record was a JSON value outside any array, with no option to say so.
+func (r *Reader) IsDocument() bool { return r.json != nil && r.json.values && r.Reading.Records == "" }
 
 // IsProtobuf reports whether the input is Protobuf.
 func (r *Reader) IsProtobuf() bool { return strings.HasPrefix(r.format, wire.Protobuf) }

@@ -36,7 +36,7 @@ type jsonReader struct {
 
 func newJSONReader(w *window, records string) *jsonReader {
 	j := &jsonReader{window: w}
-	if records != "" {
+	if records != "" && records != "." {
 		j.path = query.ParsePath(records)
 	}
 	return j
