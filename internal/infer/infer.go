@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/rawjson"
@@ -32,12 +31,9 @@ type Inference struct {
 	shapes         int
 	records        int
 	notes          []string
-	// continental says that semicolons separate a table, or that dots divide a date,
-	// as is usual where the decimal mark is a comma.
-	continental bool
-	// file and line are where the value being observed is.
-	file string
-	line int
+	around         surroundings
+	// place is that of the value being observed.
+	place
 }
 
 // New starts an inference. Prior, if set, is an inferred plan that the result has
@@ -59,17 +55,19 @@ func (in *Inference) Read(name string, input io.Reader, contentType string) erro
 	if reader.IsProtobuf() {
 		return errors.New("Protobuf does not say what its fields are; give its .proto with --schema") //nolint:staticcheck // a name
 	}
-	in.file, in.continental = name, in.continental || reader.Reading.Separator == "semicolon"
-	table, err := in.openTable(reader)
-	if err != nil {
-		return err
+	in.file = name
+	if in.around.separator != "semicolon" {
+		in.around.separator = reader.Reading.Separator
 	}
-	var firstFault error
+	table := in.openTable(reader)
+	var firstFault, envelope error
 	for read := 0; ; {
 		record, err := reader.Next()
 		switch {
 		case errors.Is(err, io.EOF) && read == 0 && firstFault != nil:
 			return firstFault
+		case errors.Is(err, io.EOF) && read == 1 && envelope != nil:
+			return envelope
 		case errors.Is(err, io.EOF):
 			return in.checkHeader(reader, table)
 		case err != nil:
@@ -85,6 +83,9 @@ func (in *Inference) Read(name string, input io.Reader, contentType string) erro
 			table.observe(in, record.Cells)
 		} else if kind := rawjson.KindOf(value); kind == rawjson.Object {
 			in.root.observe(in, value, 0)
+			if read == 0 && contentType == wire.JSON && in.prior == nil && reader.IsDocument() {
+				envelope = checkEnvelope(record.Line, value)
+			}
 		} else {
 			firstFault = cmp.Or(firstFault, fmt.Errorf("line %d: the record is %s, not an object", record.Line, kind))
 			continue
@@ -105,30 +106,26 @@ type table struct {
 	export  bool
 }
 
-func (in *Inference) openTable(reader *format.Reader) (*table, error) {
+func (in *Inference) openTable(reader *format.Reader) *table {
 	if !reader.IsTable() {
-		return nil, nil
+		return nil
 	}
 	t := &table{header: reader.Header.Cells, columns: make([]*shape, len(reader.Header.Cells))}
 	t.export = slices.ContainsFunc(t.header, func(c schema.Cell) bool { return string(c.Text) == schema.ExportColumn })
-	seen := map[string]string{}
+	names := make([]string, len(t.header))
 	for i, cell := range t.header {
-		name := string(cell.Text)
-		if t.export {
-			name = schema.Unguard(name)
-		}
+		names[i] = string(cell.Text)
+	}
+	for i, name := range schema.ColumnNames(names) {
 		if name == "" {
 			continue
 		}
-		folded := cmp.Or(schema.Fold(name), name)
-		if other, taken := seen[folded]; taken {
-			return nil, fmt.Errorf("line %d: columns %q and %q would be the same field; rename one", reader.Header.Line, other, name)
-		}
-		if seen[folded], t.named = name, i+1; name != schema.ExportColumn {
+		t.named = i + 1
+		if name != schema.ExportColumn {
 			t.columns[i] = in.root.member(in, name, i)
 		}
 	}
-	return t, nil
+	return t
 }
 
 func (t *table) observe(in *Inference, cells []schema.Cell) {
@@ -139,7 +136,7 @@ func (t *table) observe(in *Inference, cells []schema.Cell) {
 		}
 	}
 	filled := func(cell schema.Cell) bool { return len(schema.TrimSpace(cell.Text)) > 0 }
-	if len(cells) < t.named || slices.ContainsFunc(cells[min(len(cells), len(t.columns)):], filled) {
+	if len(cells) < t.named && !in.reading.PadRows || slices.ContainsFunc(cells[min(len(cells), len(t.columns)):], filled) {
 		return // loading rejects it
 	}
 	for i, cell := range cells[:min(len(cells), len(t.columns))] {
@@ -194,37 +191,21 @@ func (in *Inference) Result(name string) (*wire.Inferred, error) {
 		return a.index - b.index
 	})
 	r := &wire.Inferred{Records: in.records}
-	var err error
-	if r.Decimal, err = in.settleDecimal(in.usual.Decimal); err != nil {
+	if err := in.chooseReadings(r); err != nil {
 		return nil, err
 	}
-	if r.DateOrder, err = in.settleDateOrder(in.usual.DateOrder); err != nil {
-		return nil, err
-	}
-	p := printer{Inference: in, imports: map[string]bool{}, comma: r.Decimal == ",", monthFirst: r.DateOrder == "mdy"}
+	p := printer{Inference: in, imports: map[string]bool{}}
 	if in.prior != nil {
 		name = in.prior.Name
 	} else {
 		name = typeName(fieldName(name, 0))
 	}
 	r.Schema = p.file(name)
-	in.hintRecords()
 	if in.reading.Epoch != "" && in.prior == nil {
 		in.note("a column of numbers stays one despite --epoch; to read it as times, make it a google.protobuf.Timestamp and pass --schema")
 	}
 	r.Notes = in.notes
 	return r, nil
-}
-
-func (in *Inference) hintRecords() {
-	if in.records != 1 || in.reading.Records != "" {
-		return
-	}
-	in.root.each("", func(path string, s *shape) {
-		if s.element != nil && s.element.objects > 1 && !strings.Contains(path, "[]") {
-			in.note("the file is one record; if the records are the elements of %s, pass --records %[1]s", path)
-		}
-	})
 }
 
 func (in *Inference) note(format string, args ...any) {

@@ -2,10 +2,10 @@ package infer
 
 import (
 	"bytes"
-	"fmt"
 	"net/netip"
 	"strconv"
 
+	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/schema"
 )
 
@@ -24,15 +24,16 @@ type numbers struct {
 	inexact, padded bool
 	// decimals is the one count of them that all fractions have, or -1.
 	decimals int
-	// marked says that some value shows which the decimal mark is.
-	marked bool
+	// printed says that some value has the surplus digits with which programs print a double,
+	// and wide that one has more digits than the decimals of a sink.
+	printed, wide bool
 	// width is the length of values that are all like 123.456.789, or -1.
 	width int
 }
 
 func (s *shape) observeNumber(in *Inference, text []byte) {
 	point, comma := &s.asNumber[0], &s.asNumber[1]
-	if point.no && comma.no {
+	if s.notNumbers || point.no && comma.no && s.prior == nil {
 		return
 	}
 	if _, special := schema.Special(text); special {
@@ -41,21 +42,17 @@ func (s *shape) observeNumber(in *Inference, text []byte) {
 		return
 	}
 	var buffers [2][48]byte
-	asPoint, pointOK := schema.AppendNumber(buffers[0][:0], text, '.')
-	asComma, commaOK := schema.AppendNumber(buffers[1][:0], text, ',')
+	asPoint, asComma := asNumber(buffers[0][:0], text, '.'), asNumber(buffers[1][:0], text, ',')
 	if digits := bytes.TrimLeft(text, "+-"); len(digits) > 1 && digits[0] == '0' && digits[1]-'0' < 10 {
-		pointOK, commaOK = false, false // a leading zero is part of a code
+		asPoint, asComma = nil, nil // a leading zero is part of a code
 	} else if bytes.Count(text, []byte{'.'}) == 3 {
-		_, err := netip.ParseAddr(string(text))
-		commaOK = commaOK && err != nil
-	}
-	if pointOK && commaOK && !bytes.Equal(asPoint, asComma) {
-		if hasComma := bytes.IndexByte(text, ',') >= 0; s.twoNumbers == "" || hasComma && !s.thousandsComma {
-			s.twoNumbers, s.thousandsComma = in.place(text), hasComma
+		if _, err := netip.ParseAddr(string(text)); err == nil {
+			asComma = nil
 		}
 	}
-	point.no, point.marked = point.no || !pointOK, point.marked || !commaOK
-	comma.no, comma.marked = comma.no || !commaOK, comma.marked || !pointOK
+	s.notNumbers = asPoint == nil && asComma == nil
+	s.marks.addNumber(in.place, text, asPoint, asComma)
+	point.no, comma.no = point.no || asPoint == nil, comma.no || asComma == nil
 	point.add(text, asPoint)
 	comma.add(text, asComma)
 }
@@ -81,7 +78,7 @@ func (n *numbers) add(text, number []byte) {
 // addDigits notes what a number needs of a type. Point is the place of its decimal mark, or -1.
 func (n *numbers) addDigits(number []byte, point int, exponent bool) {
 	if len(number) > 15 || exponent {
-		n.inexact = n.inexact || !survivesDouble(number)
+		n.addLong(number, point < 0 && !exponent)
 	}
 	switch decimals := len(number) - point - 1; {
 	case exponent:
@@ -98,13 +95,33 @@ func (n *numbers) addDigits(number []byte, point int, exponent bool) {
 	}
 }
 
-func survivesDouble(number []byte) bool {
-	value, err := strconv.ParseFloat(string(number), 64)
-	significant := func(text []byte) string {
-		mantissa, _, _ := bytes.Cut(bytes.ToLower(text), []byte{'e'})
-		return string(bytes.Trim(bytes.ReplaceAll(mantissa, []byte{'.'}, nil), "-0"))
+// A decimal in a Parquet file has so many digits before and after its point. Other sinks hold more.
+const maxWhole, maxFraction = 20, 18
+
+// addLong notes whether a double and a decimal hold a number that may have many digits.
+func (n *numbers) addLong(number []byte, integer bool) {
+	_, digits, exponent := rawjson.Digits(number)
+	if digits == "" {
+		return
 	}
-	return err == nil && significant(strconv.AppendFloat(nil, value, 'e', -1, 64)) == significant(number)
+	n.wide = n.wide || len(digits)+exponent > maxWhole || -exponent > maxFraction
+	if n.inexact {
+		return
+	}
+	value, err := strconv.ParseFloat(string(number), 64)
+	printsSo := func(precision int) bool {
+		var buffer [48]byte
+		_, printed, _ := rawjson.Digits(strconv.AppendFloat(buffer[:0], value, 'e', precision, 64))
+		return printed == digits
+	}
+	const maxPrinted = 100 // no program prints more, and the work grows with them
+	switch {
+	case err == nil && printsSo(-1):
+	case err == nil && !integer && len(digits) <= maxPrinted && printsSo(len(digits)-1):
+		n.printed = true
+	default:
+		n.inexact = true
+	}
 }
 
 // fits lists the kinds that lose nothing of the values, the best first.
@@ -121,59 +138,19 @@ func (n *numbers) fits() (kinds []schema.Kind) {
 	if !n.fraction && !n.special && !n.notUint64 {
 		kinds = append(kinds, schema.Uint64)
 	}
+	// Surplus digits that could as well be those of a true decimal are kept.
+	exact := n.inexact || n.printed && n.decimals > 0 && !n.wide && !n.special
 	switch {
-	case n.special && n.inexact:
+	case exact && (n.special || n.wide):
 		return nil
-	case n.special:
-		return append(kinds, schema.Double)
-	case n.inexact:
+	case exact:
 		return append(kinds, schema.Decimal)
-	case n.decimals > 0 || n.padded:
+	case n.special || n.wide:
+		return append(kinds, schema.Double)
+	case n.decimals > 0 || n.padded && !n.printed:
 		return append(kinds, schema.Decimal, schema.Double)
 	}
 	return append(kinds, schema.Double, schema.Decimal)
-}
-
-// markEvidence is what the columns of numbers show of the decimal mark.
-type markEvidence struct {
-	point, comma bool
-	// open is a value that reads both ways, if possible one like 1,234.
-	open           string
-	thousandsComma bool
-}
-
-func (e *markEvidence) add(_ string, s *shape) {
-	if !s.mayBeNumber() {
-		return
-	}
-	asPoint, asComma := s.asNumber[0].fits() != nil, s.asNumber[1].fits() != nil
-	e.point, e.comma = e.point || asPoint && s.asNumber[0].marked, e.comma || asComma && s.asNumber[1].marked
-	if (asPoint || asComma) && s.twoNumbers != "" && (e.open == "" || s.thousandsComma && !e.thousandsComma) {
-		e.open, e.thousandsComma = s.twoNumbers, s.thousandsComma
-	}
-}
-
-// settleDecimal returns the decimal option that the files need, or "" if none.
-func (in *Inference) settleDecimal(usual string) (string, error) {
-	var e markEvidence
-	in.root.each("", e.add)
-	// Where nothing hints at a decimal comma, 1.234 is what it is to most programs.
-	plainPoint := !e.comma && !e.thousandsComma && !in.continental
-	switch {
-	case in.reading.Decimal != "":
-		return in.reading.Decimal, nil
-	case e.comma && !e.point:
-		in.note(`numbers are read with a decimal comma (--decimal ",")`)
-		return ",", nil
-	case e.open == "" && (usual != "," || !e.point):
-		return "", nil
-	case e.open == "" || e.point && !e.comma || plainPoint && usual != ",":
-		return ".", nil
-	case usual != "" && !e.point && !plainPoint:
-		in.note("numbers are read as the stream's earlier ones were (--decimal %q)", usual)
-		return usual, nil
-	}
-	return "", fmt.Errorf(`%s may have a decimal mark or a thousands mark, and the file does not settle which; pass --decimal "." or --decimal ","`, e.open)
 }
 
 // mayBeNumber leaves out JSON strings, which their writer meant as text.

@@ -16,8 +16,7 @@ import (
 // printer chooses the types and writes the .proto.
 type printer struct {
 	*Inference
-	comma, monthFirst bool
-	imports           map[string]bool
+	imports map[string]bool
 }
 
 var importPaths = map[schema.Kind]string{
@@ -65,11 +64,14 @@ func jsonName(m *shape, field string, always bool) string {
 	name := m.name
 	derived := typeName(field)
 	derived = strings.ToLower(derived[:1]) + derived[1:]
-	if name == derived || name == field && !always && m.prior == nil || strings.HasPrefix(name, "[") && strings.HasSuffix(name, "]") {
-		return "" // Protobuf keeps brackets for extensions
+	if name == derived || name == field && !always && m.prior == nil || !canName(name) {
+		return ""
 	}
 	return " [json_name = " + strconv.Quote(name) + "]"
 }
+
+// canName reports whether a name may be a json_name. Protobuf keeps brackets for extensions.
+func canName(name string) bool { return !strings.HasPrefix(name, "[") || !strings.HasSuffix(name, "]") }
 
 // isList reports whether s is a repeated field. A list of lists is not.
 func (s *shape) isList() bool {
@@ -126,10 +128,16 @@ func (p *printer) fits(s *shape) (kinds []schema.Kind) {
 	if !s.notBool && (s.booleans > 0 || s.strings == 0 && s.notCountry) {
 		kinds = append(kinds, schema.Bool)
 	}
-	if n := &s.asNumber[index(p.comma)]; s.mayBeNumber() && (n.width != 0 || s.prior != nil) {
+	if n := &s.asNumber[s.mark]; s.mayBeNumber() && (n.width != 0 || s.prior != nil) {
 		kinds = append(kinds, n.fits()...)
+		if s.prior != nil && s.prior.Kind != schema.Double && n.wide && slices.Contains(kinds, schema.Double) {
+			kinds = append(kinds, schema.Decimal) // stored values cannot become doubles, and text would serve worse
+		}
 	}
-	if kinds = append(kinds, s.asTime[index(p.monthFirst)].fits()...); s.booleans > 0 {
+	if !s.shortYears {
+		kinds = append(kinds, s.asTime[s.order].fits()...)
+	}
+	if s.booleans > 0 {
 		return append(kinds, schema.Value)
 	}
 	return append(kinds, schema.String)
@@ -147,10 +155,12 @@ func (p *printer) hint(s *shape, path string) {
 	if s.spoiler != "" && s.strings < s.values || s.spoiler != "" && s.prior != nil {
 		p.note("%s is text because of %s", path, s.spoiler)
 	}
-	switch {
+	switch n := &s.asNumber[s.mark]; {
+	case !n.no && n.wide && n.fraction:
+		p.note("%s is text, since neither a double nor a decimal of 38 digits holds all of its digits", path)
 	case s.marker != "":
 		p.note("%s is text, so %q is kept as text there; if it means no value, pass --nulls '%s'", path, s.marker, s.marker)
-	case s.values > 0 && s.asTime[0].shortYears && (!s.asTime[0].no || !s.asTime[1].no):
+	case s.values > 0 && s.shortYears && (!s.asTime[0].no || !s.asTime[1].no):
 		p.note("%s is kept as text, since its years have two digits; to read them as dates of 1969 to 2068, pass --date-order", path)
 	}
 }

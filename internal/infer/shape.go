@@ -32,9 +32,13 @@ type shape struct {
 	// asNumber is by decimal mark, point then comma; asTime by order, day then month.
 	asNumber [2]numbers
 	asTime   [2]times
-	// twoNumbers and twoDates are the first values that read both ways, with their places.
-	twoNumbers, twoDates string
-	thousandsComma       bool // one of those is like 1,234
+	// notNumbers and notTimes say that some value is none in either reading.
+	notNumbers, notTimes bool
+	// marks and orders are the evidence for each reading, and mark and order the ones that were chosen.
+	marks, orders evidence
+	mark, order   int
+	// shortYears says that the values are dates only if an order is stated.
+	shortYears bool
 
 	members  []*shape
 	byName   map[string]*shape
@@ -71,8 +75,8 @@ func (s *shape) member(in *Inference, name string, index int) *shape {
 	}
 	var m *shape
 	if s.prior != nil && s.prior.Plan != nil && !s.prior.List {
-		if at := slices.Index(s.prior.Plan.Fields, s.prior.Plan.Field(name)); at >= 0 {
-			m = s.members[at]
+		if f := s.prior.Plan.Named(name); f != nil && (name == f.Name || !canName(name) || schema.SameSigns(name, f.JSONName)) {
+			m = s.members[slices.Index(s.prior.Plan.Fields, f)]
 		}
 	}
 	if m == nil {
@@ -86,16 +90,6 @@ func (s *shape) member(in *Inference, name string, index int) *shape {
 	return m
 }
 
-// each visits the shapes under s, with their paths.
-func (s *shape) each(path string, visit func(path string, s *shape)) {
-	if visit(path, s); s.element != nil {
-		s.element.each(path+"[]", visit)
-	}
-	for _, m := range s.members {
-		m.each(strings.TrimPrefix(path+"."+m.name, "."), visit)
-	}
-}
-
 // observe takes in a JSON value.
 func (s *shape) observe(in *Inference, value []byte, depth int) {
 	switch kind := rawjson.KindOf(value); kind {
@@ -106,7 +100,7 @@ func (s *shape) observe(in *Inference, value []byte, depth int) {
 		s.strings += s.values - before
 	case rawjson.Number:
 		s.values, s.numbers, s.notBool, s.notLooseBool = s.values+1, s.numbers+1, true, true
-		s.asTime[0].no, s.asTime[1].no = true, true
+		s.asTime[0].no, s.asTime[1].no, s.notTimes = true, true, true
 		s.asNumber[0].add(value, value)
 		s.asNumber[1].add(value, value)
 	case rawjson.Bool:
@@ -173,10 +167,10 @@ func (s *shape) observeText(in *Inference, text []byte) {
 	}
 	s.observeNumber(in, text)
 	if s.observeTime(in, text); typed && !s.typed() && (s.values > 1 || s.prior != nil) {
-		s.spoiler = in.place(text[:min(len(text), 60)])
+		s.spoiler = in.quote(text[:min(len(text), 60)])
 	}
 }
 
-func (in *Inference) place(text []byte) string {
+func (in *Inference) quote(text []byte) string {
 	return strings.TrimSpace(fmt.Sprintf("%s line %d: %q", in.file, in.line, text))
 }

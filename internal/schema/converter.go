@@ -23,10 +23,19 @@ type Converter struct {
 	// their field becomes a string.
 	Widening bool
 
-	// What the input has shown of its decimal mark, when the stream names none.
-	sawPoint, sawComma, assumedPoint bool
+	// Observe, if set, gets each number and date whose spelling depends on a decimal mark or a
+	// date order that is not stated, with the path of its field. Those values are typed as null.
+	Observe func(path string, kind Kind, text []byte)
+
+	columnTree
+	// What any column of the input has shown of its decimal mark.
+	sawPoint, sawComma bool
+	// assuming lists the columns in which a number such as 1.234 was read with a point on no evidence of their own.
+	assuming []*column
 	// semicolons is set for a table that they separate, where decimal commas are usual.
 	semicolons bool
+	// exported is set for a table that Freshet wrote.
+	exported bool
 
 	limit   int // of the output's length
 	depth   int
@@ -49,7 +58,8 @@ func NewConverter(plan *Plan, reading wire.Reading) (*Converter, error) {
 	if len(reading.Nulls) > 100 {
 		err = errors.Join(err, errors.New("nulls may list 100 markers"))
 	}
-	return &Converter{plan: plan, reading: reading, zone: zone}, err
+	c := &Converter{plan: plan, reading: reading, zone: zone}
+	return c, errors.Join(err, c.stateColumns())
 }
 
 // OneOf checks an option that may be empty.
@@ -101,6 +111,7 @@ func tooDeep() *Error { return refuse("it nests past the limit of %d", rawjson.M
 // begin starts a record that is appended to dst.
 func (c *Converter) begin(dst []byte) {
 	c.limit, c.depth, c.members, c.parts = len(dst)+change.MaxValueBytes, 0, c.members[:0], c.parts[:0]
+	c.column = &c.root
 }
 
 // fits is asked as the output grows, since a small record can type to a huge one.
@@ -138,6 +149,7 @@ func (c *Converter) appendMessage(dst []byte, p *Plan, value func(dst []byte, f 
 	if p.checked {
 		given = make([]bool, len(p.Fields))
 	}
+	parent, columns := c.column, c.fieldsOf(c.column, p)
 	dst = append(dst, '{')
 	for i, f := range p.Fields {
 		if i > 0 {
@@ -145,6 +157,7 @@ func (c *Converter) appendMessage(dst []byte, p *Plan, value func(dst []byte, f 
 		}
 		dst = append(dst, f.label...)
 		start := len(dst)
+		c.column = &columns[i]
 		var err *Error
 		if dst, err = value(dst, f); err != nil {
 			return dst, err.within(f.Name)
@@ -153,6 +166,7 @@ func (c *Converter) appendMessage(dst []byte, p *Plan, value func(dst []byte, f 
 			given[i] = dst[start] != 'n'
 		}
 	}
+	c.column = parent
 	dst = append(dst, '}')
 	if err := c.fits(dst); err != nil {
 		return dst, err

@@ -30,16 +30,18 @@ func nestsPast(value []byte, depth int) bool {
 func (c *Converter) jsonMessage(dst []byte, p *Plan, object []byte) ([]byte, *Error) {
 	base, next := len(c.members), 0
 	c.members = append(c.members, make([][]byte, len(p.Fields))...)
+	var unknown []byte
 	defer func() { c.members = c.members[:base] }()
 	for name, value := range rawjson.Members(object) {
 		var f *Field
 		if next < len(p.Fields) && p.Fields[next].Name == string(name) {
 			f = p.Fields[next]
 		} else if f = p.byName[string(name)]; f == nil {
-			f = p.Field(string(name))
+			f = p.Named(string(name))
 		}
 		switch {
 		case f == nil && c.reading.IgnoreUnknown:
+			unknown = name
 			continue
 		case f == nil:
 			return dst, refuse("the schema has no such field; %s To pass over it, set ignore_unknown (--ignore-unknown)", p.suggest(string(name))).within(string(name))
@@ -47,6 +49,9 @@ func (c *Converter) jsonMessage(dst []byte, p *Plan, object []byte) ([]byte, *Er
 			return dst, refuse("the record gives it twice").within(f.Name)
 		}
 		c.members[base+f.index], next = value, f.index+1
+	}
+	if next == 0 && unknown != nil && c.column == &c.root {
+		return dst, refuse("no field matches any member of the record, such as %q; %s", Clip(unknown), p.suggest(string(unknown)))
 	}
 	return c.appendMessage(dst, p, func(dst []byte, f *Field) ([]byte, *Error) {
 		return c.jsonField(dst, f, c.members[base+f.index])

@@ -15,6 +15,8 @@ type Moment struct {
 	HasTime, HasZone, ShortYear bool
 	// Offset is the zone's seconds east of UTC.
 	Offset int
+	// Order is "dmy" or "mdy" if the day and the month are different numbers before the year.
+	Order string
 }
 
 var (
@@ -156,16 +158,19 @@ func (m *Moment) readDate(a, b, c, order string) error {
 		return errNoDate
 	}
 	year := c
-	switch yearFirst := isDigit(a[0]) && (len(a) == 4 || order == "ymd" && len(c) < 4); {
-	case yearFirst:
+	switch leads := isDigit(a[0]) && (len(a) == 4 || order == "ymd" && len(c) < 4); {
+	case leads:
 		year, m.Month, m.Day = a, y, number(c)
 	case !isDigit(a[0]) || !named && (order == "mdy" || order != "dmy" && y > 12):
-		m.Month, m.Day = x, y
+		m.Month, m.Day, m.Order = x, y, "mdy"
 	default:
-		m.Day, m.Month = x, y
+		m.Day, m.Month, m.Order = x, y, "dmy"
 		if !named && order != "dmy" && x <= 12 && x != y && len(c) == 4 {
 			return ErrDateOrder
 		}
+	}
+	if named || x == y {
+		m.Order = ""
 	}
 	switch m.Year = number(year); {
 	case len(year) == 4:

@@ -99,14 +99,22 @@ func plainNumber(text []byte) (whole, fraction int, ok bool) {
 // appendNumber appends the number that a cell spells.
 func (c *Converter) appendNumber(dst []byte, kind Kind, text []byte) ([]byte, *Error) {
 	whole, fraction, plain := plainNumber(text)
-	if plain && (fraction == 0 || c.reading.Decimal == "." || c.reading.Decimal == "" && (fraction != 3 || whole > 3)) {
-		c.sawPoint = c.sawPoint || fraction > 0
+	if plain && fraction == 0 {
+		return appendJSONNumber(dst, kind, text)
+	}
+	col := c.current()
+	if plain && (col.stated == point || col.stated == unstated && c.Observe == nil && (fraction != 3 || whole > 3)) {
+		col.shown, c.sawPoint = col.shown|point, true
 		return appendJSONNumber(dst, kind, text)
 	}
 	if special, ok := Special(text); ok && (kind == Double || kind == Float) {
 		return rawjson.AppendFloat(dst, special, 64), nil
 	}
-	mark, err := c.markOf(kind, text)
+	if c.Observe != nil && col.stated == unstated {
+		c.Observe(col.path(), kind, text)
+		return appendNull(dst), nil
+	}
+	mark, err := c.markOf(col, kind, text)
 	if err != nil {
 		return dst, err
 	}
@@ -115,7 +123,7 @@ func (c *Converter) appendNumber(dst []byte, kind Kind, text []byte) ([]byte, *E
 		return appendJSONNumber(dst, kind, c.number)
 	}
 	if _, ok = AppendNumber(nil, text, '.'+','-mark); ok {
-		return dst, refuse("%q is not a number when decimal is %q (--decimal)", Clip(text), c.reading.Decimal)
+		return dst, refuse("%q is not a number when decimal is %q (--decimal)", Clip(text), string(mark))
 	}
 	return dst, refuse("%q is not a number", Clip(text))
 }
@@ -129,33 +137,57 @@ func Special(text []byte) (float64, bool) {
 	return value, err == nil && (math.IsNaN(value) || math.IsInf(value, 0))
 }
 
-// markOf returns the decimal mark to read text by. Unless the stream names one,
-// "1,234" is ambiguous, and so is "1.234" wherever it may well be a thousand.
-func (c *Converter) markOf(kind Kind, text []byte) (byte, *Error) {
-	if c.reading.Decimal != "" {
-		return c.reading.Decimal[0], nil
-	}
+// markOf returns the decimal mark to read text by. Unless one is stated, "1,234" is
+// ambiguous, and so is "1.234" wherever it may well be a thousand.
+func (c *Converter) markOf(col *column, kind Kind, text []byte) (byte, *Error) {
 	if !bytes.ContainsAny(text, ".,") {
 		return '.', nil
 	}
+	if col.stated != unstated {
+		col.shown |= col.stated
+		if col.stated == comma {
+			return ',', nil
+		}
+		return '.', nil
+	}
 	var buffer [64]byte
-	_, point := AppendNumber(buffer[:0], text, '.')
-	_, comma := AppendNumber(buffer[:0], text, ',')
+	_, asPoint := AppendNumber(buffer[:0], text, '.')
+	_, asComma := AppendNumber(buffer[:0], text, ',')
 	const option = `set decimal to "." or "," (--decimal)`
 	switch {
-	case !comma:
-		c.sawPoint = c.sawPoint || point
-	case !point && c.assumedPoint && !c.sawPoint:
-		return 0, &Error{Ambiguous: true, Misread: true, Reason: strconv.Quote(Clip(text)) + " has a decimal comma, but a number such as 1.234 above it was read with a decimal point; " + option}
-	case !point:
-		c.sawComma = true
+	case !asPoint && !asComma:
+	case !asComma:
+		col.shown, c.sawPoint = col.shown|point, true
+	case !asPoint && c.contradictsAssumption(col):
+		reason := " has a decimal comma, but a number such as 1.234 above it was read with a decimal point; "
+		return 0, &Error{Ambiguous: true, Misread: true, Reason: strconv.Quote(Clip(text)) + reason + option}
+	case !asPoint:
+		col.shown, c.sawComma = col.shown|comma, true
 		return ',', nil
-	case bytes.Contains(text, []byte{','}) || c.sawComma || !c.sawPoint && (c.semicolons || kind.IsInteger()):
-		return 0, &Error{Ambiguous: true, Reason: strconv.Quote(Clip(text)) + " may have a decimal mark or a thousands mark; " + option}
-	default:
-		c.assumedPoint = true
+	case bytes.IndexByte(text, ',') >= 0 || !c.mayAssumePoint(col, kind):
+		reason := " may have a decimal mark or a thousands mark; "
+		return 0, &Error{Ambiguous: true, Reason: strconv.Quote(Clip(text)) + reason + option}
+	case !col.assumed:
+		col.assumed = true
+		c.assuming = append(c.assuming, col)
 	}
 	return '.', nil
+}
+
+// mayAssumePoint reports whether nothing so far suggests that 1.234 is a thousand in a column.
+func (c *Converter) mayAssumePoint(col *column, kind Kind) bool {
+	if col.shown != unstated {
+		return col.shown == point
+	}
+	return !c.sawComma && (c.sawPoint || !c.semicolons && !kind.IsInteger())
+}
+
+// contradictsAssumption reports whether a decimal comma in a column puts an assumed point in doubt.
+func (c *Converter) contradictsAssumption(col *column) bool {
+	for len(c.assuming) > 0 && c.assuming[0].shown&point != 0 {
+		c.assuming = c.assuming[1:] // its own cells have shown the point since
+	}
+	return col.assumed || len(c.assuming) > 0
 }
 
 // appendJSONNumber appends a JSON number as a value of kind. It never rounds an

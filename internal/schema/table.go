@@ -76,7 +76,7 @@ func (p *Plan) Column(header string) []*Field {
 	if name, rest, dotted := strings.Cut(header, "."); dotted && p.byName[name] != nil && p.byName[name].nests() {
 		return p.byName[name].then(rest)
 	}
-	if f := p.Field(header); f != nil {
+	if f := p.Named(header); f != nil {
 		return only(f)
 	}
 	// Only the longest name that fits is tried at each level, so the work is linear.
@@ -119,11 +119,11 @@ func (p *Plan) Bind(header []string, ignoreUnknown bool) (*Table, *Error) {
 		t.width = len(p.Fields)
 		return t, nil
 	}
-	for i, name := range header {
-		if t.export {
-			name = Unguard(name)
-		}
+	for i, name := range ColumnNames(header) {
 		path := p.Column(name)
+		if first := p.Column(header[i]); path == nil && name != header[i] && first != nil {
+			return nil, refuse("two columns are named %q; rename one, or add a field %s for the second", Clip(header[i]), Clip(name))
+		}
 		if strings.TrimSpace(name) == "" {
 			if path = p.Column(UnnamedColumn(i)); path == nil {
 				t.unnamed = append(t.unnamed, i)
@@ -186,15 +186,20 @@ func (t *Table) Missing() (names []string) {
 // FromCells appends the typed JSON of one row.
 func (c *Converter) FromCells(dst []byte, t *Table, cells []Cell) ([]byte, *Error) {
 	if c.begin(dst); t.export {
-		c.reading.Nulls, c.reading.Decimal, c.reading.Epoch = nil, ".", ""
+		c.reading.Nulls, c.reading.Epoch = nil, ""
+		c.statePoints()
 	}
 	c.semicolons = t.Semicolons
 	filled := func(cell Cell) bool { return len(TrimSpace(cell.Text)) > 0 }
 	if len(cells) < t.width {
-		return dst, refuse("the row has %d cells and the table has %d columns; an empty cell needs its separator too", len(cells), t.width)
+		if !c.reading.PadRows {
+			return dst, refuse("the row has %d cells and the table has %d columns; if its last cells are empty, set pad_rows (--pad-rows)",
+				len(cells), t.width)
+		}
+		cells = slices.Concat(cells, make([]Cell, t.width-len(cells)))
 	}
 	if width := max(t.width, len(t.Header)); len(cells) > width && slices.ContainsFunc(cells[width:], filled) {
-		return dst, refuse("the row has %d cells and the table has %d columns; a cell that holds the separator needs quotes", len(cells), t.width)
+		return dst, refuse("the row has %d cells and the table has %d columns; %s", len(cells), t.width, adviseOnSeparator(cells))
 	}
 	for _, i := range t.unnamed {
 		if i < len(cells) && filled(cells[i]) && !c.reading.IgnoreUnknown {
@@ -202,6 +207,20 @@ func (c *Converter) FromCells(dst []byte, t *Table, cells []Cell) ([]byte, *Erro
 		}
 	}
 	return c.tableMessage(dst, t, &t.root, cells)
+}
+
+// adviseOnSeparator says how a row with too many cells may have meant to keep a separator as text.
+func adviseOnSeparator(cells []Cell) string {
+	for _, cell := range cells {
+		switch text := TrimSpace(cell.Text); {
+		case len(text) == 0:
+		case text[len(text)-1] == '\\':
+			return `if a backslash escapes the separator, set escape to "backslash" (--escape backslash)`
+		case text[0] == '\'':
+			return `if cells are in single quotes, set quote to "single" (--quote single)`
+		}
+	}
+	return "a cell that holds the separator needs quotes"
 }
 
 func (c *Converter) tableMessage(dst []byte, t *Table, b *binding, cells []Cell) ([]byte, *Error) {

@@ -16,7 +16,16 @@ func (c *Converter) appendTime(dst []byte, kind Kind, text []byte) ([]byte, *Err
 			return c.appendEpoch(dst, kind, number)
 		}
 	}
-	m, err := ParseMoment(text, c.reading.DateOrder)
+	col := c.current()
+	order := col.order.String()
+	m, err := ParseMoment(text, order)
+	if m.Order != "" && c.Observe != nil && order == "" {
+		c.Observe(col.path(), kind, text)
+		return appendNull(dst), nil
+	}
+	if m.Order != "" && err == nil {
+		col.shown |= readingNamed(m.Order)
+	}
 	switch {
 	case err != nil:
 	case kind == Date && m.Hour|m.Minute|m.Second|m.Nanos == 0:
@@ -34,8 +43,8 @@ func (c *Converter) appendTime(dst []byte, kind Kind, text []byte) ([]byte, *Err
 	if _, _, isNumber := plainNumber(text); isNumber {
 		return dst, refuse(`%s is a number; to read it as time since 1970, set epoch to "s", "ms", "us" or "ns" (--epoch)`, Clip(text))
 	}
-	if errors.Is(err, errNoDay) && c.reading.DateOrder != "" {
-		err = fmt.Errorf("%w when date_order is %q", err, c.reading.DateOrder)
+	if errors.Is(err, errNoDay) && order != "" {
+		err = fmt.Errorf("%w when date_order is %q", err, order)
 	}
 	return dst, &Error{Reason: fmt.Sprintf("%q %v", Clip(text), err), Ambiguous: errors.Is(err, ErrDateOrder)}
 }

@@ -1,0 +1,52 @@
+package infer
+
+import (
+	"slices"
+
+	"github.com/freshet-hub/freshet/internal/rawjson"
+	"github.com/freshet-hub/freshet/internal/schema"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// checkEnvelope refuses a document that may be one record or may only wrap the records, as an
+// answer of an API does. One with an id or a name of its own is a record.
+func checkEnvelope(line int, document []byte) error {
+	for name, value := range rawjson.Members(document) {
+		kind, folded := rawjson.KindOf(value), schema.Fold(string(name))
+		if (kind == rawjson.String || kind == rawjson.Number) && identifies(string(name), folded) {
+			return nil
+		}
+	}
+	path := arrayOfObjects(document, 3)
+	if path == "" {
+		return nil
+	}
+	return wire.Errorf(wire.Ambiguous, `line %d: the file may be one record, or hold its records in the array %q; `+
+		`set records to that path (--records %[2]q), or to "." for one record (--records .)`, line, path)
+}
+
+func identifies(name, folded string) bool {
+	if slices.Contains([]string{"requestid", "traceid", "scrollid", "nextid"}, folded) {
+		return false
+	}
+	field := fieldName(name, 0)
+	return field == "id" || field == "name" || len(field) > 3 && field[len(field)-3:] == "_id"
+}
+
+// arrayOfObjects returns the path of the longest such array in an object, or "".
+func arrayOfObjects(object []byte, depth int) (path string) {
+	longest := 0
+	for name, value := range rawjson.Members(object) {
+		if len(value) <= longest {
+			continue
+		}
+		if rawjson.KindOf(value) == rawjson.Array && rawjson.Trim(value[1:])[0] == '{' {
+			path, longest = string(name), len(value)
+		} else if depth > 1 && rawjson.KindOf(value) == rawjson.Object {
+			if inner := arrayOfObjects(value, depth-1); inner != "" {
+				path, longest = string(name)+"."+inner, len(value)
+			}
+		}
+	}
+	return path
+}
