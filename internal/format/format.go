@@ -16,6 +16,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -125,6 +126,9 @@ func decoder(charset string) (transform.Transformer, error) {
 	} else if encoding == unicode.UTF8 {
 		return transform.Nop, nil // so that invalid bytes are seen, not replaced
 	}
+	if table, ok := encoding.(*charmap.Charmap); ok {
+		return singleByte{Charmap: table}, nil
+	}
 	return encoding.NewDecoder(), nil
 }
 
@@ -157,7 +161,11 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 		r.window.input = transform.NewReader(r.window.input, toText)
 	}
 	if !r.IsTable() {
-		r.json = newJSONReader(&r.window, reading.Records)
+		if reading.Records == "" && (plan == nil || plan.Field("features") == nil) && isFeatureCollection(&r.window) {
+			r.Reading.Records = "features"
+			r.Notes = append(r.Notes, "each feature of the GeoJSON collection is a record")
+		}
+		r.json = newJSONReader(&r.window, r.Reading.Records)
 		r.next = r.json.next
 		return r, nil
 	}
@@ -204,7 +212,7 @@ func (r *Reader) checkText(record *Record) {
 	switch {
 	case r.decoded && bytes.ContainsRune(record.Raw, utf8.RuneError):
 		record.Cut, record.NotText = true, true
-		record.Fault = &schema.Error{Reason: "the text is not " + r.Reading.Charset + "; " + option}
+		record.Fault = &schema.Error{Reason: "the text is not " + r.Reading.Charset + "; set charset (--charset) to the encoding that it was saved in"}
 	case !utf8.Valid(record.Raw):
 		record.Fault, record.NotText = &schema.Error{Reason: "the text is not UTF-8; " + option}, true
 	}

@@ -136,6 +136,61 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 	})
 }
 
+func TestQuotesEscapesAndShortRows(t *testing.T) {
+	const stray = "id\tname\n1\t\"Open\n2\tb\n3\t12\"\n"
+	backslash := wire.Reading{Escape: "backslash"}
+	checkForms(t, wire.CSV, map[string]form{
+		"stray quotes in TSV":    {text: stray, failure: "line 2: a quote joins this line and the next 2"},
+		"stray quotes in CSV":    {text: strings.ReplaceAll(stray, "\t", ","), failure: "--quote none"},
+		"quotes that are text":   {text: stray, reading: wire.Reading{Quote: "none"}, want: `1="Open 2=b 3=12"`},
+		"quotes that enclose":    {text: stray, reading: wire.Reading{Quote: "double"}, want: "1=Open\n2\tb\n3\t12"},
+		"two lines in a cell":    {text: "id\tname\n1\t\"a\nb\"\n", want: "1=a\nb"},
+		"an address in a cell":   {text: "id,name\n1,\"Main St\nRome, Italy\"\n", want: "1=Main St\nRome, Italy"},
+		"single quotes":          {text: "'id','name'\n1,'a,''\"'\n", reading: wire.Reading{Quote: "single"}, want: `1=a,'"`},
+		"backslashes":            {text: "id,name\n1,\"a \\\"b\\\"\"\n2,Doe\\, Jo\n3,\\\\\\N\\t\n4,\\", reading: backslash, want: "1=a \"b\" 2=Doe, Jo 3=\\\\N\t 4=\\"},
+		"a backslash as text":    {text: "id,name\n1,\"C:\\\"\n", want: `1=C:\`},
+		"padded rows":            {text: "id,name\n1\n2,b\n", reading: wire.Reading{PadRows: true}, want: "1= 2=b"},
+		"row names":              {text: "\"id\",\"name\"\n\"x\",1,a\n\"y\",2,é\n", reading: wire.Reading{IgnoreUnknown: true}},
+		"commas with no quotes":  {text: "id,name\n1,Doe, Jo\n2,Roe, Al\n", reading: wire.Reading{IgnoreUnknown: true}, want: "2! 3!"},
+		"undefined in a charset": {text: "id,name\n1,\x81\x80\x9d\n", reading: wire.Reading{Charset: "windows-1252"}, want: "1=\u0081€\u009d"},
+	})
+}
+
+func TestARejectionNamesTheOptionThatReadsTheRow(t *testing.T) {
+	p := plan(t)
+	for row, option := range map[string]string{
+		`1,"the \"blue\" one"`: "--escape backslash", `1,Doe\, Jo`: "--escape backslash",
+		`1,"A" is best`: "--quote none", `1,'Doe, Jo'`: "--quote single", "1": "--pad-rows",
+	} {
+		reader, err := format.Open(strings.NewReader("id,name\n"+row), wire.CSV, wire.Reading{}, p)
+		testkit.Must(t, err)
+		record, err := reader.Next()
+		testkit.Must(t, err)
+		c, _ := schema.NewConverter(p, wire.Reading{})
+		_, fault := reader.Type(nil, c, record)
+		testkit.ErrorHas(t, fault, option)
+	}
+}
+
+// waiting is a pipe whose writer has paused.
+type waiting struct{ t *testing.T }
+
+func (w waiting) Read([]byte) (int, error) {
+	w.t.Error("the reader waited for more than a record")
+	return 0, io.EOF
+}
+
+func TestARecordIsReadAsSoonAsItHasCome(t *testing.T) {
+	p, err := schema.Compile(t.Context(), `syntax = "proto3"; message R { int32 id = 1; string name = 2; string more = 3; }`, nil, "")
+	testkit.Must(t, err)
+	for text, kind := range map[string]string{"id,name\n1,a\n": wire.CSV, "id,other,name\n1,x,a\n": wire.CSV, `{"id":1}` + "\n": wire.JSON} {
+		reader, err := format.Open(io.MultiReader(strings.NewReader(text), waiting{t}), kind, wire.Reading{IgnoreUnknown: true}, p)
+		testkit.Must(t, err)
+		_, err = reader.Next()
+		testkit.Must(t, err)
+	}
+}
+
 func TestJSONAsPeopleSaveIt(t *testing.T) {
 	const a, b = `{"id":1,"name":"a"}`, `{"id":"2","name":"\u00e9"}`
 	pretty := "{\n  \"id\": 1,\n  \"name\": \"a\"\n}\n"
@@ -149,6 +204,10 @@ func TestJSONAsPeopleSaveIt(t *testing.T) {
 		"arrays":                {text: "[\n" + pretty + "]\n[]\n[" + b + "]"},
 		"at a path":             {text: `{"x":[{"features":[]},"}"],"data":{"n":1,"features":[` + a + "," + b + `],"y":"` + oversized + `"}}`, reading: features},
 		"pages at a path":       {text: `{"data":{"features":[` + a + `]}}` + "\n" + `{"data":{"features":[` + b + `]}}`, reading: features},
+		"GeoJSON":               {text: `{"type":"FeatureCollection","features":[` + a + "," + b + "]}"},
+		"GeoJSON, sorted":       {text: `{"features":[{"id":1,"type":"Feature"}],"type":"FeatureCollection"}`, reading: wire.Reading{IgnoreUnknown: true}, want: "1="},
+		"a bare NaN":            {text: `{"id":NaN,"name":"\"NaN"}` + "\n" + `{"name":-Infinity}` + "\n" + `{"id":NaNa}`, want: `0="NaN 0=-Infinity 3!`},
+		"no field matches":      {text: `{"files":3}` + a + "{}", reading: wire.Reading{IgnoreUnknown: true}, want: "1! 1=a 0="},
 		"a path that is absent": {text: `{"data":{}}`, reading: features, failure: "no array at"},
 		"broken lines": {
 			text: strings.Join([]string{`{"id":9,"name":"x`, a, `{"id":9,`, a, `{"id":[`, a, "oops", "[1]", `{"id":9}}`, b}, "\n"),
@@ -221,7 +280,7 @@ func TestWhatOtherWritersWriteIsReadBack(t *testing.T) {
 		}
 		writer.Flush()
 		for kind, text := range map[string]string{wire.CSV: table.String(), wire.JSON: document.String()} {
-			got, err := read(t, p, text, kind, wire.Reading{})
+			got, err := read(t, p, text, kind, wire.Reading{Quote: "double"})
 			testkit.Must(t, err)
 			testkit.Equal(t, got, strings.Join(want, " "))
 		}

@@ -2,9 +2,9 @@ package format
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/freshet-hub/freshet/internal/schema"
@@ -63,7 +63,7 @@ func (r *Reader) readers() (readers []*csvReader) {
 		candidates = separatorBytes[at : at+1]
 	}
 	for _, separator := range candidates {
-		readers = append(readers, newCSVReader(w, separator))
+		readers = append(readers, newCSVReader(w, separator, &r.Reading))
 	}
 	return readers
 }
@@ -92,11 +92,13 @@ func (r *Reader) openTable(plan *schema.Plan) error {
 	}
 	c := header.reader
 	r.next, r.Reading.Separator = c.next, separatorNames[slices.Index(separatorBytes, c.separator)]
+	c.notes = &r.Notes
 	if plan != nil && header.at > 0 {
 		if err := refuseRecordsAbove(header, plan, r.Reading); err != nil {
 			return err
 		}
 	}
+	c.width = len(header.cells)
 	if r.Reading.NoHeader {
 		header.cells = nil
 	} else if err := r.takeHeader(&header); err != nil {
@@ -150,14 +152,46 @@ func (r *Reader) takeHeader(header *row) error {
 		return unreadable(header.line, "the header cannot be read: it is past the limit of 256 KiB or 20,000 cells, or %s", strayQuote)
 	}
 	c.spaced = len(header.cells) > 1 && bytes.Count(r.Header.Raw, []byte{c.separator, ' '}) >= len(header.cells)-1
+	c.header = r.Header.Raw
+	c.advance(c.pastLineEnd(header.stop))
+	if c.hasRowNames(header.cells, r.Reading.HeaderLine > 0) {
+		// The header is kept as if it had its empty first name, so that one rejected row is read in the same way.
+		header.cells, r.Header.Raw = slices.Insert(header.cells, 0, ""), slices.Concat([]byte{c.separator}, r.Header.Raw)
+		c.width++
+		r.Notes = append(r.Notes, "the header is one name shorter than the rows, so their first cells are taken for row names, in "+schema.UnnamedColumn(0))
+	}
 	for i, name := range header.cells {
 		header.cells[i] = strings.TrimSpace(name)
 		r.Header.Cells = append(r.Header.Cells, schema.Cell{Text: []byte(header.cells[i])})
 	}
-	c.header = r.Header.Raw
-	c.advance(c.pastLineEnd(header.stop))
 	return nil
 }
+
+// hasRowNames reports whether the first rows each start with a name of their own that the
+// header has no cell for, as R writes them. It reads no further than a row that does not.
+func (c *csvReader) hasRowNames(header []string, lineStated bool) bool {
+	seen := map[string]bool{}
+	quoted, lastFilled, split := false, false, true
+	for r := range c.eachRow(0) {
+		if r.filled == 0 && r.cells != nil {
+			continue
+		}
+		if len(r.cells) != len(header)+1 || r.cells[0] == "" || seen[r.cells[0]] {
+			return false
+		}
+		seen[r.cells[0]], quoted = true, c.spans[0].quoted
+		last := r.cells[len(header)]
+		lastFilled = lastFilled || strings.TrimSpace(last) != ""
+		// A comma in "Doe, Jo" or 12,50 that lacks its quotes makes one more cell too.
+		numbered := r.cells[0] == strconv.Itoa(len(seen)) && schema.Fold(header[0]) != "id"
+		inNumber := isDigits(last) && isDigits(r.cells[len(header)-1]) && len(last) <= 2 && !numbered
+		inText := !c.spaced && slices.ContainsFunc(r.cells, func(cell string) bool { return strings.HasPrefix(cell, " ") })
+		split = split && c.separator == ',' && !quoted && (inNumber || inText)
+	}
+	return lastFilled && !split && (len(seen) > 1 || quoted && !lineStated)
+}
+
+func isDigits(cell string) bool { return cell != "" && strings.Trim(cell, "0123456789") == "" }
 
 func matches(plan *schema.Plan, r row) (n int) {
 	for _, name := range r.cells {
@@ -177,6 +211,10 @@ func matchHeader(readers []*csvReader, plan *schema.Plan, firstLine bool) row {
 		for _, c := range readers {
 			r := c.rowAt(at, line)
 			n := matches(plan, r)
+			likelyHeader := most > 1 && (2*most > best.filled || most+1 >= len(plan.Fields))
+			if likelyHeader && n == 0 && c == best.reader && len(r.cells) == len(best.cells) && r.filled > 1 && !slices.ContainsFunc(best.cells, isLabel) {
+				return best // its first record has come, and a slow input must not wait for more
+			}
 			// A row of data may name a field by chance, but not with most of its cells.
 			if n > most && (at == 0 || 2*n > r.filled || 2*n > len(plan.Fields)) {
 				best, most = r, n
@@ -198,86 +236,4 @@ func widest(readers []*csvReader, width int) (best row) {
 		}
 	}
 	return best
-}
-
-// inferHeader returns the header and the separator under which most rows are as
-// wide as the header.
-func inferHeader(readers []*csvReader, firstLine bool) row {
-	best, most := readers[0].rowAt(0, readers[0].line), 0
-	for _, c := range readers {
-		header, agreeing := headerOf(c.rows(), firstLine)
-		// Of separators that do equally well, a comma is the likeliest to be mere text.
-		if agreeing > most || agreeing == most && most > 0 && best.reader.separator == ',' && header.filled >= best.filled {
-			best, most = header, agreeing
-		}
-	}
-	return best
-}
-
-// rows reads the first rows without consuming them.
-func (c *csvReader) rows() (rows []row) {
-	for at, line := 0, c.line; len(rows) < lookLines && at < lookBytes && c.peek(at) != end; {
-		r := c.rowAt(at, line)
-		next := c.pastLineEnd(r.stop)
-		rows, at, line = append(rows, r), next, line+countLines(c.data[at:next])
-	}
-	return rows
-}
-
-// headerOf returns the first row that names most of the columns in use, and how
-// many rows from there on have the table's width.
-func headerOf(rows []row, firstLine bool) (header row, agreeing int) {
-	width, used, usual := shapeOf(rows)
-	for i, r := range rows {
-		names := r.filled
-		if len(r.cells) > 1 && r.cells[0] == "" {
-			names++ // data frames leave their index column unnamed
-		}
-		apart := i+1 < len(rows) && rows[i+1].filled == 0
-		title := names < 2 && used > 1 || 2*names <= usual || names < usual && apart || names < used && slices.ContainsFunc(r.cells, likeTitle)
-		if width < 2 || !firstLine && (r.filled == 0 || title) {
-			continue
-		}
-		for _, below := range rows[i:] {
-			if len(below.cells) == width || below.at == r.at && len(r.cells) > 1 {
-				agreeing++
-			}
-		}
-		return r, agreeing
-	}
-	return header, 0
-}
-
-// shapeOf returns the commonest width of the rows, how many of those columns hold
-// anything, and how many usually do. The others may be notes typed beside the table.
-func shapeOf(rows []row) (width, used, usual int) {
-	counts := map[int]int{}
-	for _, r := range rows {
-		if n := len(r.cells); r.filled > 0 {
-			if counts[n]++; cmp.Or(counts[n]-counts[width], n-width) > 0 {
-				width = n
-			}
-		}
-	}
-	for column := range width {
-		filled := 0
-		for _, r := range rows {
-			if len(r.cells) == width && strings.TrimSpace(r.cells[column]) != "" {
-				filled++
-			}
-		}
-		if used += min(filled, 1); 2*filled > counts[width] {
-			usual++
-		}
-	}
-	return width, used, usual
-}
-
-func likeTitle(cell string) bool {
-	_, err := schema.ParseMoment([]byte(strings.TrimSpace(cell)), "dmy")
-	return err == nil || isLabel(cell)
-}
-
-func isLabel(cell string) bool {
-	return strings.HasSuffix(strings.TrimSpace(cell), ":") || strings.HasPrefix(cell, "# ")
 }

@@ -158,10 +158,17 @@ func (j *jsonReader) read(record *Record) error {
 		case ok && rawjson.Valid(j.data[:n]):
 			j.take(record, n, n)
 			return nil
-		case ok && j.inArray:
-			j.take(record, n, n)
-			record.Fault = syntaxFault(record.Raw)
-			return nil
+		case ok:
+			if quoted := quoteSpecials(j.data[:n]); quoted != nil {
+				j.take(record, n, n)
+				record.Raw = quoted
+				return nil
+			}
+			if j.inArray {
+				j.take(record, n, n)
+				record.Fault = syntaxFault(record.Raw)
+				return nil
+			}
 		case j.inArray && indent < 0:
 			return unreadable(j.line, "the JSON is broken, and the records after that cannot be told apart: %v", syntaxFault(j.data[:n]))
 		}
@@ -177,6 +184,36 @@ func (j *jsonReader) read(record *Record) error {
 		record.Fault = syntaxFault(record.Raw)
 	}
 	return nil
+}
+
+// quoteSpecials puts quotes around NaN and the infinities, which Python writes bare. It returns nil if the result is not JSON.
+func quoteSpecials(text []byte) []byte {
+	var quoted []byte
+	copied, inString := 0, false
+	for at := 0; at < len(text); at++ {
+		switch c := text[at]; {
+		case c == '\\':
+			at++
+		case c == '"':
+			inString = !inString
+		case !inString && (c == 'N' || c == 'I' || c == '-'):
+			for _, word := range []string{"NaN", "Infinity", "-Infinity"} {
+				if bytes.HasPrefix(text[at:], []byte(word)) {
+					quoted = rawjson.AppendQuoted(append(quoted, text[copied:at]...), word)
+					copied = at + len(word)
+				}
+			}
+			at = max(at, copied-1)
+		}
+	}
+	if copied == 0 {
+		return nil
+	}
+	quoted = append(quoted, text[copied:]...)
+	if !rawjson.Valid(quoted) {
+		return nil
+	}
+	return quoted
 }
 
 func syntaxFault(text []byte) *schema.Error {

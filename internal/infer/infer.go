@@ -48,7 +48,11 @@ func New(reading, usual wire.Reading, prior *schema.Plan) *Inference {
 
 // Read observes every record of a file. Its name appears in messages.
 func (in *Inference) Read(name string, input io.Reader, contentType string) error {
-	reader, err := format.Open(input, contentType, in.reading, nil)
+	reading := in.reading
+	if reading.Records == "" && in.prior != nil && in.prior.Field("features") != nil {
+		reading.Records = "." // this stream's records are whole GeoJSON collections
+	}
+	reader, err := format.Open(input, contentType, reading, nil)
 	if err != nil {
 		return err
 	}

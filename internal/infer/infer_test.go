@@ -44,7 +44,7 @@ func inferred(t *testing.T, text string, reading wire.Reading, prior *schema.Pla
 // typed loads text as inferred. Every record has to pass.
 func typed(t *testing.T, text string, result *wire.Inferred, plan *schema.Plan) (records []string) {
 	t.Helper()
-	reading := wire.Reading{Decimal: result.Decimal, DateOrder: result.DateOrder}
+	reading := wire.Reading{Columns: result.Columns}
 	reader, err := format.Open(strings.NewReader(text), kindOf(text), reading, plan)
 	testkit.Must(t, err)
 	c, _ := schema.NewConverter(plan, reading)
@@ -65,16 +65,20 @@ func column(cells string) string {
 
 func TestAColumnGetsTheTypeThatLosesNothing(t *testing.T) {
 	for kind, columns := range map[schema.Kind][]string{
-		schema.Int64:     {"1|-2| 3 |NA|", "0|1", "9223372036854775807", "1,234,567|12", "20250615"},
-		schema.Uint64:    {"1|18446744073709551615"},
-		schema.Double:    {"1.5|2.25|.097|1e3", "1.5|NaN|-inf", "0.30000000000000004|1.5"},
-		schema.Decimal:   {"12.50|3.99|4", "1.1|1.10", "0.1234567890123456789|1.25", "1.234,50|7,25", "1,234.50"},
+		schema.Int64:  {"1|-2| 3 |NA|", "0|1", "9223372036854775807", "1,234,567|12", "20250615"},
+		schema.Uint64: {"1|18446744073709551615"},
+		schema.Double: {
+			"1.5|2.25|.097|1e3", "1.5|NaN|-inf", "0.30000000000000004|1.5",
+			"5.488135039273247529e-01|1.000000000000000000e+00", "0.00033333333333333332", "0.33333333333333331|0.5", "0.0000000000000000000001",
+		},
+		schema.Decimal:   {"12.50|3.99|4", "1.1|1.10", "0.123456789012345678|1.25", "0.10000000000000001|0.20000000000000001", "1.234,50|7,25", "1,234.50"},
 		schema.Bool:      {"Yes|no|NA", "TRUE|false"},
 		schema.Date:      {"2025-06-15|N/A", "15/06/2025|03/04/2025", "Jun 15, 2025"},
 		schema.Timestamp: {"2025-06-15|2025-06-15 12:30", "6/15/2025 1:05 PM"},
 		schema.String: {
 			"01234|56789", "+442079460000|+15550100", "18446744073709551616|1", "-1|18446744073709551615", "DE|NA|FR", "NA", "NO|NO", "", "1|x",
 			"192.168.100.200", "123 456 789|987 654 321", "$5.00", "+4420123456|-1", "1E5|20931", "15/06/25", "nan",
+			"0.1234567890123456789|1.25", "123456789012345678901.25", "3|1,2",
 		},
 	} {
 		for _, cells := range columns {
@@ -93,18 +97,18 @@ func TestTheWholeFileSettlesAReadingOrTheOptionIsNamed(t *testing.T) {
 		"a;b\n1.234;2.5\n":                           `{"a":1.234,"b":2.5}`,
 		"a,b\n\"1,234\",2.5\n":                       `{"a":1234,"b":2.5}`,
 		"a,b\n1.234,2\n":                             `{"a":1.234,"b":2}`,
-		"a,b\n03/04/2025,12/31/2025\n":               `{"a":"2025-03-04","b":"2025-12-31"}`,
+		"a,b\n03/04/2025,12/31/2025\n":               `field "a": "03/04/2025" may have the day or the month first`,
 		"Sales\n\n,a,b,\n0,x,1,\n":                   `{"column_1":0,"a":"x","b":1}`,
 		"Made on:,2025-06-15,\na,b,c\n1,2,3\n":       `{"a":1,"b":2,"c":3}`,
 		"country,2019,2020\nDE,1,2\n":                `{"country":"DE","_2019":1,"_2020":2}`,
 		"a,b,,\nx,y,,\nx,y,,\nx,y,note,more\n":       `{"a":"x","b":"y","column_3":"","column_4":""}`,
 		"Account,12345\nDate,Amount\n2025-01-01,5\n": "--header-line",
 		"a\tb\n1.234\t14.03.2025\n":                  "--decimal",
-		"a;b\n1.234;2\n":                             `f line 2: "1.234" may have a decimal mark`,
+		"a;b\n1.234;2\n":                             `f line 2, field "a": "1.234" may have a decimal mark`,
 		"a,b\n\"1,234\",2\n":                         "--decimal",
 		"a,b\n03/04/2025,1\n":                        "--date-order",
 		"1,x\n2,y\n":                                 "--no-header",
-		"Cost $,cost\n1,2\n":                         `"Cost $" and "cost" would be the same field`,
+		"Cost $,cost\n1,2\n":                         `{"cost_2":1,"cost":2}`,
 		"a,b\n1,2\n3,\xe9\n":                         "line 3: the text is not UTF-8; name its encoding with charset (--charset)",
 		"":                                           "no records",
 	} {
@@ -172,20 +176,6 @@ func TestTheSecondDayOnlyAddsAndWidens(t *testing.T) {
 		evolution, err := after.Evolve(before)
 		testkit.Must(t, err)
 		testkit.Equal(t, strings.Join(evolution.Changes, "; "), strings.TrimPrefix(test[2]+"; added field new (string)", "; "))
-	}
-}
-
-func TestSettleNeedsARecordForOneReadingAndNoneForTheOther(t *testing.T) {
-	_, plan, err := inferred(t, "n,day\n1.5,2025-06-15\n", wire.Reading{}, nil)
-	testkit.Must(t, err)
-	for rows, want := range map[string]wire.Reading{
-		"1,234;03/04/2025\n2,5;13/04/2025\nx;x": {Decimal: ",", DateOrder: "dmy"},
-		"1,234;03/04/2025\n2.5;04/04/2025":      {Decimal: "."},
-		"2,5;13/04/2025\n2.5;13/04/2025":        {DateOrder: "dmy"},
-	} {
-		got, err := infer.Settle(strings.NewReader("n;day\n"+rows), wire.CSV, wire.Reading{}, plan)
-		testkit.Must(t, err)
-		testkit.Equal(t, got, want)
 	}
 }
 

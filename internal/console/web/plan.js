@@ -11,7 +11,7 @@ const streamNamed = async (name, signal) => (await call("GET", "v1/streams", { s
 const template = (name, key) => (key && !/[{}]/.test(key) ? name + key.split(",").map((part) => `/{${part.trim()}}`).join("") : key);
 
 // What describes one file, and not its kind, is not kept with a stream.
-const lasting = ({ charset, separator, ...reading }) => reading;
+const lasting = ({ charset, separator, columns, ...reading }) => reading;
 
 // hasRecords says no to a token that may not read. The hub has the last word.
 const hasRecords = ({ keys }, signal) =>
@@ -55,7 +55,7 @@ export class Loader {
       if (schema === undefined && !format.includes("protobuf")) {
         // The name of the message is not worth another pass over the file.
         plan.inferred = await this.#infer(format, { ...plan.reading, name: this.stream }, watch);
-        plan.reading = { ...readingOf({ decimal: plan.inferred.decimal, date_order: plan.inferred.date_order }), ...plan.reading };
+        plan.reading = { ...plan.reading, ...(plan.inferred.columns && { columns: plan.inferred.columns }) };
       }
       plan.changed = true;
       plan.definition = { schema: schema ?? plan.inferred?.schema ?? "", inferred: Boolean(plan.inferred), key: template(name, values.key), ...lasting(plan.reading) };

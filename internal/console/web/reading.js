@@ -16,18 +16,22 @@ export const readingFields = (wholeFile) =>
     field("Cell for no value", input("nulls", "", "NA")),
     wholeFile && [
       field("Separator", select("separator", [unset, ...["comma", "semicolon", "tab", "bar"].map((name) => [name, name])])),
+      field("Quotes", select("quote", [unset, ...["double", "single", "none"].map((name) => [name, name])])),
+      field("Escape", select("escape", [unset, ["backslash", "backslash"]])),
       field("Charset", input("charset", "", "utf-8")),
       field("JSON path of records", input("records", "", "data.items")),
     ],
     check(h("input", { type: "checkbox", name: "ignore_unknown" }), "Ignore unknown fields"),
+    check(h("input", { type: "checkbox", name: "pad_rows" }), "Pad short rows"),
   );
 
-const names = ["date_order", "decimal", "epoch", "time_zone", "separator", "charset", "records"];
+const names = ["date_order", "decimal", "epoch", "time_zone", "separator", "quote", "escape", "charset", "records"];
 
 // readingOf returns the options that are set among a form's values.
 export const readingOf = (values) => ({
   ...Object.fromEntries(names.filter((name) => values[name]).map((name) => [name, values[name]])),
   ...(values.nulls && { nulls: [values.nulls] }),
+  ...(values.pad_rows && { pad_rows: true }),
   ...(values.ignore_unknown && { ignore_unknown: true }),
 });
 
