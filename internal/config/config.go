@@ -113,10 +113,12 @@ func (ix *Index) UnmarshalYAML(unmarshal func(any) error) error {
 	return nil
 }
 
-// Stream declares a stream. Its Schema is the path of a .proto file.
+// Stream declares a stream. Its Schema is the path of a .proto file, and its ProtoPath
+// lists the folders in which that file's imports are looked for first.
 type Stream struct {
 	Name         string   `json:"name"`
 	Schema       string   `json:"schema"`
+	ProtoPath    []string `json:"proto_path"`
 	Message      string   `json:"message"`
 	Key          string   `json:"key"`
 	TTL          Duration `json:"ttl"`
@@ -176,6 +178,15 @@ func (c *Config) Path(path string) string {
 		return path
 	}
 	return filepath.Join(c.Dir, path)
+}
+
+// Paths is Path for each of several.
+func (c *Config) Paths(paths []string) []string {
+	resolved := make([]string, len(paths))
+	for i, path := range paths {
+		resolved[i] = c.Path(path)
+	}
+	return resolved
 }
 
 // Load reads and checks a file.

@@ -70,7 +70,7 @@ func (h *Hub) Preview(ctx context.Context, c *auth.Caller, sample *wire.Sample, 
 	if err := lease.Grow(ctx, 8*len(sample.Data)+2*uploadMemory(-1, stream.Input{Encoding: sample.Encoding})); err != nil {
 		return wire.Preview{}, err
 	}
-	s, err := stream.Compile(ctx, sample.Name, sample.Stream)
+	s, err := h.compile(ctx, sample.Name, sample.Stream)
 	if err != nil {
 		return wire.Preview{}, err
 	}

@@ -108,7 +108,7 @@ func (c *checker) operand(t target, operand query.Operand) query.Operand {
 	case operand.Kind() != query.String && t.Kind != Enum:
 		c.mistyped(t, operand, query.String)
 	default:
-		typed, err := c.appendScalar(nil, t.Type, []byte(operand.Text()))
+		typed, err := c.typedOperand(t.Type, []byte(operand.Text()))
 		if err == nil {
 			return query.Operand(typed)
 		} else if err.Ambiguous {
@@ -117,6 +117,14 @@ func (c *checker) operand(t target, operand query.Operand) query.Operand {
 		c.fail(t, "is of type %s: %s", t.Kind, err.Reason)
 	}
 	return operand
+}
+
+// typedOperand refuses an unknown enum name even if records may have one. As null it would match other rows.
+func (c *checker) typedOperand(t *Type, text []byte) ([]byte, *Error) {
+	if t.Kind == Enum && t.enum.unknownName(TrimSpace(text)) {
+		return nil, t.enum.refuseName(text)
+	}
+	return c.appendScalar(nil, t, text)
 }
 
 func (c *checker) mistyped(t target, operand query.Operand, want query.Kind) {

@@ -4,7 +4,6 @@
 package schema
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,101 +11,37 @@ import (
 	"strings"
 
 	"github.com/bufbuild/protocompile"
-	"google.golang.org/genproto/googleapis/type/date"
-	"google.golang.org/genproto/googleapis/type/datetime"
-	"google.golang.org/genproto/googleapis/type/dayofweek"
-	"google.golang.org/genproto/googleapis/type/decimal"
-	"google.golang.org/genproto/googleapis/type/interval"
-	"google.golang.org/genproto/googleapis/type/latlng"
-	"google.golang.org/genproto/googleapis/type/money"
-	"google.golang.org/genproto/googleapis/type/postaladdress"
-	"google.golang.org/genproto/googleapis/type/timeofday"
+	"github.com/bufbuild/protocompile/reporter"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// MaxSourceBytes bounds a schema together with its imports.
-const MaxSourceBytes = 1 << 20
-
-const (
-	mainFile = "schema"
-	// maxBraces bounds the nesting of .proto text, which the compiler recurses on.
-	maxBraces = 100
-)
-
-// builtIn reports whether an import has no use for a text.
-func builtIn(path string) bool {
-	_, err := resolver(nil).FindFileByPath(path)
-	return err == nil && standIn(path) == ""
-}
-
-// standIn returns a text for one of the files that declare protoc-gen-bq-schema's
-// options. Projects keep those in folders of their own choosing, so only the name counts.
-func standIn(path string) string {
-	const head = `syntax = "proto3"; package gen_bq_schema; import "google/protobuf/descriptor.proto";`
-	switch path[strings.LastIndexByte(path, '/')+1:] {
-	case "bq_field.proto":
-		return head + `extend google.protobuf.FieldOptions { BigQueryFieldOptions bigquery = 1021; }
-			message BigQueryFieldOptions { bool require = 1; string type_override = 2; bool ignore = 3; string description = 4;
-				string name = 5; string policy_tags = 6; string default_value_expression = 7; }`
-	case "bq_table.proto":
-		return head + `extend google.protobuf.MessageOptions { BigQueryMessageOptions bigquery_opts = 1021; }
-			message BigQueryMessageOptions { string table_name = 1; bool use_json_names = 2; repeated string extra_fields = 3; }`
-	}
-	return ""
-}
-
-// resolver knows the built-in files and the given texts, and never reads a disk.
-func resolver(texts map[string]string) protocompile.Resolver {
-	files := []protoreflect.FileDescriptor{
-		date.File_google_type_date_proto, datetime.File_google_type_datetime_proto, dayofweek.File_google_type_dayofweek_proto,
-		decimal.File_google_type_decimal_proto, interval.File_google_type_interval_proto, latlng.File_google_type_latlng_proto,
-		money.File_google_type_money_proto, postaladdress.File_google_type_postal_address_proto, timeofday.File_google_type_timeofday_proto,
-	}
-	return protocompile.WithStandardImports(protocompile.ResolverFunc(func(path string) (protocompile.SearchResult, error) {
-		if at := slices.IndexFunc(files, func(f protoreflect.FileDescriptor) bool { return f.Path() == path }); at >= 0 {
-			return protocompile.SearchResult{Desc: files[at]}, nil
-		}
-		if text, ok := texts[path]; ok && !strings.HasPrefix(path, "google/protobuf/") {
-			return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
-		}
-		if text := standIn(path); text != "" {
-			return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
-		}
-		return protocompile.SearchResult{}, fmt.Errorf(`%q is not built in, and its text is not among the stream's "imports"`, path)
-	}))
-}
+const mainFile = "schema"
 
 // Compile returns the plan of one message. Its name may be short, or empty if the
-// schema has one message that no other uses.
+// schema has one message that no other uses. A new schema must pass CheckLimits first.
 func Compile(ctx context.Context, source string, imports map[string]string, message string) (*Plan, error) {
-	texts, size := map[string]string{mainFile: source}, len(source)
-	for path, text := range imports {
-		texts[path], size = cmp.Or(texts[path], text), size+len(text)
-	}
-	if size > MaxSourceBytes {
-		return nil, errors.New("the schema and its imports are past the limit of 1 MiB")
-	}
-	for path, text := range texts {
-		if nesting(text) > maxBraces {
-			return nil, fmt.Errorf("%s nests past the limit of %d", path, maxBraces)
-		}
-	}
-	compiler := protocompile.Compiler{Resolver: resolver(texts), SourceInfoMode: protocompile.SourceInfoStandard}
-	files, err := compiler.Compile(ctx, mainFile)
+	texts, err := textsOf(source, imports)
 	if err != nil {
 		return nil, err
 	}
-	root, err := pickMessage(files[0], message)
+	file, err := link(ctx, texts)
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{types: map[protoreflect.FullName]*Type{}}
+	files := withImports(file)
+	messages := messagesOf(files...)
+	b := &builder{types: map[protoreflect.FullName]*Type{}, extensions: extensionsOf(files)}
+	root, err := pickMessage(file, messages, message)
+	if err != nil {
+		return nil, err
+	}
 	t := b.messageType(root)
 	if t.Kind != Message {
 		return nil, fmt.Errorf("%s is a value, not a record", root.FullName())
 	}
 	if b.types[anyName] != nil {
-		for _, m := range messagesOf(files[0], map[string]bool{}) {
+		// An Any may hold a built-in type that the schema does not import.
+		for _, m := range slices.Concat(messages, messagesOf(fixedFiles...), messagesOf(defaultFiles...)) {
 			b.messageType(m)
 		}
 	}
@@ -114,49 +49,97 @@ func Compile(ctx context.Context, source string, imports map[string]string, mess
 	return t.Plan, nil
 }
 
-func nesting(text string) (deepest int) {
-	depth := 0
-	for _, c := range []byte(text) {
-		switch c {
-		case '{', '[', '<':
-			depth++
-			deepest = max(deepest, depth)
-		case '}', ']', '>':
-			depth = max(0, depth-1)
-		}
+// link compiles the main file against the other texts and the built-in files. It never reads a disk.
+func link(ctx context.Context, texts map[string]string) (protoreflect.FileDescriptor, error) {
+	parsed := map[string]*sourceFile{}
+	if err := parseWithImports(mainFile, texts, parsed); err != nil {
+		return nil, err
 	}
-	return deepest
+	resolver := protocompile.ResolverFunc(func(path string) (protocompile.SearchResult, error) {
+		if file := parsed[path]; file != nil {
+			return protocompile.SearchResult{ParseResult: file.described}, nil
+		}
+		if result, found := builtIn(path); found {
+			return result, nil
+		}
+		return protocompile.SearchResult{}, fmt.Errorf(`%q is not built in, and its text is not among the stream's "imports"`, path)
+	})
+	compiler := protocompile.Compiler{
+		Resolver:       protocompile.WithStandardImports(resolver),
+		SourceInfoMode: protocompile.SourceInfoStandard,
+	}
+	files, err := compiler.Compile(ctx, mainFile)
+	if placed, ok := errors.AsType[reporter.ErrorWithPos](err); ok && parsed[placed.GetPosition().Filename] != nil {
+		return nil, parsed[placed.GetPosition().Filename].relocate(placed)
+	} else if err != nil {
+		return nil, err
+	}
+	return files[0], nil
 }
 
-// messagesOf lists the messages of a file and of those that it imports.
-func messagesOf(file protoreflect.FileDescriptor, seen map[string]bool) []protoreflect.MessageDescriptor {
-	if seen[file.Path()] {
+// parseWithImports adds a file to parsed, and then each of the texts that it imports.
+func parseWithImports(path string, texts map[string]string, parsed map[string]*sourceFile) error {
+	text, given := texts[path]
+	if !given || parsed[path] != nil {
 		return nil
 	}
-	seen[file.Path()] = true
-	all := nested(file.Messages())
-	for i := range file.Imports().Len() {
-		all = append(all, messagesOf(file.Imports().Get(i).FileDescriptor, seen)...)
+	file, err := parseFile(path, text)
+	if err == nil {
+		err = file.describe()
+	}
+	if err != nil {
+		return err
+	}
+	parsed[path] = file
+	for _, node := range file.imports() {
+		if err := parseWithImports(node.Name.AsString(), texts, parsed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withImports lists a file and all that it imports, directly or not.
+func withImports(file protoreflect.FileDescriptor) []protoreflect.FileDescriptor {
+	files := []protoreflect.FileDescriptor{file}
+	seen := map[string]bool{}
+	for i := 0; i < len(files); i++ {
+		imports := files[i].Imports()
+		for j := range imports.Len() {
+			if imported := imports.Get(j).FileDescriptor; !seen[imported.Path()] {
+				seen[imported.Path()] = true
+				files = append(files, imported)
+			}
+		}
+	}
+	return files
+}
+
+// messagesOf lists the messages of some files, with the nested ones.
+func messagesOf(files ...protoreflect.FileDescriptor) (all []protoreflect.MessageDescriptor) {
+	var add func(protoreflect.MessageDescriptors)
+	add = func(messages protoreflect.MessageDescriptors) {
+		for i := range messages.Len() {
+			all = append(all, messages.Get(i))
+			add(messages.Get(i).Messages())
+		}
+	}
+	for _, file := range files {
+		add(file.Messages())
 	}
 	return all
 }
 
-func nested(messages protoreflect.MessageDescriptors) (all []protoreflect.MessageDescriptor) {
-	for i := range messages.Len() {
-		all = append(append(all, messages.Get(i)), nested(messages.Get(i).Messages())...)
-	}
-	return all
-}
-
-func pickMessage(file protoreflect.FileDescriptor, name string) (protoreflect.MessageDescriptor, error) {
+func pickMessage(file protoreflect.FileDescriptor, all []protoreflect.MessageDescriptor, name string) (protoreflect.MessageDescriptor, error) {
 	var candidates []protoreflect.MessageDescriptor
 	if name == "" {
 		candidates = roots(file)
 	}
-	for _, m := range messagesOf(file, map[string]bool{}) {
-		if string(m.FullName()) == name {
+	full, suffix := strings.TrimPrefix(name, "."), "."+name
+	for _, m := range all {
+		if string(m.FullName()) == full {
 			return m, nil
-		} else if strings.HasSuffix(string(m.FullName()), "."+name) {
+		} else if strings.HasSuffix(string(m.FullName()), suffix) {
 			candidates = append(candidates, m)
 		}
 	}
@@ -171,17 +154,19 @@ func pickMessage(file protoreflect.FileDescriptor, name string) (protoreflect.Me
 		return nil, errors.New("the schema has no message")
 	}
 	if name != "" {
-		return nil, fmt.Errorf("the schema has no single message %q; it has %s", name, strings.Join(names, ", "))
+		return nil, fmt.Errorf("the schema has no single message %q; it has %s", Clip(name), listNames(names))
 	}
-	return nil, fmt.Errorf(`say which message is the record, with "message" (--message): %s`, strings.Join(names, ", "))
+	return nil, fmt.Errorf(`say which message is the record, with "message" (--message): %s`, listNames(names))
 }
 
 // roots lists the top-level messages that no other message of the file uses.
 func roots(file protoreflect.FileDescriptor) (unused []protoreflect.MessageDescriptor) {
 	used := map[protoreflect.FullName]bool{}
-	for _, m := range nested(file.Messages()) {
-		for i := range m.Fields().Len() {
-			if target := m.Fields().Get(i).Message(); target != nil && !strings.HasPrefix(string(m.FullName())+".", string(target.FullName())+".") {
+	extensions := extensionsOf([]protoreflect.FileDescriptor{file})
+	for _, m := range messagesOf(file) {
+		scope := string(m.FullName()) + "."
+		for _, field := range append(fieldsOf(m), extensions[m.FullName()]...) {
+			if target := field.Message(); target != nil && !strings.HasPrefix(scope, string(target.FullName())+".") {
 				used[target.FullName()] = true
 			}
 		}
@@ -192,4 +177,12 @@ func roots(file protoreflect.FileDescriptor) (unused []protoreflect.MessageDescr
 		}
 	}
 	return unused
+}
+
+func fieldsOf(message protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
+	fields := make([]protoreflect.FieldDescriptor, message.Fields().Len())
+	for i := range fields {
+		fields[i] = message.Fields().Get(i)
+	}
+	return fields
 }

@@ -62,7 +62,12 @@ func (e *Encoder) direct(dst, value []byte) (_ []byte, done bool, err *Error) {
 	return dst, false, err
 }
 
-func (e *Encoder) message(dst []byte, p *Plan, object []byte) (_ []byte, err *Error) {
+func (e *Encoder) message(dst []byte, p *Plan, object []byte) ([]byte, *Error) {
+	return e.fields(dst, p, object, false)
+}
+
+// fields appends the members of an object. In an Any, the first is "@type" and is no field.
+func (e *Encoder) fields(dst []byte, p *Plan, object []byte, skipFirst bool) (_ []byte, err *Error) {
 	if rawjson.KindOf(object) != rawjson.Object {
 		return dst, refuse("it is not an object")
 	}
@@ -72,6 +77,10 @@ func (e *Encoder) message(dst []byte, p *Plan, object []byte) (_ []byte, err *Er
 	}
 	next := 0
 	for name, value := range rawjson.Members(object) {
+		if skipFirst {
+			skipFirst = false
+			continue
+		}
 		for next < len(p.Fields) && p.Fields[next].Name != string(name) {
 			next++
 		}

@@ -167,29 +167,30 @@ func fromProtojson(dst []byte, message proto.Message, value []byte) ([]byte, *Er
 
 // any reads the form that appendAny writes, where "@type" comes first.
 func (e *Encoder) any(dst, object []byte) ([]byte, *Error) {
-	var url, value []byte
-	rest := []byte{'{'}
-	for name, member := range rawjson.Members(object) {
-		switch {
-		case url != nil:
-			if rest = append(rawjson.AppendName(rest, name), member...); string(name) == "value" {
-				value = member
-			}
-		case string(name) == "@type" && member[0] == '"':
-			url = rawjson.Unquote(member)
-		default:
+	var url []byte
+	for name, first := range rawjson.Members(object) {
+		if string(name) != "@type" || first[0] != '"' {
 			return dst, refuse(`it has no "@type"`)
 		}
+		url = rawjson.Unquote(first)
+		break
 	}
 	if url == nil {
 		return dst, nil
 	}
-	t := e.converter.plan.known[protoreflect.FullName(url[bytes.LastIndexByte(url, '/')+1:])]
-	if t == nil || t.Kind == Enum {
-		return dst, refuse("the schema has no message of type %q", Clip(url))
-	} else if t.Kind == Message {
-		rest = append(rest, '}')
-		value = rest
+	t, err := e.converter.plan.typeAt(url)
+	if err != nil {
+		return dst, err
 	}
-	return e.unlessZero(protowire.AppendBytes(protowire.AppendTag(dst, 1, protowire.BytesType), url), 2, t, value)
+	dst = protowire.AppendBytes(protowire.AppendTag(dst, 1, protowire.BytesType), url)
+	if t.Kind != Message {
+		return e.unlessZero(dst, 2, t, member(object, "value"))
+	}
+	start := len(dst)
+	dst = openLength(dst, 2)
+	content := len(dst)
+	if dst, err = e.fields(dst, t.Plan, object, true); len(dst) == content {
+		return dst[:start], err
+	}
+	return closeLength(dst, content), err
 }

@@ -3,6 +3,8 @@ package schema
 import (
 	"fmt"
 	"slices"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // Evolution is how a schema differs from the one that stored records follow.
@@ -12,8 +14,22 @@ type Evolution struct {
 	// Rewrite says that stored records must be typed again to fit.
 	Rewrite bool
 
-	seen map[[2]*Plan]bool
+	// seen has the pairs of types that were met, and pending those of messages that are yet to be compared.
+	seen    map[[2]*Type]bool
+	pending []messagePair
+	// compared counts fields and enum values.
+	compared int
 }
+
+// messagePair is the old and the new type of the message at a path.
+type messagePair struct {
+	prefix    string
+	old, next *Plan
+}
+
+// maxCompared bounds a comparison. If two schemas link their messages in different ways,
+// each message of one can meet each message of the other.
+const maxCompared = 250_000
 
 // widenings lists, for each kind, those that hold all of its values as they are stored.
 var widenings = map[Kind][]Kind{
@@ -26,15 +42,22 @@ var widenings = map[Kind][]Kind{
 // Evolve compares p with the plan that stored records follow. It refuses a change
 // under which they would be misread. Fields go by name, as they are stored by name.
 func (p *Plan) Evolve(stored *Plan) (*Evolution, error) {
-	e := &Evolution{seen: map[[2]*Plan]bool{}}
-	return e, e.message("", stored, p)
+	e := &Evolution{seen: map[[2]*Type]bool{}, pending: []messagePair{{old: stored, next: p}}}
+	e.seen[[2]*Type{stored.known[protoreflect.FullName(stored.Name)], p.known[protoreflect.FullName(p.Name)]}] = true
+	for len(e.pending) > 0 {
+		pair := e.pending[0]
+		e.pending = e.pending[1:]
+		if err := e.message(pair.prefix, pair.old, pair.next); err != nil {
+			return e, err
+		}
+	}
+	return e, nil
 }
 
 func (e *Evolution) message(prefix string, old, next *Plan) error {
-	if e.seen[[2]*Plan{old, next}] {
-		return nil
+	if err := e.count(len(next.Fields)); err != nil {
+		return err
 	}
-	e.seen[[2]*Plan{old, next}] = true
 	named := func(p *Plan, name string) *Field {
 		if f := p.byName[name]; f != nil && f.Name == name {
 			return f
@@ -46,39 +69,42 @@ func (e *Evolution) message(prefix string, old, next *Plan) error {
 		if after == nil {
 			return fmt.Errorf("field %q is gone, but stored records have it; keep it in the schema", prefix+before.Name)
 		}
-		if err := e.field(prefix+before.Name, before, after); err != nil {
+		if err := e.field(prefix+Clip(before.Name), before, after); err != nil {
 			return err
 		}
 	}
 	for _, after := range next.Fields {
 		if named(old, after.Name) == nil {
-			e.Changes = append(e.Changes, fmt.Sprintf("added field %s (%s)", prefix+after.Name, after.describe()))
+			e.Changes = append(e.Changes, fmt.Sprintf("added field %s (%s)", prefix+Clip(after.Name), after.describe()))
 		}
 	}
 	return nil
 }
 
 func (e *Evolution) field(path string, before, after *Field) error {
-	refusal := fmt.Errorf("field %q cannot go from %s to %s: stored records would be misread", path, before.describe(), after.describe())
+	refusal := func() error {
+		return fmt.Errorf("field %q cannot go from %s to %s: stored records would be misread", path, before.describe(), after.describe())
+	}
 	switch {
 	case after.Kind == Value && after.single():
 	case before.List != after.List || (before.MapKey == nil) != (after.MapKey == nil):
-		return refusal
+		return refusal()
 	case before.MapKey != nil && before.MapKey.Kind != after.MapKey.Kind && after.MapKey.Kind != String:
-		return refusal
+		return refusal()
 	case before.Kind == Message && after.Kind == Message:
-		return e.message(path+".", before.Plan, after.Plan)
+		if e.firstMeeting(before.Type, after.Type) {
+			e.pending = append(e.pending, messagePair{prefix: Clip(path) + ".", old: before.Plan, next: after.Plan})
+		}
+		return nil
 	case before.Kind == Enum && after.Kind == Enum:
-		for _, name := range before.enum.byNumber {
-			if after.enum.byName[name] != name {
-				return fmt.Errorf("field %q lost the enum value %s, which stored records may have; keep it in the schema", path, name)
-			}
+		if err := e.enum(path, before.Type, after.Type); err != nil {
+			return err
 		}
 	case before.Kind == after.Kind || after.Kind == Value || slices.Contains(widenings[before.Kind], after.Kind):
 	case after.Kind == String && (before.Kind.IsNumber() || before.Kind == Bool), before.Kind == Date && after.Kind == Timestamp:
 		e.Rewrite = true
 	default:
-		return refusal
+		return refusal()
 	}
 	if before.describe() != after.describe() {
 		e.Changes = append(e.Changes, fmt.Sprintf("widened field %s from %s to %s", path, before.describe(), after.describe()))
@@ -86,12 +112,37 @@ func (e *Evolution) field(path string, before, after *Field) error {
 	return nil
 }
 
+func (e *Evolution) enum(path string, before, after *Type) error {
+	if !e.firstMeeting(before, after) {
+		return nil
+	}
+	for _, name := range before.enum.byNumber {
+		if after.enum.byName[name] != name {
+			return fmt.Errorf("field %q lost the enum value %s, which stored records may have; keep it in the schema", path, name)
+		}
+	}
+	return e.count(len(before.enum.byNumber))
+}
+
+func (e *Evolution) firstMeeting(before, after *Type) bool {
+	met := e.seen[[2]*Type{before, after}]
+	e.seen[[2]*Type{before, after}] = true
+	return !met
+}
+
+func (e *Evolution) count(compared int) error {
+	if e.compared += compared; e.compared > maxCompared {
+		return fmt.Errorf("comparing it with the stored schema passes the limit of %d fields; change fewer messages at a time", maxCompared)
+	}
+	return nil
+}
+
 func (f *Field) describe() string {
 	switch {
 	case f.List:
-		return "repeated " + f.name()
+		return "repeated " + Clip(f.name())
 	case f.MapKey != nil:
-		return fmt.Sprintf("map<%s, %s>", f.MapKey.Kind, f.name())
+		return fmt.Sprintf("map<%s, %s>", f.MapKey.Kind, Clip(f.name()))
 	}
-	return f.name()
+	return Clip(f.name())
 }

@@ -1,75 +1,105 @@
 package schema
 
 import (
-	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/bufbuild/protocompile/ast"
-	"github.com/bufbuild/protocompile/parser"
-	"github.com/bufbuild/protocompile/reporter"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// ReadFiles returns the text of a .proto file and of all that it imports. An import
-// is looked for in the file's folder, and then in each folder above that.
+// ReadFiles returns the text of a .proto file and of all that it imports. An import is looked
+// for in the folders of protoPath, then in the file's own, and then in each folder above that.
 //
 // It is for the command line and the configuration file. A schema that comes over
 // the API is never given a way to a disk.
-func ReadFiles(path string) (source string, imports map[string]string, err error) {
-	dir, err := filepath.Abs(filepath.Dir(path))
+func ReadFiles(path string, protoPath ...string) (source string, imports map[string]string, err error) {
+	for _, folder := range protoPath {
+		if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+			return "", nil, fmt.Errorf("%s, in proto_path (--proto-path), is not a folder", folder)
+		}
+	}
+	folder, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
 		return "", nil, err
 	}
-	imports = map[string]string{}
-	source, err = readFile(path, dir, imports)
-	return source, imports, err
+	r := &fileReader{folders: append(slices.Clone(protoPath), folder), imports: map[string]string{}}
+	r.searched = strings.Join(r.folders, ", ")
+	for folder != filepath.Dir(folder) {
+		folder = filepath.Dir(folder)
+		r.folders = append(r.folders, folder)
+	}
+	source, err = r.read(path)
+	return source, r.imports, err
 }
 
-func readFile(path, root string, imports map[string]string) (string, error) {
-	data, err := os.ReadFile(path)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
-	}
+// fileReader gathers the files of one schema.
+type fileReader struct {
+	folders []string
+	// searched names the folders for a message.
+	searched string
+	imports  map[string]string
+	size     int
+}
+
+// read returns the text of a file, and adds those that it imports.
+func (r *fileReader) read(path string) (string, error) {
+	text, err := readText(path, MaxSourceBytes+1)
 	if err != nil {
 		return "", err
 	}
-	file, err := parser.Parse(path, bytes.NewReader(data), reporter.NewHandler(nil))
+	if r.size += len(text); r.size > MaxSourceBytes {
+		return "", fmt.Errorf("%s: %w", path, errTooLong)
+	}
+	file, err := parseFile(path, text)
 	if err != nil {
 		return "", err
 	}
-	for _, declaration := range file.Decls {
-		node, ok := declaration.(*ast.ImportNode)
-		if !ok {
-			continue
-		}
+	for _, node := range file.imports() {
 		name := node.Name.AsString()
-		if _, seen := imports[name]; seen || builtIn(name) {
+		if _, seen := r.imports[name]; seen || fixedImport(name) {
 			continue
 		}
-		found := findImport(root, name)
-		if found == "" && standIn(name) != "" {
-			continue
-		} else if found == "" {
-			return "", fmt.Errorf("%s: import %q is not in %s or a folder above it", file.NodeInfo(node).Start(), name, root)
+		found := r.find(name)
+		if found == "" {
+			if _, ok := builtIn(name); ok {
+				continue
+			}
+			return "", file.errorAt(node, "import %q is not in %s or a folder above it; "+
+				"name the folder that its path starts from with proto_path (--proto-path)", name, r.searched)
 		}
-		imports[name] = "" // an import of itself ends here
-		if imports[name], err = readFile(found, root, imports); err != nil {
+		r.imports[name] = "" // an import of itself ends here
+		if r.imports[name], err = r.read(found); err != nil {
 			return "", err
 		}
 	}
-	return string(data), nil
+	return text, nil
 }
 
-func findImport(dir, name string) string {
-	for ; strings.HasSuffix(name, ".proto"); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
-			return filepath.Join(dir, name)
-		} else if dir == filepath.Dir(dir) {
-			break
+// readText returns the first bytes of a file as UTF-8.
+func readText(path string, limit int64) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	text, err := io.ReadAll(io.LimitReader(decoded, limit))
+	return string(text), err
+}
+
+// find returns the file of an import, or "".
+func (r *fileReader) find(name string) string {
+	if !strings.HasSuffix(name, ".proto") {
+		return ""
+	}
+	for _, folder := range r.folders {
+		if _, err := os.Stat(filepath.Join(folder, name)); err == nil {
+			return filepath.Join(folder, name)
 		}
 	}
 	return ""

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"strings"
 	"unicode"
 
@@ -84,6 +85,9 @@ type Field struct {
 	group     bool // it is delimited by tags, not by a length
 }
 
+// Index returns the field's place in the Fields of its plan.
+func (f *Field) Index() int { return f.index }
+
 func (f *Field) single() bool { return !f.List && f.MapKey == nil }
 
 // Plan is a compiled message. It never changes, and is safe for concurrent use.
@@ -96,6 +100,10 @@ type Plan struct {
 	byFold   map[string]*Field // nil for a folded name that two fields share
 	byNumber map[protoreflect.FieldNumber]*Field
 	checked  bool // it has a oneof or a required field
+	names    []string
+	// nested has the fields that hold one message, by folded name. None is longer than longestNested.
+	nested        map[string]*Field
+	longestNested int
 	// known holds, in the plan of a record, the types that an Any may name.
 	known map[protoreflect.FullName]*Type
 }
@@ -120,19 +128,17 @@ func (p *Plan) Field(name string) *Field {
 }
 
 // suggest returns the end of a sentence that offers the nearest field.
-func (p *Plan) suggest(name string) string {
-	names := make([]string, len(p.Fields))
-	for i, f := range p.Fields {
-		names[i] = f.Name
-	}
-	return suggest(name, names)
-}
+func (p *Plan) suggest(name string) string { return suggest(name, p.names) }
 
 func suggest(name string, names []string) string {
-	const listed = 30
+	// Every rejected record may ask, so the work must not grow with the schema.
+	budget := 16 << 10
 	best, name := "", Fold(name[:min(len(name), 100)])
 	least := len(name)/3 + 2
 	for _, candidate := range names {
+		if budget -= len(candidate); budget < 0 {
+			break
+		}
 		folded := Fold(candidate)
 		distance := levenshtein.ComputeDistance(name, folded)
 		if len(name) > 2 && strings.Contains(folded, name) {
@@ -142,13 +148,23 @@ func suggest(name string, names []string) string {
 			best, least = candidate, distance
 		}
 	}
-	switch {
-	case best != "":
-		return `did you mean "` + best + `"?`
-	case len(names) > listed:
-		return "there are " + strings.Join(names[:listed], ", ") + " and more."
+	if best != "" {
+		return `did you mean "` + Clip(best) + `"?`
 	}
-	return "there are " + strings.Join(names, ", ") + "."
+	return "there are " + listNames(names) + "."
+}
+
+// listNames lists the first names for a message.
+func listNames(names []string) string {
+	const most = 30
+	var clipped []string
+	for _, name := range names[:min(len(names), most)] {
+		clipped = append(clipped, Clip(name))
+	}
+	if len(names) > most {
+		return strings.Join(clipped, ", ") + " and more"
+	}
+	return strings.Join(clipped, ", ")
 }
 
 type enum struct {
@@ -156,12 +172,15 @@ type enum struct {
 	byName   map[string]string // to the name that is written
 	byFold   map[string]string // "" for a folded name that two values share
 	byNumber map[int32]string
-	null     bool // it is google.protobuf.NullValue
+	first    int32 // the number that stands for an absent value
+	null     bool  // it is google.protobuf.NullValue
 }
 
 // builder makes one Type for each message and enum, so that plans may be recursive.
 type builder struct {
 	types map[protoreflect.FullName]*Type
+	// extensions has the declared extensions of each message.
+	extensions map[protoreflect.FullName][]protoreflect.FieldDescriptor
 }
 
 func (b *builder) typeOf(fd protoreflect.FieldDescriptor) *Type {
@@ -200,18 +219,18 @@ func (b *builder) messageType(md protoreflect.MessageDescriptor) *Type {
 	}
 	t.Kind, t.Plan = Message, &Plan{
 		Name: string(md.FullName()), Descriptor: md, byName: map[string]*Field{}, byFold: map[string]*Field{},
-		byNumber: map[protoreflect.FieldNumber]*Field{},
+		byNumber: map[protoreflect.FieldNumber]*Field{}, nested: map[string]*Field{},
 	}
 	for i := range md.Fields().Len() {
 		t.Plan.add(b.field(md.Fields().Get(i)))
 	}
+	b.addExtensions(t.Plan)
 	return t
 }
 
 func (b *builder) field(fd protoreflect.FieldDescriptor) *Field {
 	f := &Field{
 		Name: string(fd.Name()), JSONName: fd.JSONName(), Number: int(fd.Number()), List: fd.IsList(), Presence: fd.HasPresence(), Descriptor: fd,
-		index: fd.Index(), label: append(rawjson.AppendQuoted(nil, fd.Name()), ':'),
 		required: fd.Cardinality() == protoreflect.Required, group: fd.Kind() == protoreflect.GroupKind,
 	}
 	if oneof := fd.ContainingOneof(); oneof != nil && !oneof.IsSynthetic() {
@@ -226,7 +245,13 @@ func (b *builder) field(fd protoreflect.FieldDescriptor) *Field {
 }
 
 func (p *Plan) add(f *Field) {
+	f.index, f.label = len(p.Fields), append(rawjson.AppendQuoted(nil, f.Name), ':')
 	p.Fields, p.byNumber[protoreflect.FieldNumber(f.Number)] = append(p.Fields, f), f
+	p.names = append(p.names, f.Name)
+	if name := Fold(f.Name); f.nests() && p.nested[name] == nil {
+		p.nested[name] = f
+		p.longestNested = max(p.longestNested, len(name))
+	}
 	p.checked = p.checked || f.required || f.oneof != ""
 	if p.byName[f.Name] = f; p.byName[f.JSONName] == nil {
 		p.byName[f.JSONName] = f
@@ -246,12 +271,15 @@ func (b *builder) enumType(ed protoreflect.EnumDescriptor) *Type {
 	}
 	e := &enum{byName: map[string]string{}, byFold: map[string]string{}, byNumber: map[int32]string{}}
 	e.null = ed.FullName() == "google.protobuf.NullValue"
+	e.first = int32(ed.Values().Get(0).Number())
+	prefix := Fold(string(ed.Name()))
 	for i := range ed.Values().Len() {
 		value := ed.Values().Get(i)
-		name, written := string(value.Name()), string(ed.Values().ByNumber(value.Number()).Name())
+		name := string(value.Name())
+		written := cmp.Or(e.byNumber[int32(value.Number())], name) // of aliases, the first
 		e.names, e.byName[name], e.byNumber[int32(value.Number())] = append(e.names, name), written, written
 		// By Protobuf's style STATUS_PAID is what people write as "paid".
-		for _, folded := range []string{Fold(name), strings.TrimPrefix(Fold(name), Fold(string(ed.Name())))} {
+		for _, folded := range []string{Fold(name), strings.TrimPrefix(Fold(name), prefix)} {
 			if other, taken := e.byFold[folded]; folded == "" || taken && other != written {
 				e.byFold[folded] = ""
 			} else {

@@ -111,10 +111,11 @@ func TestEvolution(t *testing.T) {
 
 func TestAFaultySchemaNamesThePlaceAndTheCause(t *testing.T) {
 	for source, cause := range map[string]string{
-		"syntax = 'proto3';\nmessage A { in32 a = 1; }":  "schema:2:13",
-		"syntax = 'proto3'; message A {} message B {}":   "say which message is the record",
-		"syntax = 'proto3';":                             "no message",
-		"syntax = 'proto3';" + strings.Repeat("{", 1000): "limit of 100",
+		"syntax = 'proto3';\nmessage A { in32 a = 1; }":                                 "schema:2:13",
+		"syntax = 'proto3'; message A {} message B {}":                                  "say which message is the record",
+		"syntax = 'proto3';":                                                            "no message",
+		"syntax = 'proto3';" + strings.Repeat(" ", 600) + "message A {\n in32 a = 1; }": "schema:2:2",
+		strings.Repeat(";", 2000) + "message A { int32 a = 1; }":                        "schema:1:2019",
 	} {
 		_, err := schema.Compile(t.Context(), source, nil, "")
 		testkit.ErrorHas(t, err, cause)

@@ -76,7 +76,7 @@ func (t *Type) wireType() protowire.Type {
 func (c *Converter) FromProto(dst, message []byte) ([]byte, *Error) {
 	c.begin(dst)
 	start := len(dst)
-	dst, err := c.protoMessage(dst, c.plan, message)
+	dst, err := c.protoMessage(dst, c.plan, []part{{data: message}})
 	if err == nil && nestsPast(dst[start:], rawjson.MaxDepth) {
 		err = tooDeep()
 	}
@@ -86,24 +86,71 @@ func (c *Converter) FromProto(dst, message []byte) ([]byte, *Error) {
 // maxParts bounds the memory of a record that repeats one tag all through.
 const maxParts = 1 << 19
 
-func (c *Converter) protoMessage(dst []byte, p *Plan, data []byte) ([]byte, *Error) {
+// push reads the parts of a message, which may come in several pieces, onto the stack, and
+// returns them. The pieces are never joined, since each level of a record would copy all below it.
+func (c *Converter) push(p *Plan, pieces []part) ([]part, *Error) {
 	base := len(c.parts)
-	defer func() { c.parts = c.parts[:base] }()
-	for len(data) > 0 {
-		next, rest, err := nextPart(data)
-		if err != nil {
-			return dst, err
-		}
-		if data, next.field = rest, p.byNumber[next.number]; next.field != nil {
-			c.parts = append(c.parts, next)
-		} else if !c.reading.IgnoreUnknown {
-			return dst, refuse("%s has no field number %d; to pass over it, set ignore_unknown (--ignore-unknown)", p.Name, next.number)
-		}
-		if len(c.parts) > maxParts {
-			return dst, refuse("it is past the limit of %d tags", maxParts)
+	for _, piece := range pieces {
+		for data := piece.data; len(data) > 0; {
+			next, rest, err := nextPart(data)
+			if err != nil {
+				return nil, err
+			}
+			if data, next.field = rest, p.byNumber[next.number]; next.field != nil {
+				c.parts = append(c.parts, next)
+			} else if !c.reading.IgnoreUnknown {
+				return nil, unknownNumber(p.Name, next.number)
+			}
+			if len(c.parts) > maxParts {
+				return nil, tooManyParts()
+			}
 		}
 	}
-	parts := c.parts[base:]
+	return c.parts[base:], nil
+}
+
+const everyField = 0
+
+// pushFixed is push for a message that has no plan, and whose fields are 1 to last.
+// It keeps the parts of one field, or of everyField.
+func (c *Converter) pushFixed(pieces []part, number, last protowire.Number) ([]part, *Error) {
+	base := len(c.parts)
+	for _, piece := range pieces {
+		if piece.wire != protowire.BytesType {
+			return nil, wrongWire(piece)
+		}
+		for data := piece.data; len(data) > 0; {
+			next, rest, err := nextPart(data)
+			switch data = rest; {
+			case err != nil:
+				return nil, err
+			case next.number > last && !c.reading.IgnoreUnknown:
+				return nil, unknownNumber("its type", next.number)
+			case len(c.parts) == maxParts:
+				return nil, tooManyParts()
+			case next.number == number || number == everyField && next.number <= last:
+				c.parts = append(c.parts, next)
+			}
+		}
+	}
+	return c.parts[base:], nil
+}
+
+// popTo drops what was pushed since the stack had a length.
+func (c *Converter) popTo(length int) { c.parts = c.parts[:length] }
+
+func tooManyParts() *Error { return refuse("it is past the limit of %d tags", maxParts) }
+
+func unknownNumber(message string, number protowire.Number) *Error {
+	return refuse("%s has no field number %d; to pass over it, set ignore_unknown (--ignore-unknown)", Clip(message), number)
+}
+
+func (c *Converter) protoMessage(dst []byte, p *Plan, pieces []part) ([]byte, *Error) {
+	defer c.popTo(len(c.parts))
+	parts, err := c.push(p, pieces)
+	if err != nil {
+		return dst, err
+	}
 	if p.checked {
 		parts = lastOfEachOneof(parts)
 	}
@@ -143,7 +190,7 @@ func (c *Converter) protoField(dst []byte, f *Field, parts []part) ([]byte, *Err
 	case f.List:
 		return c.protoList(dst, f.Type, parts)
 	case f.MapKey != nil:
-		return c.protoMap(dst, f, parts)
+		return c.protoMap(dst, f.MapKey, f.Type, parts)
 	case len(parts) == 0 && f.Presence:
 		return appendNull(dst), nil
 	}
@@ -172,47 +219,38 @@ func (c *Converter) protoList(dst []byte, t *Type, parts []part) (_ []byte, err 
 	return append(dst, ']'), err
 }
 
-func (c *Converter) protoMap(dst []byte, f *Field, parts []part) ([]byte, *Error) {
-	entries := map[string][]part{}
-	for _, entry := range parts {
-		fields, err := leadingFields(entry, 2)
+func (c *Converter) protoMap(dst []byte, keyType, valueType *Type, entries []part) ([]byte, *Error) {
+	last := map[string]int{}
+	for i := range entries {
+		key, err := c.protoMember(nil, keyType, entries[i:i+1], 1, 2)
 		if err != nil {
 			return dst, err
-		}
-		key, err := c.protoValue(nil, f.MapKey, fields[0]...)
-		if err != nil {
-			return dst, err
-		} else if f.MapKey.Kind == String {
+		} else if keyType.Kind == String {
 			key = rawjson.Unquote(key)
 		}
-		entries[string(key)] = fields[1]
+		last[string(key)] = i
 	}
 	dst = append(dst, '{')
-	for _, key := range slices.Sorted(maps.Keys(entries)) {
+	for _, key := range slices.Sorted(maps.Keys(last)) {
 		var err *Error
-		if dst, err = c.protoValue(rawjson.AppendName(dst, key), f.Type, entries[key]...); err != nil {
+		if dst, err = c.protoMember(rawjson.AppendName(dst, key), valueType, entries[last[key]:][:1], 2, 2); err != nil {
 			return dst, err.within(key)
+		}
+		if err = c.fits(dst); err != nil {
+			return dst, err
 		}
 	}
 	return append(dst, '}'), nil
 }
 
-// leadingFields returns the parts of fields 1 to n of a message whose shape is fixed.
-func leadingFields(message part, n int) ([][]part, *Error) {
-	if message.wire != protowire.BytesType {
-		return nil, wrongWire(message)
+// protoMember appends one field of a map's entry or of a wrapper, whose fields are 1 to last.
+func (c *Converter) protoMember(dst []byte, t *Type, message []part, number, last protowire.Number) ([]byte, *Error) {
+	defer c.popTo(len(c.parts))
+	parts, err := c.pushFixed(message, number, last)
+	if err != nil {
+		return dst, err
 	}
-	fields := make([][]part, n)
-	for data := message.data; len(data) > 0; {
-		next, rest, err := nextPart(data)
-		if err != nil {
-			return nil, err
-		} else if int(next.number) > n || len(fields[next.number-1]) == maxParts {
-			return nil, refuse("its type has no field number %d", next.number)
-		}
-		data, fields[next.number-1] = rest, append(fields[next.number-1], next)
-	}
-	return fields, nil
+	return c.protoValue(dst, t, parts...)
 }
 
 func wrongWire(p part) *Error {
@@ -223,27 +261,28 @@ func wrongWire(p part) *Error {
 // message, merged. With none it appends the zero.
 func (c *Converter) protoValue(dst []byte, t *Type, parts ...part) ([]byte, *Error) {
 	value := part{wire: t.wireType()}
-	for i, p := range parts {
-		switch {
-		case p.wire != value.wire:
+	for _, p := range parts {
+		if p.wire != value.wire {
 			return dst, wrongWire(p)
-		case i == 0 || t.wire != protoreflect.MessageKind:
-			value, value.data = p, slices.Clip(p.data)
-		default:
-			value.data = append(value.data, p.data...)
 		}
+		value = p
 	}
-	if t.wire != protoreflect.MessageKind {
+	switch {
+	case t.Kind == Enum && len(parts) == 0:
+		return c.appendEnumNumber(dst, t.enum, t.enum.first)
+	case t.wire != protoreflect.MessageKind:
 		return c.protoScalar(dst, t, value)
+	case t.Kind == Value: // it is no level of its own in JSON
+		return c.protoFreeValue(dst, parts)
 	}
 	if c.depth++; c.depth > rawjson.MaxDepth {
 		return dst, tooDeep()
 	}
 	defer func() { c.depth-- }()
 	if t.Kind == Message {
-		return c.protoMessage(dst, t.Plan, value.data)
+		return c.protoMessage(dst, t.Plan, parts)
 	}
-	return c.protoWellKnown(dst, t, value)
+	return c.protoWellKnown(dst, t, parts)
 }
 
 func (c *Converter) protoScalar(dst []byte, t *Type, p part) ([]byte, *Error) {

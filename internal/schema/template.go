@@ -33,24 +33,13 @@ type Template struct {
 // Template compiles a key template such as "shop/orders/{id}".
 func (p *Plan) Template(text string) (*Template, error) {
 	t := &Template{literals: placeholder.Split(text, -1)}
-	t.Text = t.literals[0]
-	for i, name := range placeholder.FindAllString(text, -1) {
-		path, kind, err := p.keyField(name)
-		if err != nil {
-			return nil, fmt.Errorf("key template %q: %w", text, err)
-		}
-		if t.kinds = append(t.kinds, kind); path != nil {
-			name = "{" + strings.Join(path, ".") + "}"
-		}
-		t.paths, t.Keyless, t.Text = append(t.paths, path), t.Keyless || path == nil, t.Text+name+t.literals[i+1]
-	}
 	sample := strings.Join(t.literals, "x")
 	err := keyexpr.ValidateKey(sample)
 	switch {
 	case err != nil:
 	case strings.ContainsAny(sample, "{}"):
 		err = errors.New("a brace is not closed")
-	case len(t.paths) == 0:
+	case len(t.literals) == 1:
 		err = errors.New(`it names no field, so all records would share one key; write one such as "orders/{id}"`)
 	default:
 		t.Keys, err = keyexpr.Parse(strings.Join(t.literals, "$*"))
@@ -58,10 +47,33 @@ func (p *Plan) Template(text string) (*Template, error) {
 	if err == nil && !t.Keys.Matches(sample) {
 		err = errors.New(`a chunk that starts with "@" cannot hold a field`)
 	}
+	if err == nil {
+		err = t.findFields(p, placeholder.FindAllString(text, -1))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("key template %q: %w", text, err)
+		return nil, fmt.Errorf("key template %q: %w", Clip(text), err)
 	}
 	return t, nil
+}
+
+// findFields looks up the field of each placeholder.
+func (t *Template) findFields(p *Plan, placeholders []string) error {
+	var text strings.Builder
+	text.WriteString(t.literals[0])
+	for i, name := range placeholders {
+		path, kind, err := p.keyField(name)
+		if err != nil {
+			return err
+		}
+		if path != nil {
+			name = "{" + strings.Join(path, ".") + "}"
+		}
+		t.paths, t.kinds = append(t.paths, path), append(t.kinds, kind)
+		t.Keyless = t.Keyless || path == nil
+		text.WriteString(name + t.literals[i+1])
+	}
+	t.Text = text.String()
+	return nil
 }
 
 func (p *Plan) keyField(braced string) (path []string, kind Kind, err error) {
@@ -71,7 +83,7 @@ func (p *Plan) keyField(braced string) (path []string, kind Kind, err error) {
 	name := braced[1 : len(braced)-1]
 	fields := p.Column(name)
 	if fields == nil {
-		return nil, "", fmt.Errorf("the schema has no field %q; %s", name, p.suggest(name))
+		return nil, "", fmt.Errorf("the schema has no field %q; %s", Clip(name), p.suggest(name))
 	}
 	if last := fields[len(fields)-1]; last.HoldsJSON() {
 		return nil, "", fmt.Errorf("field %q is not a single value", name)
