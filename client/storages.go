@@ -38,12 +38,34 @@ func (c *Client) RemoveStorage(ctx context.Context, name string, options wire.St
 	return err
 }
 
-// RebuildStorage discards what a storage holds, and starts to refill it.
-func (c *Client) RebuildStorage(ctx context.Context, name string) (wire.StorageStatus, error) {
-	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: storagePath(name) + "/rebuild", once: true})
+// RemovalLoss returns the keys that RemoveStorage would lose with these options, and changes nothing.
+func (c *Client) RemovalLoss(ctx context.Context, name string, options wire.StorageOptions) (wire.Loss, error) {
+	options.DryRun = true
+	return call[wire.Loss](ctx, c, request{method: http.MethodDelete, path: storagePath(name), params: wire.EncodeParams(&options)})
 }
 
-// AdoptStorage makes a failed storage part of the hub with whatever it holds.
-func (c *Client) AdoptStorage(ctx context.Context, name string) (wire.StorageStatus, error) {
-	return call[wire.StorageStatus](ctx, c, request{method: http.MethodPost, path: storagePath(name) + "/adopt", once: true})
+// RebuildStorage discards what a storage holds, and starts to refill it. It is refused
+// if keys could be lost, unless the options, of which there may be one, abandon them.
+func (c *Client) RebuildStorage(ctx context.Context, name string, options ...wire.StorageOptions) (wire.StorageStatus, error) {
+	return c.repairStorage(ctx, storagePath(name)+"/rebuild", options)
+}
+
+// AdoptStorage makes a failed storage part of the hub with whatever it holds. It is refused
+// if that has keys outside the storage's own, unless the options abandon them.
+func (c *Client) AdoptStorage(ctx context.Context, name string, options ...wire.StorageOptions) (wire.StorageStatus, error) {
+	return c.repairStorage(ctx, storagePath(name)+"/adopt", options)
+}
+
+func (c *Client) repairStorage(ctx context.Context, path string, options []wire.StorageOptions) (wire.StorageStatus, error) {
+	r := request{method: http.MethodPost, path: path, once: true}
+	if len(options) > 0 {
+		r.params = wire.EncodeParams(&options[0])
+	}
+	return call[wire.StorageStatus](ctx, c, r)
+}
+
+// TakeOver makes the hub the owner of the storages, sources and sinks that belong to
+// another hub, which is fenced off from them.
+func (c *Client) TakeOver(ctx context.Context, options wire.TakeoverOptions) (wire.Takeover, error) {
+	return call[wire.Takeover](ctx, c, request{method: http.MethodPost, path: "/v1/takeover", params: wire.EncodeParams(&options)})
 }

@@ -63,7 +63,7 @@ type SinkStatus struct {
 	Trouble
 }
 
-// Trouble is the last error of a source or a sink. It stays when the error has passed.
+// Trouble is why a source or a sink does not work. It is empty once it works again.
 type Trouble struct {
 	Error   string    `json:"error,omitzero"`
 	ErrorAt time.Time `json:"error_at,omitzero"`

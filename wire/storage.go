@@ -38,6 +38,8 @@ type StorageOptions struct {
 	Abandon bool `json:"abandon,omitzero"`
 	// Drop empties the database that a storage leaves, once it has handed its keys over.
 	Drop bool `json:"drop,omitzero"`
+	// DryRun changes nothing, and answers with the keys that the change would lose.
+	DryRun bool `json:"dry_run,omitzero"`
 }
 
 // State is what a storage, a source or a sink is doing.
@@ -81,4 +83,6 @@ type StorageStatus struct {
 	LagCommits uint64   `json:"lag_commits"`
 	LagBytes   int64    `json:"lag_bytes"`
 	Error      string   `json:"error,omitzero"`
+	// Loss is set in the answer to a change that abandons keys, or to its dry run.
+	Loss Loss `json:"loss,omitzero"`
 }

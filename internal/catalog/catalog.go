@@ -21,7 +21,9 @@ const format = 1
 
 // The tables. Their names are stored.
 const (
+	Claims    = "claims"
 	CommitIDs = "ids"
+	Owner     = "owner"
 	Cursors   = "cursors"
 	Durables  = "durables"
 	Expiries  = "expiries"
@@ -45,11 +47,12 @@ const (
 	Linked       = "linked"
 	Wildcards    = "wildcards"
 	Progresses   = "progresses"
+	KeyOrder     = "key-order"
 	Erasures     = "erasures"
 )
 
 // Lapsing lists the tables that have records which are put until a time.
-var Lapsing = []Table[any]{CommitIDs, Cursors, Messages, Reports, Progresses, Erasures}
+var Lapsing = []Table[any]{CommitIDs, Cursors, Messages, Reports, Progresses, Erasures, KeyOrder}
 
 // Table is the records of one type. Its value is the table's name.
 type Table[T any] string

@@ -60,13 +60,7 @@ func (c *restoreCommand) Run(s *session) error {
 	}
 	err = s.reportBackup(restored, "Restored the backup of %s into %s.", restored.Taken.Format(time.RFC3339), dir)
 	s.note("Start it with the storages that the original had: freshet serve [--config FILE] --data %s", shellWord(dir))
-	s.note("Sources take again what came after the backup, or hold it back if the hub was linked, sinks keep what they got since, and a table with later rows stops its sink. If it has any, first read \"Restoring\" in docs/backup.md.")
-	for _, st := range restored.Storages {
-		if outside(st) {
-			s.note("If the database of storage %s still holds its keys, it waits for: freshet storage adopt %[1]s (keeps them), "+
-				"or freshet storage rebuild %[1]s (goes back to the backup)", st.Name)
-		}
-	}
+	s.note("It leaves the original's databases, sinks and brokers alone. If it replaces the original, then run: freshet takeover")
 	return err
 }
 

@@ -51,7 +51,8 @@ type commands struct {
 	Link     linkCommands    `cmd:"" help:"Mend a link to another hub."`
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`
 	backupCommands
-	Status statusCommand `cmd:"" help:"Show the state of the log, the storages, the streams, the sources and the sinks."`
+	Takeover takeoverCommand `cmd:"" help:"Make this hub the owner of the storages, sources and sinks of the hub that it replaces."`
+	Status   statusCommand   `cmd:"" help:"Show the state of the log, the storages, the streams, the sources and the sinks."`
 
 	Version    versionCommand    `cmd:"" help:"Print the version."`
 	Completion completionCommand `cmd:"" help:"Print a shell's completion, as in: source <(freshet completion bash)"`
@@ -103,7 +104,7 @@ func Main(adapters server.Adapters) int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	s := &session{
-		ctx: ctx, adapters: adapters, in: os.Stdin, out: bufio.NewWriterSize(os.Stdout, 64<<10), err: os.Stderr,
+		ctx: ctx, adapters: adapters, in: os.Stdin, out: newOutput(os.Stdout), err: os.Stderr,
 		terminal: term.IsTerminal(int(os.Stdout.Fd())), live: term.IsTerminal(int(os.Stderr.Fd())),
 	}
 	if err = s.connect(&root); err == nil {

@@ -19,6 +19,7 @@ type hubFlags struct {
 	Data    string   `help:"The data folder (default ./freshet-data, or for dapr ./freshet-dapr-APP)." placeholder:"DIR"`
 	Listen  string   `help:"The address of the hub's own API (default 127.0.0.1:7400, or for dapr none)." placeholder:"ADDR"`
 	Abandon []string `help:"Start although the configuration leaves this storage's keys behind." placeholder:"STORAGE"`
+	Copy    bool     `help:"The data folder is a snapshot of a disk, which the hub cannot tell from the original. Give it once."`
 	Verbose bool     `help:"Log details too."`
 }
 
@@ -50,7 +51,7 @@ func (c *hubFlags) serve(s *session, settings *config.Config, adopt bool) (err e
 	server.Tune()
 	logger := s.logger(c.Verbose)
 	node, err := server.Start(s.ctx, settings, server.Options{
-		Adapters: s.adapters, AdminToken: os.Getenv("FRESHET_ADMIN_TOKEN"), Abandon: c.Abandon, Adopt: adopt, Logger: logger,
+		Adapters: s.adapters, AdminToken: os.Getenv("FRESHET_ADMIN_TOKEN"), Abandon: c.Abandon, Copy: c.Copy, Adopt: adopt, Logger: logger,
 	})
 	if err != nil {
 		return err

@@ -59,7 +59,7 @@ type storageCommands struct {
 	List    storageListCommand    `cmd:"" default:"1" help:"List the storages, with their state and lag."`
 	Add     storageAddCommand     `cmd:"" help:"Add a storage, or change one that was added. It fills while writes go on."`
 	Promote storagePromoteCommand `cmd:"" help:"Make a storage the home of all its keys."`
-	Remove  storageRemoveCommand  `cmd:"" help:"Remove a storage that was added, once others hold its keys."`
+	Remove  storageRemoveCommand  `cmd:"" help:"Remove a storage that was added, once others hold its keys. With --abandon it hands none over."`
 	Rebuild storageRebuildCommand `cmd:"" help:"Discard what a storage holds, and refill it from the log or another storage."`
 	Adopt   storageAdoptCommand   `cmd:"" help:"Accept a failed storage with whatever it holds."`
 	alignCommands
@@ -75,6 +75,23 @@ func (storageListCommand) Run(s *session) error {
 	return s.listStorages(storages)
 }
 
+// lossFlags are those of a command that could remove the last copy of some keys.
+type lossFlags struct {
+	Abandon bool `help:"Go on even if keys would be lost."`
+	DryRun  bool `help:"Say how many keys would be lost, and change nothing."`
+}
+
+// report says how many keys a command loses. Done is true for a dry run, which has no more to say.
+func (f lossFlags) report(s *session, loss wire.Loss) (done bool, err error) {
+	if f.DryRun {
+		return true, s.result(loss, "This would lose %s.", loss)
+	}
+	if f.Abandon {
+		s.note("This abandons %s.", loss)
+	}
+	return false, nil
+}
+
 type storageAddCommand struct {
 	Name        string       `arg:""`
 	Keys        keyexpr.Expr `required:"" placeholder:"EXPR" help:"The keys to keep, such as 'shop/orders/**'."`
@@ -82,8 +99,8 @@ type storageAddCommand struct {
 	StripPrefix string       `placeholder:"PREFIX" help:"Leave this out of the keys in the database."`
 	Index       []string     `sep:"none" placeholder:"PATH,..." help:"An index, of one path or several. Repeat it for more."`
 	Promote     bool         `help:"Make it the home of its keys even if another storage declares them."`
-	Abandon     bool         `help:"Go on even if keys would be left behind."`
 	Drop        bool         `help:"If this moves it to another volume, empty the old one afterwards."`
+	lossFlags
 	waitFlags
 }
 
@@ -92,8 +109,11 @@ func (c *storageAddCommand) Run(s *session) error {
 	for _, text := range c.Index {
 		definition.Indexes = append(definition.Indexes, parseIndex(text))
 	}
-	status, err := s.hub.DefineStorage(s.ctx, c.Name, definition, wire.StorageOptions{Promote: c.Promote, Abandon: c.Abandon, Drop: c.Drop})
+	status, err := s.hub.DefineStorage(s.ctx, c.Name, definition, wire.StorageOptions{Promote: c.Promote, Abandon: c.Abandon, Drop: c.Drop, DryRun: c.DryRun})
 	if err != nil {
+		return err
+	}
+	if done, err := c.report(s, status.Loss); done {
 		return err
 	}
 	return c.conclude(s, status)
@@ -122,14 +142,24 @@ func (c *storagePromoteCommand) Run(s *session) error {
 }
 
 type storageRemoveCommand struct {
-	Name    string `arg:""`
-	Drop    bool   `help:"Empty its database afterwards."`
-	Abandon bool   `help:"Hand nothing over: go on without the keys that only it holds."`
+	Name string `arg:""`
+	Drop bool   `help:"Empty its database afterwards."`
+	lossFlags
 	waitFlags
 }
 
 func (c *storageRemoveCommand) Run(s *session) error {
-	if err := s.hub.RemoveStorage(s.ctx, c.Name, wire.StorageOptions{Abandon: c.Abandon, Drop: c.Drop}); err != nil {
+	options := wire.StorageOptions{Abandon: c.Abandon, Drop: c.Drop}
+	if c.Abandon || c.DryRun {
+		loss, err := s.hub.RemovalLoss(s.ctx, c.Name, options)
+		if err != nil {
+			return err
+		}
+		if done, err := c.report(s, loss); done {
+			return err
+		}
+	}
+	if err := s.hub.RemoveStorage(s.ctx, c.Name, options); err != nil {
 		return err
 	}
 	if c.NoWait {
@@ -149,22 +179,35 @@ func (c *storageRemoveCommand) Run(s *session) error {
 	return nil
 }
 
-type storageRebuildCommand named
+type storageRebuildCommand struct {
+	Name string `arg:""`
+	lossFlags
+}
 
 func (c *storageRebuildCommand) Run(s *session) error {
-	status, err := s.hub.RebuildStorage(s.ctx, c.Name)
+	status, err := s.hub.RebuildStorage(s.ctx, c.Name, wire.StorageOptions{Abandon: c.Abandon, DryRun: c.DryRun})
 	if err != nil {
+		return err
+	}
+	if done, err := c.report(s, status.Loss); done {
 		return err
 	}
 	return s.result(status, "Storage %s is being refilled, and answers when it is whole; see: freshet status", c.Name)
 }
 
-type storageAdoptCommand named
+type storageAdoptCommand struct {
+	Name string `arg:""`
+	lossFlags
+	waitFlags
+}
 
 func (c *storageAdoptCommand) Run(s *session) error {
-	status, err := s.hub.AdoptStorage(s.ctx, c.Name)
+	status, err := s.hub.AdoptStorage(s.ctx, c.Name, wire.StorageOptions{Abandon: c.Abandon, DryRun: c.DryRun})
 	if err != nil {
 		return err
 	}
-	return s.result(status, "Storage %s is adopted. Other storages of its keys may differ from it until they are rebuilt.", c.Name)
+	if done, err := c.report(s, status.Loss); done {
+		return err
+	}
+	return c.conclude(s, status)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/deliver"
 	"github.com/freshet-hub/freshet/internal/ingest"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -15,6 +16,8 @@ type Part struct {
 	*partition.Core
 	Sinks   *deliver.Sinks
 	Sources []*ingest.Source
+	// Guard knows which of those belong to another hub.
+	Guard *owner.Guard
 }
 
 // Own puts a part to work, until disown is called.
@@ -30,7 +33,9 @@ func (h *Hub) Own(p *Part) (disown func()) {
 // calls are what an admin asks of each partition.
 type calls struct {
 	status                      partition.Call[order, wire.Status]
-	rebuild, adopt              partition.Call[order, struct{}]
+	rebuild, adopt              partition.Call[order, wire.Loss]
+	replace                     partition.Call[order, struct{}]
+	takeOver                    partition.Call[order, survey]
 	align                       partition.Call[order, wire.Alignment]
 	reseed                      partition.Call[order, *wire.Reseed]
 	link                        partition.Call[wire.LinkRequest, wire.LinkAnswer]
@@ -48,8 +53,11 @@ type order struct {
 	// With is the other storage of an alignment, or the token of a page.
 	With string `json:",omitzero"`
 	// Act says to repair or to reseed, and not only to count.
-	Act  bool      `json:",omitzero"`
-	Sink wire.Sink `json:",omitzero"`
+	Act bool `json:",omitzero"`
+	// Owners are those that a takeover replaces.
+	Owners  []string            `json:",omitempty"`
+	Storage wire.StorageOptions `json:",omitzero"`
+	Sink    wire.Sink           `json:",omitzero"`
 }
 
 func orderOf(c *auth.Caller, name string) order {
@@ -69,6 +77,7 @@ func (h *Hub) defineCalls() {
 	h.calls = calls{
 		status:  define(h, "status", (*Part).status),
 		rebuild: define(h, "rebuild", (*Part).rebuild), adopt: define(h, "adopt", (*Part).adopt), align: define(h, "align", (*Part).align),
+		takeOver: define(h, "take-over", (*Part).takeOver), replace: define(h, "replace", (*Part).replace),
 		reseed: define(h, "reseed", (*Part).reseed), link: partition.Define(h.partitions, "link", answerLink),
 		defineSink: define(h, "define-sink", (*Part).defineSink), removeSink: define(h, "remove-sink", (*Part).removeSink),
 		sinkRejected: define(h, "sink-rejected", (*Part).sinkRejected),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/align"
 	"github.com/freshet-hub/freshet/internal/auth"
+	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -47,19 +48,32 @@ func storageEdit(c *auth.Caller, name string, options wire.StorageOptions) repli
 }
 
 // editStorages changes those of a single hub.
-func (h *Hub) editStorages(edit func(*replica.Set) error) error {
+func (h *Hub) editStorages(edit func(*replica.Set) (wire.Loss, error)) (wire.Loss, error) {
 	if core := h.partitions.Sole(); core != nil {
 		return edit(core.Storages)
 	}
-	return wire.Errorf(wire.Conflict, "a cluster's storages change only while it is stopped: stop every node, edit the file, and start them")
+	return wire.Loss{}, wire.Errorf(wire.Conflict, "a cluster's storages change only while it is stopped: stop every node, edit the file, and start them")
+}
+
+// afterEdit returns the state of a storage, with the keys that a change of it has lost.
+func (h *Hub) afterEdit(ctx context.Context, c *auth.Caller, name string, loss wire.Loss) (wire.StorageStatus, error) {
+	status, err := h.Storage(ctx, c, name)
+	status.Loss = loss
+	return status, err
 }
 
 // DefineStorage is replica.Set.Define, for an admin of the storage's old and new keys.
 func (h *Hub) DefineStorage(ctx context.Context, c *auth.Caller, name string, definition wire.Storage, options wire.StorageOptions) (wire.StorageStatus, error) {
-	if err := h.editStorages(func(set *replica.Set) error { return set.Define(ctx, storageEdit(c, name, options), definition) }); err != nil {
+	loss, err := h.editStorages(func(set *replica.Set) (wire.Loss, error) {
+		return set.Define(ctx, storageEdit(c, name, options), definition)
+	})
+	if err != nil {
 		return wire.StorageStatus{}, err
 	}
-	return h.Storage(ctx, c, name)
+	if options.DryRun {
+		return wire.StorageStatus{Name: name, Keys: definition.Keys, Volume: definition.Volume, State: wire.Starting, Loss: loss}, nil
+	}
+	return h.afterEdit(ctx, c, name, loss)
 }
 
 // PromoteStorage is replica.Set.Promote, for an admin of the storage's keys.
@@ -67,54 +81,68 @@ func (h *Hub) PromoteStorage(ctx context.Context, c *auth.Caller, name string, o
 	if options.Drop {
 		return wire.StorageStatus{}, wire.Errorf(wire.Invalid, "a promotion drops nothing: the old home stays, as a replica, until it is removed")
 	}
-	if err := h.editStorages(func(set *replica.Set) error { return set.Promote(ctx, storageEdit(c, name, options)) }); err != nil {
+	loss, err := h.editStorages(func(set *replica.Set) (wire.Loss, error) { return set.Promote(ctx, storageEdit(c, name, options)) })
+	if err != nil {
 		return wire.StorageStatus{}, err
 	}
-	return h.Storage(ctx, c, name)
+	return h.afterEdit(ctx, c, name, loss)
 }
 
 // RemoveStorage is replica.Set.Remove, for an admin of the storage's keys.
-func (h *Hub) RemoveStorage(ctx context.Context, c *auth.Caller, name string, options wire.StorageOptions) error {
+func (h *Hub) RemoveStorage(ctx context.Context, c *auth.Caller, name string, options wire.StorageOptions) (wire.Loss, error) {
 	if options.Promote {
-		return wire.Errorf(wire.Invalid, "a storage that is removed cannot be promoted")
+		return wire.Loss{}, wire.Errorf(wire.Invalid, "a storage that is removed cannot be promoted")
 	}
-	return h.editStorages(func(set *replica.Set) error { return set.Remove(ctx, storageEdit(c, name, options)) })
+	return h.editStorages(func(set *replica.Set) (wire.Loss, error) { return set.Remove(ctx, storageEdit(c, name, options)) })
 }
 
 // Rebuild is replica.Storage.Rebuild, for an admin of the storage's keys.
-func (h *Hub) Rebuild(ctx context.Context, c *auth.Caller, name string) (wire.StorageStatus, error) {
-	if _, err := h.rebuild.Each(ctx, h.everywhere(), orderOf(c, name)); err != nil {
-		return wire.StorageStatus{}, err
-	}
-	return h.Storage(ctx, c, name)
-}
-
-func (p *Part) rebuild(ctx context.Context, o order) (none struct{}, err error) {
-	s, err := p.storage(o.caller(), o.Name)
-	if err != nil {
-		return none, err
-	}
-	return none, s.Rebuild(ctx)
+func (h *Hub) Rebuild(ctx context.Context, c *auth.Caller, name string, options wire.StorageOptions) (wire.StorageStatus, error) {
+	return h.repair(ctx, c, h.rebuild, orderOf(c, name), options)
 }
 
 // Adopt is replica.Storage.Adopt, for an admin of the storage's keys. In a cluster it
 // passes over the partitions in which the storage is live, if it is failed in some.
-func (h *Hub) Adopt(ctx context.Context, c *auth.Caller, name string) (wire.StorageStatus, error) {
+func (h *Hub) Adopt(ctx context.Context, c *auth.Caller, name string, options wire.StorageOptions) (wire.StorageStatus, error) {
 	before, _ := h.Storage(ctx, c, name) // the partitions say what is wrong
 	o := orderOf(c, name)
 	o.Act = before.State == wire.Live
-	if _, err := h.adopt.Each(ctx, h.everywhere(), o); err != nil {
-		return wire.StorageStatus{}, err
-	}
-	return h.Storage(ctx, c, name)
+	return h.repair(ctx, c, h.adopt, o, options)
 }
 
-func (p *Part) adopt(ctx context.Context, o order) (none struct{}, err error) {
+// repair runs a rebuild or an adoption on every partition, and sums what they lose.
+func (h *Hub) repair(ctx context.Context, c *auth.Caller, call partition.Call[order, wire.Loss], o order, options wire.StorageOptions) (wire.StorageStatus, error) {
+	if options.Promote || options.Drop {
+		return wire.StorageStatus{}, wire.Errorf(wire.Invalid, "a repair takes only the parameters abandon and dry_run")
+	}
+	ctx, release := h.lasting(ctx, c)
+	defer release()
+	o.Storage = options
+	losses, err := call.Each(ctx, h.everywhere(), o)
+	if err != nil {
+		return wire.StorageStatus{}, err
+	}
+	var total wire.Loss
+	for _, loss := range losses {
+		total = total.Plus(loss)
+	}
+	return h.afterEdit(ctx, c, o.Name, total)
+}
+
+func (p *Part) rebuild(ctx context.Context, o order) (wire.Loss, error) {
+	s, err := p.storage(o.caller(), o.Name)
+	if err != nil {
+		return wire.Loss{}, err
+	}
+	return s.Rebuild(ctx, storageEdit(o.caller(), o.Name, o.Storage))
+}
+
+func (p *Part) adopt(ctx context.Context, o order) (wire.Loss, error) {
 	s, err := p.storage(o.caller(), o.Name)
 	if err != nil || s.Status().State == wire.Live && !o.Act {
-		return none, err
+		return wire.Loss{}, err
 	}
-	return none, s.Adopt(ctx)
+	return s.Adopt(ctx, storageEdit(o.caller(), o.Name, o.Storage))
 }
 
 // AlignOptions say what a storage is compared with, and what is done about a difference.

@@ -37,6 +37,8 @@ type Hub struct {
 	Settings   string
 	AdminToken string
 	Abandon    []string
+	// Copy says that FS is a copy of another hub's. The next start clears it.
+	Copy bool
 	// Dir is where the configuration file is.
 	Dir string
 	FS  *vfs.MemFS
@@ -104,10 +106,11 @@ func (h *Hub) TryStart() error {
 	maps.Copy(sinks, h.Sinks)
 	h.Node, err = server.Start(context.Background(), settings, server.Options{
 		Adapters:   server.Adapters{Volumes: volumes, Sources: h.Sources, Sinks: sinks, Logs: h.Logs},
-		AdminToken: h.AdminToken, Abandon: h.Abandon, FS: h.FS,
+		AdminToken: h.AdminToken, Abandon: h.Abandon, Copy: h.Copy, Lease: time.Second, FS: h.FS,
 		Logger: slog.New(slog.NewJSONHandler(&h.log, nil)),
 		Now:    func() time.Time { return time.Now().Add(time.Duration(h.skew.Load())) },
 	})
+	h.Copy = false
 	if err == nil {
 		h.Client = h.As(h.AdminToken)
 	}
@@ -152,6 +155,21 @@ func (h *Hub) Crash() {
 	}
 	h.FS = synced
 	h.Restart()
+}
+
+// Clone returns a hub that has yet to start, on a copy of this one's disk and with its databases and targets.
+func (h *Hub) Clone() *Hub {
+	clone := New(h.t, h.Settings)
+	clone.FS, clone.Copy = h.FS.CrashClone(vfs.CrashCloneCfg{}), true
+	clone.Join(h)
+	return clone
+}
+
+// Join gives the hub the databases, targets and adapters of another.
+func (h *Hub) Join(other *Hub) {
+	maps.Copy(h.databases, other.databases)
+	h.ShareTargets(other)
+	h.Volumes, h.Sources, h.Sinks = other.Volumes, other.Sources, other.Sinks
 }
 
 // As returns a client with a token.

@@ -118,7 +118,7 @@ func forFollower(commit *change.Commit, request *wire.LinkRequest) *change.Commi
 	if via := commit.Attributes[wire.AttributeVia]; via != "" && slices.Contains(strings.Split(via, ","), request.Follower) {
 		return nil
 	}
-	taken := change.Commit{Source: commit.Source, Attributes: commit.Attributes}
+	taken := change.Commit{Source: commit.Source, Attributes: wire.VisibleAttributes(commit, []keyexpr.Expr{request.Keys})}
 	for _, c := range commit.Changes {
 		if request.Keys.Matches(c.Key) && request.Share.Holds(c.Key) {
 			taken.Changes = append(taken.Changes, c)

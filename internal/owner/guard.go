@@ -6,38 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/freshet-hub/freshet/wire"
 )
-
-// Identity is what a hub stores about its own right to outside resources.
-type Identity struct {
-	// Hub is the id of the hub's log.
-	Hub string `json:"hub"`
-	// Term counts the hub's takeovers. It is part of the recorded owner, so a hub that was
-	// replaced and later takes over again is not the owner that its successor may replace.
-	Term int `json:"term,omitzero"`
-	// Replaces lists the owners whose resources an operator has given to this hub.
-	Replaces []string `json:"replaces,omitempty"`
-	// Original is the owner that this hub was restored or copied from, until a takeover.
-	Original string `json:"original,omitzero"`
-	// Endpoints are those that the hub has used, or that the original had used.
-	Endpoints []string `json:"endpoints,omitempty"`
-}
-
-// Owner returns the name that the hub records in its resources.
-func (id Identity) Owner() string { return fmt.Sprintf("%s-%d", id.Hub, id.Term) }
-
-// Store keeps a hub's Identity.
-type Store interface {
-	// Identity returns the present one.
-	Identity() Identity
-	// Update edits it and makes the result durable.
-	Update(ctx context.Context, edit func(*Identity)) error
-}
 
 // Guard applies the package's rule for one hub.
 type Guard struct {
@@ -134,9 +107,6 @@ func (g *Guard) claim(ctx context.Context, r Resource) (string, error) {
 	return "", errRecordChanged
 }
 
-// was reports whether a recorded owner is this hub, in any of its terms.
-func (id Identity) was(recorded string) bool { return strings.HasPrefix(recorded, id.Hub+"-") }
-
 // remember stores the endpoints that the hub uses, so that a copy of it leaves them
 // alone even while they have no record.
 func (g *Guard) remember(ctx context.Context, endpoints []string) error {
@@ -153,7 +123,7 @@ func (g *Guard) remember(ctx context.Context, endpoints []string) error {
 // allows returns why the hub may not use a resource with this recorded owner, if it may not.
 func (g *Guard) allows(r Resource, recorded string) error {
 	id := g.store.Identity()
-	if recorded == "" && slices.ContainsFunc(r.Endpoints, func(e string) bool { return slices.Contains(id.Endpoints, e) }) {
+	if recorded == "" && id.used(r.Endpoints) {
 		recorded = id.Original
 	}
 	g.mu.Lock()
@@ -176,13 +146,20 @@ func (g *Guard) Refused() map[string]string {
 
 // TakeOver lets the hub claim the resources of its original and of the given owners.
 func (g *Guard) TakeOver(ctx context.Context, owners []string) error {
+	if len(owners) == 0 && g.store.Identity().Original == "" {
+		return nil
+	}
 	return g.store.Update(ctx, func(id *Identity) {
 		id.Replaces = slices.Concat(id.Replaces, owners)
 		if id.Original != "" {
 			id.Replaces = append(id.Replaces, id.Original)
 		}
-		id.Original = ""
+		id.Original, id.AnyEndpoint = "", false
 		id.Term++
+		// A copy of this very log may have gone through more terms.
+		for slices.Contains(id.Replaces, id.Owner()) {
+			id.Term++
+		}
 	})
 }
 

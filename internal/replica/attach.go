@@ -13,13 +13,17 @@ import (
 )
 
 // failure is a fault that only an operator can mend.
-type failure struct{ text string }
+type failure struct {
+	text string
+	// foreign says that the storage belongs to another hub.
+	foreign bool
+}
 
 func (f *failure) Error() string { return f.text }
 
 func (s *instance) unusable(why string) error {
-	return &failure{fmt.Sprintf("%s. To discard what it holds and refill it, run: freshet storage rebuild %s. "+
-		"To keep that as it is, run: freshet storage adopt %[2]s", why, s.Name)}
+	return &failure{text: fmt.Sprintf("%s. To keep what it holds, run: freshet storage adopt %s. "+
+		"To discard that and refill it, run: freshet storage rebuild %[2]s", why, s.Name)}
 }
 
 var errNoDonorYet = errors.New("it has to be refilled, and waits for another storage that holds its keys")
@@ -51,6 +55,10 @@ func (w *worker) open(ctx context.Context) error {
 		return errors.Join(err, driver.Close())
 	}
 	w.now.driver, w.now.text = driver, marks.Of(0)
+	if err := w.inherit(ctx); err != nil {
+		w.closeDriver()
+		return err
+	}
 	return nil
 }
 
@@ -61,12 +69,7 @@ func (w *worker) refuseTwin(text storage.Mark) error {
 	if m.Volume == w.Volume || !w.ours(m) || w.set.now().at(site{Name: w.Name, Volume: m.Volume}.place()) == nil {
 		return nil
 	}
-	return &failure{fmt.Sprintf("volumes %q and %q are the same database, so the storage cannot move from one to the other; undo the change", m.Volume, w.Volume)}
-}
-
-// ours reports whether a mark is of this hub's log.
-func (w *worker) ours(m mark) bool {
-	return m.Position.Log == w.set.Feed.Position(commitlog.Point{}).Log
+	return &failure{text: fmt.Sprintf("volumes %q and %q are the same database, so the storage cannot move from one to the other; undo the change", m.Volume, w.Volume)}
 }
 
 func (w *worker) voidReads() {
@@ -85,6 +88,9 @@ func (w *worker) attach(ctx context.Context) error {
 	m, lost, err := w.inspect(ctx)
 	if err == nil && lost != "" {
 		m, err = w.startOver(ctx, lost)
+	}
+	if err == nil {
+		err = w.recordClaim(ctx)
 	}
 	if err != nil {
 		return err
@@ -109,7 +115,7 @@ func (w *worker) attach(ctx context.Context) error {
 // inspect returns the mark to go on with, or says how the storage's data was lost.
 func (w *worker) inspect(ctx context.Context) (m mark, lost string, err error) {
 	if w.now.text == "" {
-		return m, "its database is empty", nil
+		return m, "its database is empty", w.checkUnmarked(ctx)
 	}
 	if m, err = parseMark(w.now.text); err != nil {
 		return m, "", w.unusable(err.Error())
@@ -117,8 +123,10 @@ func (w *worker) inspect(ctx context.Context) (m mark, lost string, err error) {
 	at, err := w.set.Feed.Resolve(ctx, m.Position)
 	d := w.serving
 	switch {
+	case m.Adopting && w.ours(m):
+		return m, "", &failure{foreign: true, text: "its adoption was interrupted; run again: freshet storage adopt " + w.Name}
 	case errors.Is(err, follow.ErrForeign):
-		return m, "", w.unusable("it belongs to another hub's log, or is ahead of this one; two hubs cannot share a storage")
+		return m, "", w.yield(ctx)
 	case m.Volume != w.Volume || d.settled == nil && m.Generation != d.generation && d.abandoned:
 		return m, "", w.unusable("it holds keys from an earlier configuration")
 	case errors.Is(err, commitlog.ErrTrimmed):
@@ -170,15 +178,21 @@ func (w *worker) takeUpDuty(ctx context.Context) error {
 	if !trusted {
 		return errReattach
 	}
+	if m == w.now.mark { // most changes of configuration concern other storages
+		w.publishDuty()
+		return nil
+	}
 	return w.checkpoint(ctx, m)
 }
 
 // startOver empties the storage, once it knows what will fill it, and returns its first mark.
+// It keeps the log from being trimmed until the storage has a durable point again.
 func (w *worker) startOver(ctx context.Context, lost string) (mark, error) {
 	w.set.choosing.Lock()
 	d := w.duty.Load()
 	m := d.firstMark()
-	at, donor, err := w.source(ctx, d, lost)
+	w.set.Feed.Steady(func(commitlog.Point) { w.holdsWholeOfLog.Store(true) })
+	at, donor, err := w.refillSource(ctx, d, lost)
 	again := w.now.epoch > 0
 	if err == nil {
 		w.serving, w.now.at, w.now.durable, w.now.indexes = d, at, at, nil
@@ -202,32 +216,27 @@ func (w *worker) startOver(ctx context.Context, lost string) (mark, error) {
 	return m, nil
 }
 
-// source returns the point from which an empty storage follows the log, and the
-// storage to copy its settled scope from if the log does not tell it all. It keeps
-// the log from being trimmed until the storage has a durable point again.
-func (w *worker) source(ctx context.Context, d *duty, lost string) (at commitlog.Point, from *donor, err error) {
-	var base commitlog.Point
-	w.set.Feed.Steady(func(steady commitlog.Point) {
-		base = steady
-		w.holdsWholeOfLog.Store(true)
-	})
+// refillSource returns the point from which an empty storage follows the log, and the
+// storage to copy its settled scope from if the log does not tell it all.
+func (s *instance) refillSource(ctx context.Context, d *duty, lost string) (at commitlog.Point, from *donor, err error) {
+	base := s.set.Feed.Base()
 	switch {
-	case d.settled == nil || !w.durable():
-		at, err = w.set.Feed.Point(ctx, max(base.Index, d.began))
+	case d.settled == nil || !s.durable():
+		at, err = s.set.Feed.Point(ctx, max(base.Index, d.began))
 		return at, nil, err
 	case d.settled.Origin != nil && *d.settled.Origin >= base.Index:
-		at, err = w.set.Feed.Point(ctx, *d.settled.Origin)
+		at, err = s.set.Feed.Point(ctx, *d.settled.Origin)
 		return at, nil, err
 	}
-	if i := slices.IndexFunc(d.covers, func(s *donor) bool { return s.view.Load().holds(s.held, 0) }); i >= 0 {
-		return w.set.Feed.End(), d.covers[i], nil
+	if i := slices.IndexFunc(d.covers, func(cover *donor) bool { return cover.view.Load().holds(cover.held, 0) }); i >= 0 {
+		return s.set.Feed.End(), d.covers[i], nil
 	}
-	if slices.ContainsFunc(d.covers, func(s *donor) bool {
-		v := s.view.Load()
+	if slices.ContainsFunc(d.covers, func(cover *donor) bool {
+		v := cover.view.Load()
 		return v.state() != wire.Failed && !errors.Is(v.fault, errNoDonorYet)
 	}) {
 		return at, nil, errNoDonorYet
 	}
-	return at, nil, &failure{fmt.Sprintf("%s, and neither the log nor another storage holds all of its keys. "+
-		"Restore its database or, to go on with what it holds, run: freshet storage adopt %s", lost, w.Name)}
+	return at, nil, &failure{text: fmt.Sprintf("%s, and neither the log nor another storage holds all of its keys. "+
+		"Restore its database or, to go on with what it holds, run: freshet storage adopt %s", lost, s.Name)}
 }

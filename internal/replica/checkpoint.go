@@ -11,6 +11,7 @@ import (
 // store applies a batch that leaves the mark m at the worker's point.
 func (w *worker) store(ctx context.Context, batch storage.Batch, m mark) error {
 	m.Position, m.Volume = w.set.Feed.Position(w.now.at), w.Volume
+	m.StripPrefix, m.Guarded = &w.StripPrefix, w.set.Guarded()
 	batch.From, batch.To = w.now.text, m.text()
 	if batch.From != batch.To || len(batch.Changes)+len(batch.Drop) > 0 {
 		if err := w.now.driver.Apply(ctx, batch); err != nil {
@@ -36,10 +37,17 @@ func (w *worker) checkpoint(ctx context.Context, m mark) error {
 	if err := w.record(ctx); err != nil {
 		return err
 	}
-	w.now.durable, w.now.duty = w.now.at, w.serving
-	w.now.lacking = m.Phase != whole && (m.Phase == copying || len(w.serving.donors) > 0 || !w.serving.had.covers(w.serving.wants))
-	w.publish()
+	w.now.durable = w.now.at
+	w.publishDuty()
 	return nil
+}
+
+// publishDuty tells readers that the stored mark fits the worker's duty.
+func (w *worker) publishDuty() {
+	d, phase := w.serving, w.now.mark.Phase
+	w.now.duty = d
+	w.now.lacking = phase != whole && (phase == copying || len(d.donors) > 0 || !d.had.covers(d.wants))
+	w.publish()
 }
 
 // durables holds, by place, a point that a storage is known to have made durable.

@@ -26,10 +26,13 @@ func (w *worker) drop(ctx context.Context) {
 // empty leaves alone what is not the storage's own.
 func (w *worker) empty(ctx context.Context) error {
 	err := w.open(ctx)
-	if _, twin := errors.AsType[*failure](err); err != nil && !twin {
+	if err == nil && w.now.text == "" {
+		err = w.checkUnmarked(ctx)
+	}
+	if _, failed := errors.AsType[*failure](err); err != nil && !failed {
 		return err
 	}
-	if m, _ := parseMark(w.now.text); err != nil || w.now.text != "" && (!w.ours(m) || m.Volume != w.Volume) {
+	if m, _ := parseMark(w.now.text); err != nil || w.now.text != "" && (!w.ours(m) || m.Volume != w.Volume || m.Adopting || w.ahead(ctx, m)) {
 		w.set.Logger.Warn("the data of a removed storage was not dropped, since another hub or volume wrote it", "storage", w.Name, "volume", w.Volume)
 		return nil
 	}
@@ -44,6 +47,12 @@ func (w *worker) empty(ctx context.Context) error {
 		return volume.Remove(w.Name)
 	}
 	return nil
+}
+
+// ahead reports whether a mark was written by a copy of this log that went its own way.
+func (w *worker) ahead(ctx context.Context, m mark) bool {
+	_, err := w.set.Feed.Resolve(ctx, m.Position)
+	return errors.Is(err, follow.ErrForeign)
 }
 
 // remover is a volume that can take away what is left of a storage that is reset and closed.

@@ -81,7 +81,7 @@ func (s *instance) Status() wire.StorageStatus {
 	d := s.duty.Load()
 	status := wire.StorageStatus{
 		Name: s.Name, Keys: d.wants.outer(), Volume: s.Volume, StripPrefix: s.StripPrefix, State: wire.Live,
-		Home: d.of.houses(s), Added: d.added, Promoted: d.promoted, Pending: d.pending, Retiring: d.leaving,
+		Home: d.of.houses(s), Added: d.added, Promoted: d.promoted, Pending: d.pending || s.Merging() || d.of.awaitsMerge(s.place()), Retiring: d.leaving,
 	}
 	if !s.Keeps() {
 		return status

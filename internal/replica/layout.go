@@ -70,6 +70,8 @@ type layout struct {
 	Abandoned []string `json:"abandoned,omitempty"`
 	// Dropping has the storages whose data is dropped once they are out of Holdings.
 	Dropping []holding `json:"dropping,omitempty"`
+	// Adoptions has the last adoption of each place.
+	Adoptions []adoption `json:"adoptions,omitempty"`
 }
 
 const (
@@ -125,7 +127,7 @@ func (set *Set) towards(l layout, wanted []holding) (layout, error) {
 	l.Holdings = slices.Clone(l.Holdings)
 	l.Abandoning = except(l.Abandoning, func(c consent) bool {
 		old := find(l.Holdings, c.Place)
-		return old == nil || !old.narrowsIn(wanted) || c != consentTo(c.Place, wanted)
+		return old == nil || !old.narrowsIn(wanted) || !c.stands(wanted)
 	})
 	for i := range l.Holdings {
 		old := &l.Holdings[i]
@@ -134,7 +136,7 @@ func (set *Set) towards(l layout, wanted []holding) (layout, error) {
 			return l, errStripPrefix(old.site)
 		case now != nil:
 			old.site = now.site
-		case old.durable() && set.Volumes[old.Volume] == nil && !l.abandons(old.place()) && !l.coveredByOneThatStays(old, wanted):
+		case old.durable() && set.Volumes[old.Volume] == nil && !l.givenUp(old.place()) && !l.coveredByOneThatStays(old, wanted):
 			return l, stranded(old, "storage %q is the only holder of %s, and its volume %q is no longer declared; "+
 				"declare it until the hub has copied them", old.Name, old.Scope.outer(), old.Volume)
 		}
@@ -185,7 +187,7 @@ func (set *Set) serving(l layout, wanted []holding) (serving []holding, orphans 
 		if !h.Keeps() {
 			return !stays || before[h.place()].print() != after[h.place()].print()
 		}
-		return !stays && (set.Volumes[h.Volume] == nil || l.abandons(h.place()))
+		return !stays && (set.Volumes[h.Volume] == nil || l.givenUp(h.place()))
 	})
 	for _, h := range l.Holdings {
 		region, housed := before[h.place()]

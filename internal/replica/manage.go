@@ -23,14 +23,14 @@ type Edit struct {
 }
 
 // Define adds a storage, or changes one that was added.
-func (set *Set) Define(ctx context.Context, e Edit, definition wire.Storage) error {
+func (set *Set) Define(ctx context.Context, e Edit, definition wire.Storage) (wire.Loss, error) {
 	c := Config{e.Name, definition}
 	c.Volume = cmp.Or(c.Volume, set.Storages[len(set.Storages)-1].Volume)
 	if _, err := config.CheckStorage(c.Name, &c.Storage); err != nil {
-		return wire.AsProblem(err, wire.Invalid)
+		return wire.Loss{}, wire.AsProblem(err, wire.Invalid)
 	}
 	if err := cmp.Or(e.May(c.Keys), set.checkVolume(c.Volume)); err != nil {
-		return err
+		return wire.Loss{}, err
 	}
 	return set.edit(ctx, e, func(a *arrangement, r *roster, _ *layout) error {
 		at := site{Name: c.Name, Volume: c.Volume}
@@ -55,7 +55,7 @@ func (set *Set) Define(ctx context.Context, e Edit, definition wire.Storage) err
 }
 
 // Promote makes a storage the home of all its keys.
-func (set *Set) Promote(ctx context.Context, e Edit) error {
+func (set *Set) Promote(ctx context.Context, e Edit) (wire.Loss, error) {
 	return set.edit(ctx, e, func(a *arrangement, r *roster, _ *layout) error {
 		s := a.named(e.Name)
 		if s == nil || s.leaving {
@@ -73,18 +73,16 @@ func (set *Set) Promote(ctx context.Context, e Edit) error {
 }
 
 func (e Edit) refuseForgetful(s site) error {
-	if s.durable() || e.Abandon {
+	if s.durable() || e.Abandon || e.DryRun {
 		return nil
 	}
 	return wire.Errorf(wire.Conflict, "storage %q is on volume %q: as a home it would answer without the keys that its replicas keep, "+
 		"at the latest after a restart. To go on all the same, %s", s.Name, s.Volume, howToAbandon)
 }
 
-const howToAbandon = "repeat this with --abandon (in the API, abandon=true)"
-
 // Remove takes away a storage that was added, once others hold its keys. For one that
 // is retiring already, it applies the options.
-func (set *Set) Remove(ctx context.Context, e Edit) error {
+func (set *Set) Remove(ctx context.Context, e Edit) (wire.Loss, error) {
 	return set.edit(ctx, e, func(a *arrangement, r *roster, l *layout) error {
 		retiring := first(a.listed, func(s *Storage) bool { return s.Name == e.Name && s.leaving })
 		switch {
@@ -101,7 +99,8 @@ func (set *Set) Remove(ctx context.Context, e Edit) error {
 			if s.Name != e.Name || !e.Abandon || find(wanted, s.place()) != nil {
 				continue
 			}
-			if l.abandon(s.place(), wanted); s.doomed && !e.Drop { // its database may be gone for good
+			l.giveUp(s.place())
+			if s.doomed && !e.Drop { // its database may be gone for good
 				l.Dropping = except(l.Dropping, func(h holding) bool { return h.place() == s.place() })
 			}
 		}
@@ -116,41 +115,68 @@ func errInFile(name string) error {
 	return wire.Errorf(wire.Conflict, "storage %q is declared in the hub's file; change it there, or add another for its keys and promote that", name)
 }
 
-// edit enacts what change makes of copies of the roster and the layout.
-func (set *Set) edit(ctx context.Context, e Edit, change func(*arrangement, *roster, *layout) error) error {
+// edit enacts what change makes of copies of the roster and the layout, and returns the keys that this loses.
+func (set *Set) edit(ctx context.Context, e Edit, change func(*arrangement, *roster, *layout) error) (loss wire.Loss, err error) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	a := set.now()
 	namesakes := except(a.listed, func(s *Storage) bool { return s.Name != e.Name })
 	for _, s := range namesakes {
 		if err := cmp.Or(e.May(s.Keys()), s.mayHad(e)); err != nil {
-			return err
+			return loss, err
 		}
 	}
 	r, l := roster{slices.Clone(a.roster.Added), a.roster.Promoted}, a.layout
 	if err := change(a, &r, &l); err != nil {
-		return err
+		return loss, err
 	}
 	wanted := set.wanted(r)
 	for _, s := range namesakes {
+		if l.givenUp(s.place()) {
+			loss = loss.Plus(set.countOnlyCopies(ctx, l, s))
+		}
 		if (e.Drop || !s.durable()) && s.Keeps() && find(l.Dropping, s.place()) == nil {
 			l.Dropping = append(slices.Clip(l.Dropping), holding{site: s.site, Scope: s.Scope}) // unless it is still wanted
 		}
 	}
-	places, err := set.stranding(ctx, l, wanted, set.Patience)
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case err != nil && !e.Abandon:
-		return wire.Errorf(wire.Conflict, "%v. To go on without those keys, %s", err, howToAbandon)
+	stranded, err := set.abandonStranded(ctx, e, &l, wanted)
+	if err != nil {
+		return loss, err
 	}
-	for _, place := range places {
-		l.abandon(place, wanted)
-	}
+	loss = loss.Plus(stranded)
 	if l, err = set.towards(l, wanted); err != nil {
-		return wire.AsProblem(err, wire.Conflict)
+		return loss, wire.AsProblem(err, wire.Conflict)
 	}
-	return set.enact(ctx, l, r)
+	if e.DryRun {
+		return loss, nil
+	}
+	if loss != (wire.Loss{}) {
+		set.Logger.Warn("keys were abandoned", "storage", e.Name, "keys", loss.Keys, "uncounted", loss.Uncounted)
+	}
+	return loss, set.enact(ctx, l, r)
+}
+
+// abandonStranded gives the layout consent to lose the keys that the wanted storages have
+// no disk for, if the edit says so and its caller may manage them all.
+func (set *Set) abandonStranded(ctx context.Context, e Edit, l *layout, wanted []holding) (loss wire.Loss, err error) {
+	all := set.strandings(ctx, *l, wanted, set.Patience)
+	if ctx.Err() != nil {
+		return loss, context.Cause(ctx)
+	}
+	for _, s := range all {
+		if e.May(s.from.Scope.outer()) != nil && e.May(s.to.Scope.outer()) != nil {
+			return loss, wire.Errorf(wire.Forbidden, "a change that is under way leaves behind keys on which this token has no admin right; "+
+				"try again when that is over, see: freshet storage list")
+		}
+	}
+	for _, s := range all {
+		if !e.Abandon && !e.DryRun {
+			return loss, wire.Errorf(wire.Conflict, "%v. To go on without those keys, %s", s.explain(), howToAbandon)
+		}
+		l.abandon(s.from.place(), wanted)
+		loss = loss.Plus(s.loss)
+	}
+	return loss, nil
 }
 
 // mayHad refuses a caller who may not manage the keys that a storage has yet to hand over.

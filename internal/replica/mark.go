@@ -52,6 +52,14 @@ type mark struct {
 	// come from following the log.
 	Copied  int  `json:"copied,omitzero"`
 	Adopted bool `json:"adopted,omitzero"`
+	// StripPrefix and Guarded are for a hub that adopts the storage: how its keys are
+	// spelled, if that is known, and whether they were served only to callers with a token.
+	StripPrefix *string `json:"strip_prefix,omitzero"`
+	Guarded     bool    `json:"guarded,omitzero"`
+	// Adopting says that the former owner is fenced off and an adoption is under way.
+	// Descends says that the storage has followed this hub's log, or the one that it is a copy of.
+	Adopting bool `json:"adopting,omitzero"`
+	Descends bool `json:"descends,omitzero"`
 }
 
 func (m mark) text() storage.Mark {
@@ -70,15 +78,4 @@ func parseMark(text storage.Mark) (m mark, err error) {
 // precedes reports whether m is the very mark on which a holding was settled.
 func (m *mark) precedes(h *holding) bool {
 	return m.Generation == h.Previous && m.Phase == whole && m.Wants == h.Scope.print()
-}
-
-// Relog returns the mark that a storage has in a copy of its log, which has the
-// same points and another id. A mark of any other log stays as it is.
-func Relog(text storage.Mark, from, to uint64) storage.Mark {
-	m, err := parseMark(text)
-	if err != nil || m.Position.Log != from {
-		return text
-	}
-	m.Position.Log = to
-	return m.text()
 }

@@ -37,6 +37,8 @@ func edit(name string) replica.Edit {
 	return replica.Edit{Name: name, May: func(keyexpr.Expr) error { return nil }}
 }
 
+func errorOf(_ wire.Loss, err error) error { return err }
+
 func open(t *testing.T, storages ...replica.Config) bare {
 	disk, err := pebbledb.NewDisk(vfs.NewMem(), "/data", testkit.Logger())
 	testkit.Must(t, err)
@@ -49,7 +51,7 @@ func open(t *testing.T, storages ...replica.Config) bare {
 	go func() { ended <- seq.Run(ctx) }()
 	b.Set, err = replica.Open(ctx, replica.Options{
 		Storages: append(storages, declare("default", "**", "db")), Volumes: map[string]storage.Volume{"db": b.db, "other": b.other},
-		SinkVolumes: []string{"events"}, Tombstones: time.Hour, Patience: time.Minute,
+		SinkVolumes: []string{"events"}, Tombstones: time.Hour, Patience: time.Minute, Guarded: func() bool { return false },
 		Catalog: log, Feed: feed, Sequencer: seq, Clock: clock, Logger: testkit.Logger(),
 	})
 	testkit.Must(t, err)
@@ -104,7 +106,7 @@ func TestAWalkGoesOnWhereItWasWhenHomesChange(t *testing.T) {
 	testkit.Must(t, b.Walk(t.Context(), "", keyexpr.Everything(), "", "", b.log(changes...), func(row *change.Change) bool {
 		testkit.Equal(t, row.Key, fmt.Sprintf("a/%04d", seen))
 		if seen++; seen == 10 {
-			testkit.Must(t, b.Define(t.Context(), edit("a"), declare("a", "a/**", "other").Storage))
+			testkit.Must(t, errorOf(b.Define(t.Context(), edit("a"), declare("a", "a/**", "other").Storage)))
 			testkit.Eventually(t, "the old home has dropped them", func() bool { return len(b.db.Keys("default")) == 0 })
 		}
 		return true
@@ -161,18 +163,18 @@ func damage(db *hubtest.Database, name string) {
 func TestAChangeWithAnOldVersionSurvivesPruning(t *testing.T) {
 	b := open(t)
 	b.log(put("b/k", "1"))
-	testkit.Must(t, b.Define(t.Context(), edit("void"), declare("void", "a/**", "none").Storage))
+	testkit.Must(t, errorOf(b.Define(t.Context(), edit("void"), declare("void", "a/**", "none").Storage)))
 	b.settle()
 	b.other.SetDown(true)
-	testkit.Must(t, b.Define(t.Context(), edit("b"), declare("b", "b/**", "other").Storage))
+	testkit.Must(t, errorOf(b.Define(t.Context(), edit("b"), declare("b", "b/**", "other").Storage)))
 	b.walk("default", "", "")
 	held, release := b.db.HoldReads(0)
-	testkit.Must(t, b.Remove(t.Context(), edit("void")))
+	testkit.Must(t, errorOf(b.Remove(t.Context(), edit("void"))))
 	<-held
 	old := put("a/k", "linked")
 	old.Version = change.VersionAt(time.Now().Add(-time.Minute))
 	b.log(old)
-	testkit.Must(t, b.Define(t.Context(), edit("c"), declare("c", "c/**", "db").Storage))
+	testkit.Must(t, errorOf(b.Define(t.Context(), edit("c"), declare("c", "c/**", "db").Storage)))
 	release()
 	b.other.SetDown(false)
 	b.settle()
@@ -181,10 +183,10 @@ func TestAChangeWithAnOldVersionSurvivesPruning(t *testing.T) {
 
 func TestAHolderOfARemovedHomeWaitsOnTheNewOne(t *testing.T) {
 	b := open(t)
-	testkit.Must(t, b.Define(t.Context(), edit("a"), declare("a", "a/**", "other").Storage))
+	testkit.Must(t, errorOf(b.Define(t.Context(), edit("a"), declare("a", "a/**", "other").Storage)))
 	b.settle()
 	old := b.Home("a/k")
-	testkit.Must(t, b.Remove(t.Context(), edit("a")))
+	testkit.Must(t, errorOf(b.Remove(t.Context(), edit("a"))))
 	b.settle()
 	held, release := b.db.HoldWrites(0)
 	index := b.log(put("a/k", "1"))
@@ -198,5 +200,5 @@ func TestAHolderOfARemovedHomeWaitsOnTheNewOne(t *testing.T) {
 }
 
 func TestAVolumeForSinksIsRefusedAsSuch(t *testing.T) {
-	testkit.ErrorHas(t, open(t).Define(t.Context(), edit("a"), declare("a", "a/**", "events").Storage), `"events" is for sinks only`)
+	testkit.ErrorHas(t, errorOf(open(t).Define(t.Context(), edit("a"), declare("a", "a/**", "events").Storage)), `"events" is for sinks only`)
 }

@@ -174,6 +174,9 @@ func (a *arrangement) targets(name string, keys keyexpr.Expr, after uint64) (tar
 		if s == nil || s.leaving {
 			return nil, ErrNoStorage(name)
 		}
+		if s.Merging() {
+			return nil, wire.Errorf(wire.Unavailable, "%s has yet to be merged with a storage that was adopted; see: freshet status", s)
+		}
 		targets = append(targets, target{s,
 			func(v *view) bool { return v.fulfils(a, after) }, s.Scope.contains,
 			func(v *view) bool { return tidy(v) || s.Scope.covers(asked) }})

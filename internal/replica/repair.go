@@ -3,11 +3,9 @@ package replica
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/commitlog"
-	"github.com/freshet-hub/freshet/internal/sequencer"
+	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -43,26 +41,83 @@ func (s *instance) command(ctx context.Context, run func(context.Context, *worke
 	}
 }
 
-// Rebuild discards what the storage holds and starts to refill it. It is refused
-// if nothing could.
-func (s *Storage) Rebuild(ctx context.Context) error {
-	return s.command(ctx, func(ctx context.Context, w *worker) error {
+// Rebuild discards what the storage holds and starts to refill it. It is refused if
+// nothing could refill it, and unless the edit abandons them, if keys would be lost.
+func (s *Storage) Rebuild(ctx context.Context, e Edit) (loss wire.Loss, err error) {
+	// A storage that follows the log is compared with its backfill source while it goes on working.
+	following := s.view.Load().attached
+	if following {
+		if loss, err = s.countBeyondSource(ctx); err != nil {
+			return loss, err
+		}
+	}
+	err = s.command(ctx, func(ctx context.Context, w *worker) error {
 		if err := w.open(ctx); err != nil {
 			return err
 		}
 		if !w.durable() && w.set.now().houses(w.instance) {
 			return wire.Errorf(wire.Conflict, "%s is the home of its keys and is in memory, so nothing could refill it; it was left as it is", s)
 		}
-		m, err := w.startOver(ctx, "it is being rebuilt")
-		if _, failed := errors.AsType[*failure](err); failed || errors.Is(err, errNoDonorYet) {
-			w.holdsWholeOfLog.Store(false)
-			return wire.Errorf(wire.Conflict, "neither the log nor a live storage holds all the keys of %s, so it was left as it is", s)
-		} else if err != nil {
+		if _, _, err := w.refillSource(ctx, w.duty.Load(), ""); err != nil {
+			return w.errCannotRebuild(err)
+		}
+		otherwise := "To bring the other storages up to date first, run: freshet storage align"
+		if !following || !w.now.attached {
+			otherwise = "To keep them, run: freshet storage adopt " + w.Name
+			if loss, err = w.countAll(ctx, e); err != nil {
+				return err
+			}
+		}
+		if err := e.consent(loss, "may exist only in "+s.String()+", and a rebuild discards what that holds", otherwise); err != nil || e.DryRun {
 			return err
+		}
+		m, err := w.startOver(ctx, "it is being rebuilt")
+		if err != nil {
+			return w.errCannotRebuild(err)
 		}
 		w.now.fault = nil
 		return w.checkpoint(ctx, m)
 	})
+	return loss, err
+}
+
+func (w *worker) errCannotRebuild(err error) error {
+	if _, failed := errors.AsType[*failure](err); failed || errors.Is(err, errNoDonorYet) {
+		w.holdsWholeOfLog.Store(false)
+		return wire.Errorf(wire.Conflict, "neither the log nor a live storage holds all the keys of %s, so it was left as it is", w)
+	}
+	return err
+}
+
+// countAll counts the live keys of a storage that does not follow this log. The log
+// does not tell its history, so any of them may be a last copy.
+func (w *worker) countAll(ctx context.Context, e Edit) (wire.Loss, error) {
+	if _, err := w.countOutside(ctx, e); err != nil {
+		return wire.Loss{}, err
+	}
+	loss, _, err := w.set.countKeys(ctx, w.now.driver, storage.Plan{}, func(string) bool { return true })
+	return loss, err
+}
+
+// countBeyondSource counts the keys that the storage is home to, and that the storage
+// from which it would be refilled lacks or has in an older version.
+func (s *Storage) countBeyondSource(ctx context.Context) (loss wire.Loss, err error) {
+	d := s.duty.Load()
+	_, source, err := s.refillSource(ctx, d, "")
+	if err != nil || source == nil || d.housed.empty() {
+		return loss, nil // the worker tells of an error
+	}
+	now := s.set.Clock.Now()
+	err = s.eachPage(ctx, d.of, d.housed, d.housed.contains, func(rows []*change.Change) error {
+		copies, err := source.rowsOf(ctx, d.of, rows)
+		for i := range copies {
+			if rows[i].Live(now) && rows[i].Version.After(copies[i].Version) {
+				loss = loss.Plus(wire.Loss{Keys: 1, Example: rows[i].Key})
+			}
+		}
+		return err
+	})
+	return loss, err
 }
 
 // reset empties the storage, so that attaching decides afresh what fills it.
@@ -72,81 +127,4 @@ func (w *worker) reset(ctx context.Context) error {
 		return err
 	}
 	return errReattach
-}
-
-// Adopt makes a failed storage part of this log with whatever it holds. What is
-// left of the log is applied over that.
-func (s *Storage) Adopt(ctx context.Context) error {
-	return s.command(ctx, func(ctx context.Context, w *worker) error {
-		if state := w.now.state(); state != wire.Failed && !errors.Is(w.now.fault, errNoDonorYet) {
-			return wire.Errorf(wire.Conflict, "%s is %s; only a failed storage is adopted", s, state)
-		}
-		if err := w.open(ctx); err != nil {
-			return err
-		}
-		w.serving = w.duty.Load()
-		empty, err := w.takeStock(ctx)
-		if err == nil && empty {
-			err, w.now.text = w.now.driver.Reset(ctx), ""
-		}
-		if err != nil {
-			return err
-		}
-		if err := w.set.forgetOrigins(ctx, w.serving.wants); err != nil {
-			return err
-		}
-		// It has had the old puts of a backup, and may have purged the tombstones that beat them.
-		had, _ := parseMark(w.now.text)
-		horizon := change.VersionAt(w.set.Clock.Now().Add(-w.set.Tombstones))
-		w.set.Feed.Steady(func(commitlog.Point) {
-			w.now.at, err = w.set.Feed.Last(ctx, func(p commitlog.Point) bool { return horizon.After(p.Version) && had.Position.Version.After(p.Version) })
-			w.holdsWholeOfLog.Store(true)
-		})
-		if err != nil {
-			return err
-		}
-		m := w.afterPruning(w.serving.firstMark())
-		m.Extra, m.Adopted, w.now.fault = true, true, nil
-		return w.checkpoint(ctx, m)
-	})
-}
-
-// takeStock raises the clock above the storage's versions and schedules its expiries.
-func (w *worker) takeStock(ctx context.Context) (empty bool, err error) {
-	for from, empty := "", true; ; {
-		rows, next, _, err := page(ctx, w.now.driver, from, "", func(string) bool { return true })
-		if err != nil {
-			return false, err
-		}
-		changes := make([]change.Change, len(rows))
-		for i, row := range rows {
-			changes[i], empty = *row, false
-			w.set.Clock.Observe(row.Version)
-		}
-		if records, first := sequencer.Schedule(changes, w.set.Clock.Reserve(1)); len(records) > 0 {
-			if err := w.set.Sequencer.Write(ctx, nil, records...); err != nil {
-				return false, err
-			}
-			w.set.Sequencer.Rescheduled(first)
-		}
-		if from = next; from == "" {
-			return empty, nil
-		}
-	}
-}
-
-// forgetOrigins records that the log no longer tells all of some keys. Its entry
-// also makes the raised clock durable.
-func (set *Set) forgetOrigins(ctx context.Context, keys scope) error {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	a := set.now()
-	next := a.layout
-	next.Holdings = slices.Clone(next.Holdings)
-	for i := range next.Holdings {
-		if next.Holdings[i].Scope.meets(keys) {
-			next.Holdings[i].Origin = nil
-		}
-	}
-	return set.enact(ctx, next, a.roster)
 }

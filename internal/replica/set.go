@@ -37,6 +37,10 @@ type Options struct {
 	SinkVolumes []string
 	// Abandon names storages whose keys may be left behind by this configuration.
 	Abandon []string
+	// Ancestors has the ids of the logs that this one was restored or copied from.
+	Ancestors []uint64
+	// Guarded reports whether the hub's callers need a token.
+	Guarded func() bool
 	// Tombstones is how long a tombstone is kept.
 	Tombstones time.Duration
 	// Patience is how long a request waits for a storage that is behind.
@@ -79,6 +83,7 @@ func Open(ctx context.Context, options Options) (*Set, error) {
 		return nil, err
 	}
 	set.workers.Go(func() { set.keepSettling(set.background) })
+	set.workers.Go(func() { set.keepMerging(set.background) })
 	return set, nil
 }
 
@@ -102,8 +107,8 @@ func (set *Set) start(ctx context.Context) error {
 		return err
 	}
 	set.publish(set.arrange(l, r))
-	if _, err := set.stranding(ctx, l, wanted, time.Minute); err != nil {
-		return atStart(err)
+	if lost := set.strandings(ctx, l, wanted, time.Minute); len(lost) > 0 {
+		return atStart(lost[0].explain())
 	}
 	// A start that is refused has forgotten nothing.
 	if len(r.Added) == len(stored.Added) && len(r.Promoted) == len(stored.Promoted) {
@@ -124,7 +129,11 @@ func (set *Set) loadLayout(ctx context.Context, wanted []holding) (layout, error
 		last = firstLayout(wanted)
 	}
 	for _, h := range last.Holdings {
-		if slices.Contains(set.Abandon, h.Name) {
+		switch {
+		case !slices.Contains(set.Abandon, h.Name):
+		case h.Keeps() && set.Volumes[h.Volume] == nil:
+			last.giveUp(h.place())
+		default:
 			last.abandon(h.place(), wanted)
 		}
 	}

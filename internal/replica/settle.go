@@ -80,7 +80,7 @@ func (h *holding) narrowsIn(wanted []holding) bool {
 func (st *step) ready(a *arrangement, index uint64) bool {
 	return !slices.ContainsFunc(st.awaited, func(s *Storage) bool {
 		v := s.view.Load()
-		return s.Keeps() && (!v.fulfils(a, index) || v.mark.Phase != whole || len(v.indexes) < len(s.Indexes))
+		return s.Keeps() && (!v.fulfils(a, index) || a.unmerged(s.place()) || v.mark.Phase != whole || len(v.indexes) < len(s.Indexes))
 	})
 }
 
@@ -134,7 +134,7 @@ func (set *Set) settle(ctx context.Context, a *arrangement, st *step) error {
 // settled returns the layout in which the wanted storages hold their keys.
 func (a *arrangement) settled() layout {
 	l := &a.layout
-	next := layout{Generation: l.Generation + 1, Dropping: slices.Clone(l.Dropping)}
+	next := layout{Generation: l.Generation + 1, Dropping: slices.Clone(l.Dropping), Adoptions: l.Adoptions}
 	for _, h := range a.wanted {
 		old, s := find(l.Holdings, h.place()), a.at(h.place())
 		if old != nil && old.Scope.print() == h.Scope.print() {

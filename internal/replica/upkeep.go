@@ -20,7 +20,7 @@ func (w *worker) upkeep(ctx context.Context) (busy bool, blocked <-chan struct{}
 	switch {
 	case w.doubted.Swap(false):
 		err := w.checkMark(ctx)
-		if err == nil && w.now.at.Index > w.now.mark.Position.Index+markSlack {
+		if err == nil && (w.now.at.Index > w.now.mark.Position.Index+markSlack || w.now.mark.Guarded != w.set.Guarded()) {
 			err = w.store(ctx, storage.Batch{}, w.now.mark)
 		}
 		return true, nil, err

@@ -12,8 +12,9 @@ var storageRoutes = []Route{
 	{Method: "PUT", Path: "/v1/storages/{name}", serve: (*call).defineStorage, params: true},
 	{Method: "DELETE", Path: "/v1/storages/{name}", serve: (*call).removeStorage, params: true},
 	{Method: "POST", Path: "/v1/storages/{name}/promote", serve: (*call).promoteStorage, params: true},
-	{Method: "POST", Path: "/v1/storages/{name}/rebuild", serve: (*call).rebuild},
-	{Method: "POST", Path: "/v1/storages/{name}/adopt", serve: (*call).adopt},
+	{Method: "POST", Path: "/v1/storages/{name}/rebuild", serve: (*call).rebuild, params: true},
+	{Method: "POST", Path: "/v1/storages/{name}/adopt", serve: (*call).adopt, params: true},
+	{Method: "POST", Path: "/v1/takeover", serve: (*call).takeOver, params: true},
 }
 
 func (c *call) storages() error {
@@ -42,9 +43,35 @@ func (c *call) removeStorage() error {
 	if err := c.params(&options); err != nil {
 		return err
 	}
-	return c.done(c.hub.RemoveStorage(c.Ctx, c.caller, c.name, options))
+	loss, err := c.hub.RemoveStorage(c.Ctx, c.caller, c.name, options)
+	if options.DryRun {
+		return c.reply(loss, err)
+	}
+	return c.done(err)
 }
 
 func (c *call) storage() error { return c.reply(c.hub.Storage(c.Ctx, c.caller, c.name)) }
-func (c *call) rebuild() error { return c.reply(c.hub.Rebuild(c.Ctx, c.caller, c.name)) }
-func (c *call) adopt() error   { return c.reply(c.hub.Adopt(c.Ctx, c.caller, c.name)) }
+
+func (c *call) rebuild() error {
+	var options wire.StorageOptions
+	if err := c.params(&options); err != nil {
+		return err
+	}
+	return c.reply(c.hub.Rebuild(c.Ctx, c.caller, c.name, options))
+}
+
+func (c *call) adopt() error {
+	var options wire.StorageOptions
+	if err := c.params(&options); err != nil {
+		return err
+	}
+	return c.reply(c.hub.Adopt(c.Ctx, c.caller, c.name, options))
+}
+
+func (c *call) takeOver() error {
+	var options wire.TakeoverOptions
+	if err := c.params(&options); err != nil {
+		return err
+	}
+	return c.reply(c.hub.TakeOver(c.Ctx, c.caller, options))
+}

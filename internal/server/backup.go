@@ -13,7 +13,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/backup"
 	"github.com/freshet-hub/freshet/internal/hub"
-	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/writer"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -32,7 +31,7 @@ func Restore(ctx context.Context, path string, fs vfs.FS, dir string, logger *sl
 			return fmt.Errorf("the data folder: %w", err)
 		}
 		embedded := pebbledb.NewVolume(disk, "storages")
-		id, err = pebbledb.Restore(ctx, embedded, snapshot, pebbledb.Relog{Distinct: clocksDiffer, Mark: replica.Relog})
+		id, err = pebbledb.Restore(ctx, embedded, snapshot, clocksDiffer)
 		return errors.Join(err, embedded.Close())
 	})
 	restored.Position.Log = id

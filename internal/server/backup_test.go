@@ -212,13 +212,13 @@ func TestAnOutsideStorageOfARestoredHubWaitsForAdoptOrRebuild(t *testing.T) {
 			again := restored(t, dir, h.Settings)
 			again.Share("db", h.Database("db"))
 			again.Restart()
-			testkit.ErrorHas(t, errors.New(again.Await("out", wire.Failed).Error), "freshet storage rebuild out", "freshet storage adopt out")
+			testkit.ErrorHas(t, errors.New(again.Await("out", wire.Failed).Error), "freshet takeover", "freshet storage adopt out")
 			testkit.Equal(t, []string{again.Value("a/kept"), again.Value("other"), again.Value("m/1")}, []string{"[unavailable]", "1", "[not_found]"})
 			if c.settings == copied {
 				again.Await("copy", wire.Live)
 			}
 			if c.rebuild {
-				_, err = again.RebuildStorage(t.Context(), "out")
+				_, err = again.RebuildStorage(t.Context(), "out", wire.StorageOptions{Abandon: true})
 			} else {
 				_, err = again.RebuildStorage(t.Context(), "out")
 				testkit.ErrorHas(t, err, "left as it is")

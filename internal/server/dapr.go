@@ -14,7 +14,9 @@ import (
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/dapr"
 	"github.com/freshet-hub/freshet/internal/daprstate"
+	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/writer"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -108,7 +110,8 @@ func (n *Node) takeOver(ctx context.Context, w *writer.Writer, app *dapr.App, se
 		if err := app.SkipCopy(ctx, w, store.Name); err != nil {
 			return err
 		}
-		return home.Adopt(ctx)
+		_, err := home.Adopt(ctx, replica.Edit{Name: home.Name, May: func(keyexpr.Expr) error { return nil }})
+		return err
 	} else if status.State == wire.Failed {
 		cause, _, _ := strings.Cut(status.Error, ". ")
 		return fmt.Errorf("%s. Replicas of an app must share one hub, not run a sidecar each: start one, and point them all at it. "+

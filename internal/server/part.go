@@ -43,7 +43,7 @@ func (n *Node) startPart(ctx context.Context, s *stack, number int, log commitlo
 		return err
 	}
 	s.onStop(w.Storages.Close)
-	part := &hub.Part{Core: &partition.Core{Number: number}}
+	part := &hub.Part{Core: &partition.Core{Number: number}, Guard: n.guard}
 	if part.Wildcards, err = w.OpenWildcards(); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (n *Node) openStorages(ctx context.Context, number int, w *writer.Writer) (
 	}
 	return replica.Open(ctx, replica.Options{
 		Storages: append(storages, replica.Config{Name: config.DefaultStorage, Storage: wire.Storage{Volume: n.config.DefaultVolume}}),
-		Volumes:  volumes, Abandon: n.Abandon,
+		Volumes:  volumes, Abandon: n.Abandon, Ancestors: n.ancestors, Guarded: n.Hub.Tokens.Required,
 		SinkVolumes: slices.DeleteFunc(slices.Collect(maps.Keys(n.config.Volumes)), func(name string) bool { return volumes[name] != nil }),
 		Tombstones:  time.Duration(n.config.Tombstones.Value), Patience: time.Duration(n.config.StorageTimeout.Value),
 		Catalog: w.Catalog, Feed: w.Keeper.Feed, Sequencer: w.Sequencer, Clock: w.Clock, Logger: w.Logger,

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,14 +35,18 @@ type pipes struct {
 
 func isLink(kind string) bool { return kind == "http" || kind == "https" }
 
-func (n *Node) hubID(number int) string { return fmt.Sprintf("%016x", n.logs[number]) }
+func (n *Node) hubID(number int) string { return logName(n.logs[number]) }
+
+func logName(id uint64) string { return fmt.Sprintf("%016x", id) }
 
 // seat returns the partition that a source runs on.
 func (n *Node) seat(name string) int { return n.partitions.Placement().Anchor(keyexpr.MustParse(name)) }
 
 // openPipes checks the sources and the sinks, and keeps up with the sinks' definitions.
 func (n *Node) openPipes(declared map[string]*stream.Stream) error {
-	n.guard = owner.NewGuard(owner.NewMemory(owner.Identity{Hub: n.hubID(0)}), owner.DefaultLease)
+	if err := n.openGuard(); err != nil {
+		return err
+	}
 	n.around = &ingest.Hub{
 		Guard:      n.guard,
 		Partitions: n.partitions, Streams: n.streams, Relay: n.Hub.Relay, Counted: n.Hub.Metrics.Read, Vet: func() error { return n.vet() },
@@ -76,6 +81,18 @@ func (n *Node) openPipes(declared map[string]*stream.Stream) error {
 		at := slices.IndexFunc(n.config.Sinks, func(p config.Pipe[wire.Sink]) bool { return p.Name == fault.Sink })
 		return n.config.Sinks[at].Fault(n.config, "sink", fault.Cause)
 	}
+	return err
+}
+
+// openGuard loads what decides which outside resources the hub may change.
+func (n *Node) openGuard() error {
+	parent := ""
+	if len(n.ancestors) > 0 {
+		parent = logName(n.ancestors[len(n.ancestors)-1])
+	}
+	identity, err := hub.OpenIdentity(n.partitions, n.hubID(0), parent)
+	n.guard = owner.NewGuard(identity, cmp.Or(n.Lease, owner.DefaultLease))
+	n.Hub.ID = n.hubID(0)
 	return err
 }
 

@@ -33,6 +33,10 @@ type Options struct {
 	AdminToken string
 	// Abandon is replica.Options.Abandon.
 	Abandon []string
+	// Copy says that the data folder is a copy which the hub cannot tell from the original, such as a disk snapshot.
+	Copy bool
+	// Lease is how long the hub uses a source or a sink after it last saw that it owns it. It defaults to owner.DefaultLease.
+	Lease time.Duration
 	// Adopt makes the failed storages of Dapr components part of this hub.
 	Adopt  bool
 	Logger *slog.Logger
@@ -55,6 +59,8 @@ type Node struct {
 	stack
 	once sync.Once
 
+	// ancestors has the ids of the logs that this hub was restored or copied from.
+	ancestors  []uint64
 	disk       *pebbledb.Disk
 	embedded   *pebbledb.Volume
 	volumes    map[string]storage.Volume
@@ -140,6 +146,14 @@ func (n *Node) openSingle(context.Context) (takePart func(context.Context) error
 		return nil, err
 	}
 	n.stops = append(n.stops, log.Close)
+	if forked, err := log.ForkIfCopied(n.Copy, clocksDiffer); err != nil {
+		return nil, fmt.Errorf("the data folder: %w", err)
+	} else if forked {
+		n.Logger.Warn("the data folder is a copy, so this hub changes nothing that its original owns; if it replaces the original, run: freshet takeover")
+	}
+	if n.ancestors, err = log.Ancestors(); err != nil {
+		return nil, err
+	}
 	n.logs = []uint64{log.ID()}
 	n.partitions = partition.NewSet(partition.Options{Partitions: 1, Log: log, Clock: clockOf(log.ID(), n.Now), Logger: n.Logger})
 	return func(ctx context.Context) error {

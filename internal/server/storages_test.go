@@ -283,4 +283,5 @@ var storageAccess = map[string]access{
 	"POST /v1/storages/{name}/promote": {"/v1/storages/a/promote", "", 200, admins},
 	"POST /v1/storages/{name}/rebuild": {"/v1/storages/a/rebuild", "", 200, admins},
 	"POST /v1/storages/{name}/adopt":   {"/v1/storages/a/adopt", "", 409, admins},
+	"POST /v1/takeover":                {"", "", 200, "root"},
 }

@@ -12,10 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/go-json-experiment/json"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/storage"
 )
 
 const (
@@ -35,25 +33,20 @@ func (d *Disk) refuseUnfinished() error {
 	return nil
 }
 
-// Relog says how a restore makes a new log of the old one.
-type Relog struct {
-	// Distinct reports whether an id that was drawn is far enough from the old one.
-	Distinct func(old, drawn uint64) bool
-	// Mark returns a storage's mark for the new log.
-	Mark func(mark storage.Mark, old, drawn uint64) storage.Mark
-}
-
 // Restore reads a Snapshot into the empty folder of a volume's disk, as a log with
 // a new id. After an error the folder is empty again, and after a crash no log
 // opens in it.
-func Restore(ctx context.Context, volume *Volume, snapshot io.Reader, relog Relog) (id uint64, err error) {
+func Restore(ctx context.Context, volume *Volume, snapshot io.Reader, distinct Distinct) (id uint64, err error) {
 	d := volume.disk
 	claim, err := d.claim()
 	if err != nil {
 		return 0, err
 	}
-	r := &restorer{Relog: relog, volume: volume, from: bufio.NewReaderSize(snapshot, 64<<10)}
-	if err = errors.Join(r.run(ctx), claim.Close()); err != nil {
+	r := &restorer{distinct: distinct, volume: volume, from: bufio.NewReaderSize(snapshot, 64<<10)}
+	if err = r.run(ctx); err == nil {
+		err = d.stampAnew()
+	}
+	if err = errors.Join(err, claim.Close()); err != nil {
 		if left := errors.Join(d.fs.RemoveAll(d.fs.PathJoin(d.dir, logFolder)), d.fs.RemoveAll(volume.dir)); left != nil {
 			return 0, errors.Join(err, left)
 		}
@@ -85,19 +78,21 @@ func (d *Disk) claim() (io.Closer, error) {
 }
 
 type restorer struct {
-	Relog
+	distinct   Distinct
 	volume     *Volume
 	from       *bufio.Reader
-	old, drawn uint64
+	drawn      uint64
 	key, value []byte
 }
 
 func (r *restorer) run(ctx context.Context) error {
 	d := r.volume.disk
-	if err := r.database(ctx, d.fs.PathJoin(d.dir, logFolder), d.logOptions(), logMetaKey, r.logMeta); err != nil {
+	err := r.database(ctx, d.fs.PathJoin(d.dir, logFolder), d.logOptions(), func(db *pebble.DB) (err error) {
+		r.drawn, err = fork(db, r.distinct)
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("the log: %w", err)
-	} else if r.drawn == 0 {
-		return fmt.Errorf("the log: %w", change.ErrCorrupt)
 	}
 	for {
 		text, err := r.text(nil)
@@ -108,33 +103,23 @@ func (r *restorer) run(ctx context.Context) error {
 		if !filepath.IsLocal(name) || filepath.Base(name) != name {
 			return fmt.Errorf("the name of a storage: %w", change.ErrCorrupt)
 		}
-		if err := r.database(ctx, d.fs.PathJoin(r.volume.dir, name), r.volume.options(), storageMetaKey, r.storageMeta); err != nil {
+		if err := r.database(ctx, d.fs.PathJoin(r.volume.dir, name), r.volume.options(), (*pebble.DB).Flush); err != nil {
 			return fmt.Errorf("storage %q: %w", name, err)
 		}
 	}
 }
 
-func (r *restorer) logMeta(stored []byte) ([]byte, error) {
-	old, base, err := decodeLogMeta(stored)
-	for r.old = old; r.drawn == 0 || !r.Distinct(old, r.drawn); {
-		r.drawn = newLogID()
-	}
-	return encodeLogMeta(r.drawn, base), err
-}
-
-func (r *restorer) storageMeta(stored []byte) ([]byte, error) {
-	m, err := decodeMeta(stored)
+// stampAnew records the folder's identity, so that a copy of it is known as one even before its first start.
+func (d *Disk) stampAnew() error {
+	present, err := d.presentStamp()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for i, mark := range m.Marks {
-		m.Marks[i] = r.Mark(mark, r.old, r.drawn)
-	}
-	return json.Marshal(m)
+	return d.writeStamp(present)
 }
 
-// database makes one from the pairs that come next, with its meta passed through edit.
-func (r *restorer) database(ctx context.Context, dir string, opts *pebble.Options, metaKey string, edit func([]byte) ([]byte, error)) (err error) {
+// database makes one from the pairs that come next, and then calls finish, which makes it durable.
+func (r *restorer) database(ctx context.Context, dir string, opts *pebble.Options, finish func(*pebble.DB) error) (err error) {
 	if err := r.volume.disk.makeDir(dir); err != nil {
 		return err
 	}
@@ -146,7 +131,7 @@ func (r *restorer) database(ctx context.Context, dir string, opts *pebble.Option
 	batch := newBatch(db, restoreBatchBytes)
 	defer func() { err = errors.Join(err, batch.Close(), db.Close()) }()
 	for more := true; more; batch.Reset() {
-		if more, err = r.fill(batch, metaKey, edit); err != nil {
+		if more, err = r.fill(batch); err != nil {
 			return err
 		}
 		if r.volume.disk.Room() != nil {
@@ -156,18 +141,15 @@ func (r *restorer) database(ctx context.Context, dir string, opts *pebble.Option
 			return err
 		}
 	}
-	return db.Flush()
+	return finish(db)
 }
 
-func (r *restorer) fill(batch *pebble.Batch, metaKey string, edit func([]byte) ([]byte, error)) (more bool, err error) {
+func (r *restorer) fill(batch *pebble.Batch) (more bool, err error) {
 	for err == nil && batch.Len() < restoreBatchBytes {
 		if r.key, err = r.text(r.key); err != nil || len(r.key) == 0 {
 			return false, err
 		}
-		if r.value, err = r.text(r.value); err == nil && string(r.key) == metaKey {
-			r.value, err = edit(r.value)
-		}
-		if err == nil {
+		if r.value, err = r.text(r.value); err == nil {
 			err = batch.Set(r.key, r.value, nil)
 		}
 	}

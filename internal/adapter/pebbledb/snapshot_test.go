@@ -61,12 +61,9 @@ func TestARestoreThatFailsLeavesNothingAndOneThatCrashesOpensNoLog(t *testing.T)
 	var whole bytes.Buffer
 	testkit.Must(t, s.Write(t.Context(), &whole))
 	draws := 0
-	relog := pebbledb.Relog{
-		Distinct: func(old, _ uint64) bool {
-			draws++
-			return old == s.Head().Log && draws > 3
-		},
-		Mark: func(mark storage.Mark, _, _ uint64) storage.Mark { return mark },
+	distinct := func(old, _ uint64) bool {
+		draws++
+		return old == s.Head().Log && draws > 3
 	}
 
 	fs := vfs.NewCrashableMem()
@@ -77,15 +74,15 @@ func TestARestoreThatFailsLeavesNothingAndOneThatCrashesOpensNoLog(t *testing.T)
 		return 0, io.EOF
 	})
 	allButTheEnd := bytes.NewReader(whole.Bytes()[:whole.Len()-2])
-	_, err := pebbledb.Restore(t.Context(), volume, io.MultiReader(allButTheEnd, crash, iotest.ErrReader(errors.New("unplugged"))), relog)
+	_, err := pebbledb.Restore(t.Context(), volume, io.MultiReader(allButTheEnd, crash, iotest.ErrReader(errors.New("unplugged"))), distinct)
 	testkit.ErrorHas(t, err, `storage "s"`, "unplugged")
-	id, err := pebbledb.Restore(t.Context(), volume, bytes.NewReader(whole.Bytes()), relog)
+	id, err := pebbledb.Restore(t.Context(), volume, bytes.NewReader(whole.Bytes()), distinct)
 	testkit.Must(t, err)
 	testkit.Equal(t, []any{openLog(t, fs).ID(), draws}, []any{id, 5})
 
 	disk, volume := openVolume(t, crashed)
 	_, err = pebbledb.OpenLog(disk)
 	testkit.ErrorHas(t, err, "a restore that has not finished")
-	_, err = pebbledb.Restore(t.Context(), volume, &whole, relog)
+	_, err = pebbledb.Restore(t.Context(), volume, &whole, distinct)
 	testkit.ErrorHas(t, err, "empty the folder")
 }

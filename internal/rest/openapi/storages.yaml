@@ -23,6 +23,7 @@ paths:
       parameters:
         - {name: promote, in: query, description: Make it the home of all its keys., schema: {type: boolean}}
         - {name: abandon, in: query, description: Confirm a change that leaves keys behind., schema: {type: boolean}}
+        - {name: dry_run, in: query, description: "Change nothing, and answer with the keys that would be lost.", schema: {type: boolean}}
         - {name: drop, in: query, description: Empty the database that the storage leaves., schema: {type: boolean}}
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/StorageDefinition"}}}}
       responses:
@@ -33,8 +34,10 @@ paths:
       summary: Remove a storage that was added
       parameters:
         - {name: abandon, in: query, description: Go on without the keys that only it holds., schema: {type: boolean}}
+        - {name: dry_run, in: query, description: "Change nothing, and answer with the keys that would be lost.", schema: {type: boolean}}
         - {name: drop, in: query, description: Empty the database that the storage leaves., schema: {type: boolean}}
       responses:
+        "200": {description: The answer to a dry run., content: {application/json: {schema: {$ref: "#/components/schemas/Loss"}}}}
         "204": {description: It is retiring until other storages hold its keys.}
         default: {$ref: "#/components/responses/problem"}
   /v1/storages/{name}/promote:
@@ -44,6 +47,7 @@ paths:
       summary: Make a storage the home of all its keys
       parameters:
         - {name: abandon, in: query, description: Confirm a home that is not on a disk., schema: {type: boolean}}
+        - {name: dry_run, in: query, description: "Change nothing, and answer with the keys that would be lost.", schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/storage"}
         default: {$ref: "#/components/responses/problem"}
@@ -52,6 +56,9 @@ paths:
     post:
       operationId: rebuildStorage
       summary: Discard what a storage holds, and start to refill it
+      parameters:
+        - {name: abandon, in: query, description: Go on even if keys would be lost., schema: {type: boolean}}
+        - {name: dry_run, in: query, description: "Change nothing, and answer with the keys that would be lost.", schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/storage"}
         default: {$ref: "#/components/responses/problem"}
@@ -60,11 +67,40 @@ paths:
     post:
       operationId: adoptStorage
       summary: Accept a failed storage with whatever it holds
+      parameters:
+        - {name: abandon, in: query, description: Go on even if keys would be lost., schema: {type: boolean}}
+        - {name: dry_run, in: query, description: "Change nothing, and answer with the keys that would be lost.", schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/storage"}
         default: {$ref: "#/components/responses/problem"}
+  /v1/takeover:
+    post:
+      operationId: takeOver
+      summary: Take over the storages, sources and sinks that belong to another hub
+      parameters:
+        - {name: dry_run, in: query, description: "List them, and change nothing.", schema: {type: boolean}}
+      responses:
+        "200":
+          description: What was taken, and what could not be asked for its owner.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [taken, unreached]
+                properties: {taken: {$ref: "#/components/schemas/Texts"}, unreached: {$ref: "#/components/schemas/Texts"}}
+        default: {$ref: "#/components/responses/problem"}
 components:
   schemas:
+    Loss:
+      type: object
+      description: The keys whose last copy a change removes.
+      additionalProperties: false
+      required: [keys]
+      properties:
+        keys: {type: integer}
+        example: {type: string}
+        uncounted: {type: boolean, description: There may be more in a storage that does not answer.}
     StorageDefinition:
       type: object
       additionalProperties: false
@@ -96,3 +132,4 @@ components:
         lag_commits: {type: integer}
         lag_bytes: {type: integer}
         error: {type: string}
+        loss: {$ref: "#/components/schemas/Loss"}

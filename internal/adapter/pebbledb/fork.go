@@ -1,0 +1,157 @@
+package pebbledb
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/go-json-experiment/json"
+
+	"github.com/freshet-hub/freshet/change"
+)
+
+// Two hubs must never run on logs with one id, since the id is what makes a hub the owner
+// of its storages and sinks. So a log that was restored or copied is forked: it gets a new
+// id, keeps all its entries, and remembers the ids that it had before.
+//
+// A copy is told from the original by the file system's identity of the log's folder,
+// which a rename keeps and a copy does not. That is stored in the data folder.
+const (
+	// ancestorsKey holds the earlier ids, oldest first, 8 bytes each. It is a key of the log's format.
+	ancestorsKey = "n"
+
+	stampFile   = "FOLDER"
+	stampFormat = 1
+)
+
+// stamp is the file system's identity of a folder. A member is zero where the system does not tell it.
+type stamp struct {
+	Format int    `json:"format"`
+	Inode  uint64 `json:"inode,omitzero"`
+	// Created is in nanoseconds since 1970.
+	Created int64 `json:"created,omitzero"`
+}
+
+// sameFolder prefers the creation time, since some network file systems renumber their inodes.
+func (s stamp) sameFolder(other stamp) bool {
+	if s.Created != 0 && other.Created != 0 {
+		return s.Created == other.Created
+	}
+	return s.Inode == other.Inode
+}
+
+// Distinct reports whether a newly drawn log id is far enough from an old one.
+type Distinct func(old, drawn uint64) bool
+
+// Ancestors returns the ids of the logs that this one was restored or copied from, oldest first.
+func (l *Log) Ancestors() ([]uint64, error) {
+	stored, err := get(l.db, []byte(ancestorsKey))
+	if len(stored)%8 != 0 {
+		return nil, change.ErrCorrupt
+	}
+	var ids []uint64
+	for ; len(stored) > 0; stored = stored[8:] {
+		ids = append(ids, binary.BigEndian.Uint64(stored))
+	}
+	return ids, err
+}
+
+// ForkIfCopied forks the log if its folder is a copy, or is known to be one, and reports
+// whether it did. It must be called before anything else uses the log.
+func (l *Log) ForkIfCopied(known bool, distinct Distinct) (forked bool, err error) {
+	stored, err := l.disk.readStamp()
+	if err != nil {
+		return false, err
+	}
+	present, err := l.disk.presentStamp()
+	if err != nil {
+		return false, err
+	}
+	if forked = known || stored != nil && !stored.sameFolder(present); forked {
+		if l.id, err = fork(l.db, distinct); err != nil {
+			return false, err
+		}
+	}
+	if stored != nil && *stored == present {
+		return forked, nil
+	}
+	return forked, l.disk.writeStamp(present)
+}
+
+// fork gives the log in db a new id, durably, and returns that.
+func fork(db *pebble.DB, distinct Distinct) (id uint64, err error) {
+	meta, err := get(db, []byte(logMetaKey))
+	if err != nil {
+		return 0, err
+	}
+	old, base, err := decodeLogMeta(meta)
+	if err != nil {
+		return 0, err
+	}
+	ancestors, err := get(db, []byte(ancestorsKey))
+	if err != nil {
+		return 0, err
+	}
+	for id == 0 || !distinct(old, id) {
+		id = newLogID()
+	}
+	batch := db.NewBatch()
+	defer batch.Close()
+	err = errors.Join(
+		batch.Set([]byte(logMetaKey), encodeLogMeta(id, base), nil),
+		batch.Set([]byte(ancestorsKey), binary.BigEndian.AppendUint64(ancestors, old), nil))
+	if err == nil {
+		err = batch.Commit(pebble.NoSync)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return id, db.Flush()
+}
+
+// presentStamp returns the identity that the log's folder has now.
+func (d *Disk) presentStamp() (stamp, error) {
+	if _, inMemory := vfs.Root(d.fs).(*vfs.MemFS); inMemory {
+		return stamp{Format: stampFormat}, nil
+	}
+	present, err := stampOf(d.fs.PathJoin(d.dir, logFolder))
+	present.Format = stampFormat
+	return present, err
+}
+
+// readStamp returns nil for a folder that has none yet.
+func (d *Disk) readStamp() (*stamp, error) {
+	path := d.fs.PathJoin(d.dir, stampFile)
+	file, err := d.fs.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	if err != nil {
+		return nil, err
+	}
+	stored := new(stamp)
+	if err := json.Unmarshal(text, stored); err != nil || stored.Format != stampFormat {
+		return nil, fmt.Errorf("%s is damaged, or needs a newer Freshet; if the data folder is not a copy, remove that file", path)
+	}
+	return stored, nil
+}
+
+func (d *Disk) writeStamp(s stamp) error {
+	path := d.fs.PathJoin(d.dir, stampFile)
+	file, err := d.fs.Create(path+".new", vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(json.MarshalWrite(file, s), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return errors.Join(d.fs.Rename(path+".new", path), d.syncDir(d.dir))
+}

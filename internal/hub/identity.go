@@ -1,0 +1,69 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/freshet-hub/freshet/internal/catalog"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/owner"
+	"github.com/freshet-hub/freshet/internal/partition"
+	"github.com/freshet-hub/freshet/internal/sequencer"
+)
+
+const (
+	identities   = catalog.Table[owner.Identity](catalog.Owner)
+	identityName = "identity"
+)
+
+// Identity is an owner.Store in the catalog, which all nodes of a cluster share.
+type Identity struct {
+	partitions  *partition.Set
+	hub, parent string
+	present     atomic.Pointer[owner.Identity]
+}
+
+// OpenIdentity loads a hub's identity, and keeps up with it. Hub and parent are as for owner.Derive.
+func OpenIdentity(partitions *partition.Set, hub, parent string) (*Identity, error) {
+	i := &Identity{partitions: partitions, hub: hub, parent: parent}
+	return i, partitions.OnDefinitions(func(from commitlog.Catalog) error {
+		_, id, err := i.read(from)
+		if err == nil {
+			i.present.Store(&id)
+		}
+		return err
+	})
+}
+
+func (i *Identity) read(from commitlog.Catalog) (commitlog.Record, owner.Identity, error) {
+	record, err := identities.Read(from, identityName)
+	if err != nil {
+		return record, owner.Identity{}, err
+	}
+	stored, err := identities.Decode(record, time.Time{})
+	return record, owner.Derive(stored, i.hub, i.parent), err
+}
+
+// Identity implements owner.Store.
+func (i *Identity) Identity() owner.Identity { return *i.present.Load() }
+
+// Update implements owner.Store.
+func (i *Identity) Update(ctx context.Context, edit func(*owner.Identity)) error {
+	for {
+		from, err := i.partitions.Catalog(ctx, 0)
+		if err != nil {
+			return err
+		}
+		before, id, err := i.read(from)
+		if err != nil {
+			return err
+		}
+		edit(&id)
+		err = i.partitions.Redefine(ctx, []commitlog.Record{before}, identities.Put(identityName, id))
+		if !errors.Is(err, sequencer.ErrChanged) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,146 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/commitlog"
+	"github.com/freshet-hub/freshet/internal/sequencer"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Adopt makes a failed storage part of this log with whatever it holds, and fences off
+// its former owner. What is left of the log is applied over it, and it is then merged
+// with the other storages of its keys. The loss is the keys outside its scope.
+func (s *Storage) Adopt(ctx context.Context, e Edit) (loss wire.Loss, err error) {
+	err = s.command(ctx, func(ctx context.Context, w *worker) error {
+		if state := w.now.state(); state != wire.Failed && !errors.Is(w.now.fault, errNoDonorYet) {
+			return wire.Errorf(wire.Conflict, "%s is %s; only a failed storage is adopted", s, state)
+		}
+		if err := w.open(ctx); err != nil {
+			return err
+		}
+		w.serving = w.duty.Load()
+		had, _ := parseMark(w.now.text) // a damaged one tells nothing
+		if err := w.checkAdoption(had); err != nil {
+			return err
+		}
+		if w.canResume(ctx, had) {
+			if e.DryRun {
+				return nil
+			}
+			if err := w.resume(ctx, had); !errors.Is(err, storage.ErrMoved) {
+				return err
+			}
+		}
+		if loss, err = w.countOutside(ctx, e); err != nil {
+			return err
+		}
+		err := e.consent(loss, "in "+s.String()+" would be dropped for being outside the keys that it is declared with",
+			"To keep them, declare the storages as the hub that wrote them did")
+		if err != nil || e.DryRun {
+			return err
+		}
+		return w.adopt(ctx)
+	})
+	return loss, err
+}
+
+// checkAdoption refuses data that this hub would misread, or serve to callers who could not read it before.
+func (w *worker) checkAdoption(had mark) error {
+	if had.Guarded && !w.set.Guarded() {
+		return wire.Errorf(wire.Conflict, "%s was written by a hub that required tokens, and this one has none, so anyone could read it. "+
+			"First set FRESHET_ADMIN_TOKEN, or run: freshet token new admin --admin '**'", w)
+	}
+	if had.StripPrefix != nil && *had.StripPrefix != w.StripPrefix {
+		return wire.Errorf(wire.Conflict, "%s was written with strip_prefix %q; declare it so, or its keys would be misread", w, *had.StripPrefix)
+	}
+	return nil
+}
+
+func (w *worker) adopt(ctx context.Context) error {
+	had, err := w.fence(ctx)
+	if err != nil {
+		return err
+	}
+	empty, err := w.takeStock(ctx)
+	if err == nil && empty && w.now.text == "" {
+		err = w.now.driver.Reset(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	// The storage has had every change before this version, and may have purged the tombstones of some.
+	horizon := change.VersionAt(w.set.Clock.Now().Add(-w.set.Tombstones))
+	if horizon.After(had.Position.Version) {
+		horizon = had.Position.Version
+	}
+	var shared change.Version
+	if had.Descends {
+		shared = horizon
+	}
+	if err := w.set.recordAdoption(ctx, w.instance, shared); err != nil {
+		return err
+	}
+	w.set.Feed.Steady(func(commitlog.Point) {
+		w.now.at, err = w.set.Feed.Last(ctx, func(p commitlog.Point) bool { return horizon.After(p.Version) })
+		w.holdsWholeOfLog.Store(true)
+	})
+	if err != nil {
+		return err
+	}
+	m := w.afterPruning(w.serving.firstMark())
+	m.Extra, m.Adopted, w.now.fault = true, true, nil
+	return w.checkpoint(ctx, m)
+}
+
+// takeStock raises the clock above the storage's versions and schedules its expiries.
+func (w *worker) takeStock(ctx context.Context) (empty bool, err error) {
+	for from, empty := "", true; ; {
+		rows, next, _, err := page(ctx, w.now.driver, from, "", func(string) bool { return true })
+		if err != nil {
+			return false, err
+		}
+		changes := make([]change.Change, len(rows))
+		for i, row := range rows {
+			changes[i], empty = *row, false
+			w.set.Clock.Observe(row.Version)
+		}
+		if records, first := sequencer.Schedule(changes, w.set.Clock.Reserve(1)); len(records) > 0 {
+			if err := w.set.Sequencer.Write(ctx, nil, records...); err != nil {
+				return false, err
+			}
+			w.set.Sequencer.Rescheduled(first)
+		}
+		if from = next; from == "" {
+			return empty, nil
+		}
+	}
+}
+
+// recordAdoption logs that the log no longer tells all of a storage's keys, and that the
+// other storages of those keys have to be merged with it. Its entry also makes the
+// raised clock durable.
+func (set *Set) recordAdoption(ctx context.Context, s *instance, horizon change.Version) error {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	a, keys := set.now(), s.duty.Load().wants
+	record := adoption{Place: s.place(), Keys: keys, Time: set.Clock.Now(), Horizon: horizon}
+	for _, other := range a.listed {
+		if other.instance != s && other.Keeps() && !other.doomed && other.Scope.meets(keys) {
+			record.Unmerged = append(record.Unmerged, other.place())
+		}
+	}
+	next := a.layout
+	next.Adoptions = append(except(next.Adoptions, func(old adoption) bool { return old.Place == record.Place }), record)
+	next.Holdings = slices.Clone(next.Holdings)
+	for i := range next.Holdings {
+		if next.Holdings[i].Scope.meets(keys) {
+			next.Holdings[i].Origin = nil
+		}
+	}
+	return set.enact(ctx, next, a.roster)
+}

@@ -1,0 +1,225 @@
+package server_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const allOnDatabase = "volumes: {db: 'test:db'}\ndefault_volume: db\n"
+
+// newHubBeside starts a hub with an empty data folder on another's databases.
+func newHubBeside(t *testing.T, other *hubtest.Hub, settings string) *hubtest.Hub {
+	t.Helper()
+	h := hubtest.New(t, settings)
+	h.Join(other)
+	h.Restart()
+	return h
+}
+
+func takeOver(t *testing.T, h *hubtest.Hub) []string {
+	t.Helper()
+	result, err := h.TakeOver(t.Context(), wire.TakeoverOptions{})
+	testkit.Must(t, err)
+	return result.Taken
+}
+
+func TestARebuildByANewHubSaysWhatItWouldEraseAndNeedsAbandon(t *testing.T) {
+	first := hubtest.Start(t, allOnDatabase)
+	first.Set("a", "1", "b", "2")
+	first.Stop()
+	h := newHubBeside(t, first, allOnDatabase)
+	remedy := h.Await("default", wire.Failed).Error
+	testkit.Equal(t, []bool{strings.Contains(remedy, "freshet takeover"), strings.Contains(remedy, "rebuild")}, []bool{true, false})
+
+	_, err := h.RebuildStorage(t.Context(), "default")
+	testkit.ErrorHas(t, err, "2 keys (such as a)", "freshet storage adopt default")
+	status, err := h.RebuildStorage(t.Context(), "default", wire.StorageOptions{Abandon: true, DryRun: true})
+	testkit.Must(t, err)
+	testkit.Equal(t, status.Loss.Keys, 2)
+	testkit.Equal(t, h.Database("db").Keys("default"), []string{"a", "b"})
+
+	_, err = h.RebuildStorage(t.Context(), "default", wire.StorageOptions{Abandon: true})
+	testkit.Must(t, err)
+	h.Await("default", wire.Live)
+	testkit.Equal(t, h.Dump("**", ""), map[string]string{})
+}
+
+func TestANewHubDoesNotEmptyRowsThatHaveLostTheirMark(t *testing.T) {
+	first := hubtest.Start(t, allOnDatabase)
+	first.Set("a", "1")
+	first.Stop()
+	// Without the sentinel row, the mark counts for nothing.
+	first.Database("db").Alter("default", func(rows []*change.Change) []*change.Change {
+		return slices.DeleteFunc(rows, func(row *change.Change) bool { return row.Key != "a" })
+	})
+	h := newHubBeside(t, first, allOnDatabase)
+	testkit.ErrorHas(t, errors.New(h.Await("default", wire.Failed).Error), "rows that this hub did not write")
+	_, err := h.AdoptStorage(t.Context(), "default")
+	testkit.Must(t, err)
+	testkit.Equal(t, h.Dump("**", ""), map[string]string{"a": "1"})
+}
+
+func TestARebuildOfAHomeCountsTheKeysThatItsReplicaLacks(t *testing.T) {
+	h := hubtest.Start(t, smallBudget+"volumes: {db: 'test:db'}\nstorages: [{name: home, keys: 'a/**'}, {name: copy, keys: 'a/**', volume: db}]")
+	h.Set("a/1", "1", "a/2", "2")
+	h.Trim()
+	h.Database("db").Alter("copy", func(rows []*change.Change) []*change.Change {
+		return slices.DeleteFunc(rows, func(row *change.Change) bool { return row.Key == "a/2" })
+	})
+	_, err := h.RebuildStorage(t.Context(), "home")
+	testkit.ErrorHas(t, err, "1 key (a/2)")
+	testkit.Equal(t, h.Value("a/2"), "2")
+}
+
+func TestACopyLeavesTheOriginalsStorageAloneUntilATakeoverFencesTheOriginal(t *testing.T) {
+
+	original := hubtest.Start(t, onDatabase)
+	original.Set("far/k", "1", "near", "1")
+	clone := original.Clone()
+	clone.Restart()
+	clone.Await("far", wire.Failed)
+	testkit.Equal(t, clone.Value("near"), "1")
+	_, err := clone.Write(t.Context(), wire.Put("far/k", []byte("drill")))
+	code(t, err, wire.Unavailable)
+	testkit.Equal(t, original.Set("far/k", "2").Readable, true)
+
+	plan, err := clone.TakeOver(t.Context(), wire.TakeoverOptions{DryRun: true})
+	testkit.Must(t, err)
+	testkit.Equal(t, plan.Taken, []string{`storage "far"`})
+	testkit.Equal(t, original.Set("far/k", "3").Readable, true)
+
+	takeOver(t, clone)
+	testkit.Equal(t, clone.Value("far/k"), "3")
+	_, err = original.Write(t.Context(), wire.Put("far/k", []byte("late")))
+	testkit.ErrorHas(t, err, "another hub")
+	clone.Set("far/k", "4")
+
+	// The original stays out even when the database is emptied.
+	original.Await("far", wire.Failed)
+	clone.Stop()
+	original.Database("db").Empty("far")
+	original.Restart()
+	original.Await("far", wire.Failed)
+	testkit.Equal(t, len(original.Database("db").Keys("far")), 0)
+}
+
+func TestAMovedHubGoesOnAfterATakeoverAndCanStillRefillFromItsLog(t *testing.T) {
+	original := hubtest.Start(t, onDatabase)
+	original.Set("far/k", "1")
+	original.Stop()
+	moved := original.Clone()
+	moved.Restart()
+	testkit.Equal(t, takeOver(t, moved), []string{`storage "far"`})
+	testkit.Equal(t, moved.Value("far/k"), "1")
+	testkit.Equal(t, len(takeOver(t, moved)), 0)
+	moved.Database("db").Empty("far")
+	testkit.Eventually(t, "the storage is refilled", func() bool { return moved.Value("far/k") == "1" })
+}
+
+func TestAnAdoptedStorageIsMergedWithTheOthersOfItsKeys(t *testing.T) {
+	const (
+		volumes = "volumes: {db: 'test:db'}\nlog_keep: 30d\nstorages:\n"
+		far     = "- {name: far, keys: 'a/**', volume: db}\n"
+		near    = "- {name: near, keys: 'a/**'}\n- {name: hot, keys: 'a/**', volume: memory}\n"
+	)
+	for name, settings := range map[string]string{"as a home": volumes + far + near, "as a replica": volumes + near + far} {
+		t.Run(name, func(t *testing.T) {
+			h := hubtest.Start(t, settings)
+			h.Set("a/kept", "1", "a/changed", "1", "a/deleted", "1", "a/purged", "1")
+			path, _ := backUp(t, h)
+			_, err := h.Write(t.Context(), wire.Put("a/changed", []byte("2")), wire.Put("a/new", []byte("2")), wire.Delete("a/deleted"))
+			testkit.Must(t, err)
+			h.Dump("a/*", "far")
+			h.Stop()
+			h.Database("db").Alter("far", func(rows []*change.Change) []*change.Change {
+				return slices.DeleteFunc(rows, func(row *change.Change) bool { return row.Key == "a/purged" })
+			})
+
+			again := restored(t, path, settings)
+			again.Join(h)
+			again.MoveClock(8 * 24 * time.Hour)
+			again.Restart()
+			takeOver(t, again)
+			again.Crash()
+			for _, storage := range []string{"", "far", "near", "hot"} {
+				testkit.Equal(t, again.Dump("a/*", storage), map[string]string{"a/kept": "1", "a/changed": "2", "a/new": "2"})
+			}
+		})
+	}
+}
+
+func TestANewHubAdoptsNothingThatItWouldMisreadDropOrExpose(t *testing.T) {
+	const declared = "volumes: {db: 'test:db'}\nstorages: [{name: far, volume: db, "
+	first := hubtest.New(t, declared+"keys: 'a/**'}]")
+	first.AdminToken = "0123456789abcdef"
+	first.Restart()
+	first.Set("a/x/1", "1", "a/y/1", "1")
+	first.Stop()
+
+	h := newHubBeside(t, first, first.Settings)
+	_, err := h.TakeOver(t.Context(), wire.TakeoverOptions{})
+	testkit.ErrorHas(t, err, "required tokens")
+
+	for rest, refusal := range map[string]string{"keys: 'a/**', strip_prefix: a}]": "strip_prefix", "keys: 'a/x/**'}]": "1 key (a/y/1)"} {
+		h := hubtest.New(t, declared+rest)
+		h.AdminToken = first.AdminToken
+		h.Join(first)
+		h.Restart()
+		h.Await("far", wire.Failed)
+		_, err := h.TakeOver(t.Context(), wire.TakeoverOptions{})
+		testkit.ErrorHas(t, err, refusal)
+		_, err = h.AdoptStorage(t.Context(), "far")
+		testkit.ErrorHas(t, err, refusal)
+	}
+	first.Restart()
+	testkit.Equal(t, len(first.Dump("a/**", "")), 2)
+}
+
+func TestAbandoningSomeKeysOfARetiringStorageLosesNoOthers(t *testing.T) {
+	h := hubtest.New(t, "volumes: {db: 'test:db', other: 'test:other'}\ndefault_volume: other")
+	h.AdminToken = "0123456789abcdef"
+	h.Restart()
+	_, err := h.DefineStorage(t.Context(), "shop", wire.Storage{Keys: keyexpr.MustParse("shop/**"), Volume: "db"}, wire.StorageOptions{})
+	testkit.Must(t, err)
+	settled := func() bool {
+		return !slices.ContainsFunc(h.State().Storages, func(s wire.StorageStatus) bool { return s.Pending || s.Retiring })
+	}
+	testkit.Eventually(t, "the storage is the home", settled)
+	h.Set("shop/orders/1", "1", "shop/tmp/1", "1", "shop/tmp/2", "1")
+	admin := func(name, keys string) wire.Token {
+		token, err := h.CreateToken(t.Context(), name, wire.Rights{Admin: []keyexpr.Expr{keyexpr.MustParse(keys)}})
+		testkit.Must(t, err)
+		return token
+	}
+	tmp, stranger := h.As(admin("tmp", "shop/tmp/**").Secret), h.As(admin("stranger", "zoo/**").Secret)
+
+	loss, err := h.RemovalLoss(t.Context(), "shop", wire.StorageOptions{Abandon: true})
+	testkit.Must(t, err)
+	testkit.Equal(t, loss.Keys, 3)
+
+	held, release := h.Database("other").HoldWrites(0)
+	defer release()
+	testkit.Must(t, h.RemoveStorage(t.Context(), "shop", wire.StorageOptions{Drop: true}))
+	<-held
+	inMemory := wire.Storage{Keys: keyexpr.MustParse("shop/tmp/**"), Volume: "memory"}
+	_, err = tmp.DefineStorage(t.Context(), "tmp", inMemory, wire.StorageOptions{})
+	testkit.ErrorHas(t, err, "2 keys (such as shop/tmp/1)")
+	status, err := tmp.DefineStorage(t.Context(), "tmp", inMemory, wire.StorageOptions{Abandon: true})
+	testkit.Must(t, err)
+	testkit.Equal(t, status.Loss.Keys, 2)
+	_, err = stranger.DefineStorage(t.Context(), "zoo", wire.Storage{Keys: keyexpr.MustParse("zoo/**")}, wire.StorageOptions{Abandon: true})
+	code(t, err, wire.Forbidden)
+
+	release()
+	testkit.Eventually(t, "the storage is removed", settled)
+	testkit.Equal(t, h.Value("shop/orders/1"), "1")
+}

@@ -1,0 +1,48 @@
+package wire
+
+import "fmt"
+
+// Loss is the keys whose last copy a command removes.
+type Loss struct {
+	Keys int `json:"keys"`
+	// Example is one of them.
+	Example string `json:"example,omitzero"`
+	// Uncounted says that there may be more, in a storage that does not answer.
+	Uncounted bool `json:"uncounted,omitzero"`
+}
+
+// Plus returns the sum of two losses.
+func (l Loss) Plus(other Loss) Loss {
+	if l.Example == "" {
+		l.Example = other.Example
+	}
+	l.Keys += other.Keys
+	l.Uncounted = l.Uncounted || other.Uncounted
+	return l
+}
+
+func (l Loss) String() string {
+	switch {
+	case l.Uncounted:
+		return "an unknown number of keys"
+	case l.Keys == 0:
+		return "no keys"
+	case l.Keys == 1:
+		return fmt.Sprintf("1 key (%s)", l.Example)
+	}
+	return fmt.Sprintf("%d keys (such as %s)", l.Keys, l.Example)
+}
+
+// TakeoverOptions go with a takeover.
+type TakeoverOptions struct {
+	// DryRun lists what would be taken over, and changes nothing.
+	DryRun bool `json:"dry_run,omitzero"`
+}
+
+// Takeover is what a hub takes from the hub that it replaces.
+type Takeover struct {
+	// Taken names the storages, sources and sinks that belonged to another hub, as in `sink "reports"`.
+	Taken []string `json:"taken"`
+	// Unreached names those that do not answer, so that their owner is not known.
+	Unreached []string `json:"unreached"`
+}
