@@ -284,3 +284,19 @@ func TestWhatCannotWorkIsRefused(t *testing.T) {
 	testkit.ErrorHas(t, refusal[struct{ A []int }, int]("u/*", none), "field A")
 	testkit.ErrorHas(t, refusal[int, int]("u/*", cache.Options{MaxAge: -1}), "negative")
 }
+
+func TestAChangeRemovesTheEntryOfAnIDInAnotherCase(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub, loads := newScript(), 0
+		users := must(cache.New(hub.Client, "users/*", func(_ context.Context, id string) (string, error) {
+			loads++
+			return fmt.Sprint(id, loads), nil
+		}, cache.Options{Logger: testkit.Logger()}))
+		defer users.Close()
+		hub.keepAlive()
+		get := func(id string) string { return must(users.Get(t.Context(), id)) }
+		testkit.Equal(t, []string{get("ANN"), get("ANN"), get("ann")}, []string{"ANN1", "ANN1", "ann2"})
+		hub.change("users/Ann")
+		testkit.Equal(t, get("ANN"), "ANN3")
+	})
+}

@@ -26,6 +26,7 @@ type Page struct {
 	// cutoff is the least rank that was turned away. Nil means that none was.
 	cutoff  []byte
 	scratch []byte
+	err     error
 }
 
 // NewPage returns an empty page of q, whose ranker is r.
@@ -43,12 +44,18 @@ func (p *Page) Limit() int { return p.limit }
 // Bytes returns about how much memory the page holds.
 func (p *Page) Bytes() int { return p.bytes }
 
+// Err returns ErrPlaceLost if a row was offered that the token cannot place. The page is then of no use.
+func (p *Page) Err() error { return p.err }
+
 // Offer considers a row that passed the filter, and copies it if it is kept. It
 // returns false once no later row of the scan can belong to the page.
 func (p *Page) Offer(row *change.Change, scan *Access) bool {
 	rank := p.ranker.AppendRank(p.scratch[:0], row.Key, row.Document())
 	p.scratch = rank
-	if bytes.Compare(rank, p.ranker.after) <= 0 {
+	if follows, err := p.ranker.follows(rank, row.Key); err != nil {
+		p.err = err
+		return false
+	} else if !follows {
 		return true
 	}
 	if p.cutoff == nil || bytes.Compare(rank, p.cutoff) < 0 {
@@ -130,7 +137,7 @@ func (p *Page) Finish() (rows []change.Change, token string) {
 	}
 	if p.cutoff != nil {
 		last := p.rows[len(p.rows)-1]
-		token = p.ranker.token(last.rank, last.Key)
+		token = p.ranker.token(wholeToken, last.rank, last.Key)
 	}
 	return rows, token
 }

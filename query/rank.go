@@ -2,9 +2,6 @@ package query
 
 import (
 	"bytes"
-	"encoding/base64"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -13,17 +10,12 @@ import (
 	"github.com/freshet-hub/freshet/keyexpr"
 )
 
-const tokenFormat = 1
-
-// ErrToken is returned for a token that did not come from a query with this sort.
-var ErrToken = errors.New("the page token is damaged, or belongs to a query with another sort")
-
 // Ranker gives each row of a query its rank: bytes that compare as the rows
 // sort. A rank is the ordered encodings of the sort terms and then the key, each
 // inverted if it descends. A Ranker is not safe for concurrent use.
 type Ranker struct {
 	picker
-	// terms leaves out those that the filter pins to one value.
+	// terms leaves out those that the filter pins to one value, and those that repeat a path.
 	terms []Sort
 	slots []int
 	desc  bool   // the direction of ties
@@ -34,6 +26,8 @@ type Ranker struct {
 	// after is the rank of the token's row, which splits at afterKey.
 	after    []byte
 	afterKey int
+	// short is set in place of those by a short token.
+	short *shortRank
 }
 
 // NewRanker returns the ranker of q, with its token read.
@@ -41,7 +35,8 @@ func NewRanker(q *Query) (*Ranker, error) {
 	r := &Ranker{desc: len(q.Sort) > 0 && q.Sort[len(q.Sort)-1].Desc}
 	bounds := boundsOf(q.Filter)
 	for _, term := range q.Sort {
-		if !bounds.of(term.Path).pinned() {
+		repeated := slices.ContainsFunc(r.terms, func(earlier Sort) bool { return slices.Equal(earlier.Path, term.Path) })
+		if !repeated && !bounds.of(term.Path).pinned() {
 			r.terms, r.slots = append(r.terms, term), append(r.slots, r.add(term.Path))
 		}
 	}
@@ -50,14 +45,8 @@ func NewRanker(q *Query) (*Ranker, error) {
 	if q.Token == "" {
 		return r, nil
 	}
-	// A token is: format(1) checksum(4) key length(2) rank.
-	token, err := base64.RawURLEncoding.DecodeString(q.Token)
-	if err != nil || len(token) < 7 || token[0] != tokenFormat || binary.BigEndian.Uint32(token[1:]) != r.checksum(token[5:]) {
-		return nil, ErrToken
-	}
-	r.after = token[7:]
-	if r.afterKey = len(r.after) - int(binary.BigEndian.Uint16(token[5:])) - 1; r.afterKey < 0 || !r.soundToken() {
-		return nil, ErrToken
+	if err := r.readToken(q.Token); err != nil {
+		return nil, err
 	}
 	return r, nil
 }
@@ -98,14 +87,6 @@ func (r *Ranker) AppendRank(dst []byte, key string, document []byte) []byte {
 		invert(dst[start:])
 	}
 	return dst
-}
-
-// token holds the whole rank, however long: a cut one could not resume exactly
-// once its row had changed.
-func (r *Ranker) token(rank []byte, key string) string {
-	body := append(binary.BigEndian.AppendUint16(nil, uint16(len(key))), rank...)
-	token := binary.BigEndian.AppendUint32([]byte{tokenFormat}, r.checksum(body))
-	return base64.RawURLEncoding.EncodeToString(append(token, body...))
 }
 
 // resumeKey returns the key of the token's row.

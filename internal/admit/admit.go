@@ -1,8 +1,9 @@
-// Package admit bounds the memory that requests hold.
+// Package admit bounds the memory and the connections that requests hold.
 package admit
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -125,6 +126,31 @@ func (l *Lease) Grower(ctx context.Context) func(bytes int) error {
 			return nil
 		}
 		return l.Grow(ctx, bytes+bytes/4)
+	}
+}
+
+var errNoRoom = wire.Errorf(wire.Overloaded, "the hub's memory is taken; try again shortly")
+
+// Fetch runs a read whose result is held on top of the lease's present bytes. The read tells hold how
+// much it has gathered, and must end if that fails. It then runs again once the lease has room, so
+// that no request waits for memory with rows in hand. Calls of hold must not overlap.
+func Fetch[T any](ctx context.Context, l *Lease, read func(hold func(bytes int) error) (T, error)) (T, error) {
+	base := l.bytes
+	for {
+		wanted := 0
+		result, err := read(func(bytes int) error {
+			if base+bytes <= l.bytes || l.Try(base+bytes+bytes/4) {
+				return nil
+			}
+			wanted = bytes
+			return errNoRoom
+		})
+		if wanted == 0 || !errors.Is(err, errNoRoom) {
+			return result, err
+		}
+		if err := l.Grow(ctx, base+2*wanted); err != nil {
+			return *new(T), err
+		}
 	}
 }
 

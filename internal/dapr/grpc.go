@@ -3,69 +3,22 @@ package dapr
 import (
 	"cmp"
 	"context"
-	"net/http"
-	"slices"
-	"time"
 
 	common "github.com/dapr/dapr/pkg/proto/common/v1"
 	pb "github.com/dapr/dapr/pkg/proto/runtime/v1"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	grpcmetadata "google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/wire"
+	"github.com/freshet-hub/freshet/internal/admit"
+	"github.com/freshet-hub/freshet/internal/hub"
 )
 
-// methods holds the errorCode of each call that is served.
-var methods = map[string]string{
-	"GetState": errGet, "GetBulkState": errBulkGet, "SaveState": errSave, "DeleteState": errDelete, "DeleteBulkState": errDelete,
-	"ExecuteStateTransaction": errTransaction, "QueryStateAlpha1": errQuery, "GetMetadata": "",
-}
-
-// GRPCServer returns the app's gRPC API.
-func (a *App) GRPCServer(options ...grpc.ServerOption) *grpc.Server {
-	server := grpc.NewServer(append(options,
-		grpc.MaxRecvMsgSize(maxBody), grpc.MaxConcurrentStreams(256), grpc.NumStreamWorkers(64), grpc.WaitForHandlers(true),
-		grpc.UnaryInterceptor(a.intercept),
-		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
-			return status.Error(codes.Unimplemented, "not implemented: "+served)
-		}),
-	)...)
-	description := pb.Dapr_ServiceDesc
-	description.Streams, description.Methods = nil, slices.DeleteFunc(slices.Clone(description.Methods), func(m grpc.MethodDesc) bool {
-		_, served := methods[m.MethodName]
-		return !served
-	})
-	server.RegisterService(&description, service{App: a})
-	return server
-}
-
-func (a *App) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
-	start, method := time.Now(), info.FullMethod[len(pb.Dapr_ServiceDesc.ServiceName)+2:]
-	lease := a.hub.Memory.Writes.Lease(nil)
-	defer lease.Release()
-	if err = a.authorize(cmp.Or(grpcmetadata.ValueFromIncomingContext(ctx, tokenHeader)...)); err == nil {
-		err = lease.Grow(ctx, 4*proto.Size(request.(proto.Message)))
-	}
-	if err == nil {
-		reply, err = handle(ctx, request)
-	}
-	if err == nil {
-		a.hub.Metrics.Answered(method, http.StatusOK, "", time.Since(start))
-		return reply, nil
-	}
-	f := failed(methods[method], err)
-	a.hub.Metrics.Answered(method, f.status, wire.CodeOf(err), time.Since(start))
-	return nil, status.Error(f.grpc, f.Message)
-}
-
+// service answers one gRPC call.
 type service struct {
 	pb.UnimplementedDaprServer
 	*App
+	// reads holds the reply.
+	reads *admit.Lease
 }
 
 func (s service) GetState(ctx context.Context, r *pb.GetStateRequest) (*pb.GetStateResponse, error) {
@@ -73,7 +26,7 @@ func (s service) GetState(ctx context.Context, r *pb.GetStateRequest) (*pb.GetSt
 	if err != nil {
 		return nil, err
 	}
-	row, err := store.get(ctx, r.GetKey())
+	row, err := store.get(ctx, r.GetKey(), s.reads)
 	return &pb.GetStateResponse{Data: row.Value, Etag: etagOf(&row), Metadata: metadataOf(&row)}, err
 }
 
@@ -82,9 +35,7 @@ func (s service) GetBulkState(ctx context.Context, r *pb.GetBulkStateRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	lease := s.hub.Memory.Reads.Lease(nil)
-	defer lease.Release()
-	rows, err := store.getAll(ctx, r.GetKeys(), lease)
+	rows, err := store.getAll(ctx, r.GetKeys(), s.reads)
 	reply := new(pb.GetBulkStateResponse)
 	for i, row := range rows {
 		reply.Items = append(reply.Items, &pb.BulkStateItem{Key: r.GetKeys()[i], Data: row.Value, Etag: etagOf(&row), Metadata: metadataOf(&row)})
@@ -146,13 +97,11 @@ func (s service) QueryStateAlpha1(ctx context.Context, r *pb.QueryStateRequest) 
 	if err != nil {
 		return nil, err
 	}
-	lease := s.hub.Memory.Reads.Lease(nil) // each page adds to it
-	defer lease.Release()
 	reply, size := new(pb.QueryStateResponse), 0
-	reply.Token, err = store.query(ctx, []byte(r.GetQuery()), lease, func(rows []change.Change) error {
+	reply.Token, err = store.query(ctx, []byte(r.GetQuery()), s.reads, func(rows []change.Change) error {
 		for _, row := range rows {
-			if size += row.Size() + 2*change.VersionSize; size > maxReply {
-				return errTooMuch
+			if size += row.Size() + 2*change.VersionSize; size > hub.MaxReplyBytes {
+				return hub.ErrLargeReply
 			}
 			reply.Results = append(reply.Results, &pb.QueryStateItem{Key: store.own(row.Key), Data: row.Value, Etag: etagOf(&row)})
 		}

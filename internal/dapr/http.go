@@ -62,6 +62,9 @@ func (c *call) route() (route, error) {
 	if err := c.app.authorize(c.R.Header.Get(tokenHeader)); err != nil {
 		return route{}, err
 	}
+	if err := c.Occupy(false); err != nil {
+		return route{}, err
+	}
 	if path == "/v1.0/metadata" && method == http.MethodGet {
 		return route{"dapr metadata", "", (*call).metadata}, nil
 	}

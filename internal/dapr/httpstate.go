@@ -121,14 +121,9 @@ func (c *call) transact() error {
 }
 
 func (c *call) get() error {
-	row, err := c.store.get(c.Ctx, c.key)
+	row, err := c.store.get(c.Ctx, c.key, c.LeaseFrom(c.app.hub.Memory.Reads))
 	if err != nil || row.Op != change.Put {
 		return c.finish(err)
-	}
-	if len(row.Value) > door.ChunkBytes {
-		if err := c.LeaseFrom(c.app.hub.Memory.Reads).Grow(c.Ctx, len(row.Value)); err != nil {
-			return err
-		}
 	}
 	c.W.Header()["Etag"] = []string{etagOf(&row)}
 	for name, value := range metadataOf(&row) {
@@ -165,7 +160,7 @@ func (c *call) bulk() error {
 	if err != nil {
 		return err
 	}
-	reply := []byte{'['}
+	reply := append(make([]byte, 0, (&change.Commit{Changes: rows}).Size()+64*len(rows)+2), '[')
 	for i := range rows {
 		reply = appendEntry(rawjson.Separate(reply), body.Keys[i], &rows[i])
 	}

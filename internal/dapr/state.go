@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
 	"github.com/freshet-hub/freshet/change"
@@ -128,49 +127,31 @@ func operation(name string) (change.Op, error) {
 }
 
 // get returns the zero Change for an absent key.
-func (s *store) get(ctx context.Context, own string) (change.Change, error) {
+func (s *store) get(ctx context.Context, own string, lease *admit.Lease) (change.Change, error) {
 	key, err := s.key(own)
 	if err != nil {
 		return change.Change{}, err
 	}
-	row, err := s.hub.Get(ctx, s.caller, key, change.Position{})
+	row, err := s.hub.Get(ctx, s.caller, key, change.Position{}, lease)
 	if wire.CodeOf(err) == wire.NotFound {
 		return change.Change{}, nil
 	}
 	return row, err
 }
 
-// getAll reads keys side by side, so that they share round trips.
-func (s *store) getAll(ctx context.Context, keys []string, lease *admit.Lease) ([]change.Change, error) {
-	const together = 16
-	if len(keys) > change.MaxCommitChanges {
+// getAll returns the zero Change for each absent key.
+func (s *store) getAll(ctx context.Context, owns []string, lease *admit.Lease) (_ []change.Change, err error) {
+	if len(owns) > change.MaxCommitChanges {
 		return nil, wire.Errorf(wire.TooLarge, "a bulk get is past the limit of 100,000 keys")
 	}
-	rows, size, grow := make([]change.Change, len(keys)), 0, lease.Grower(ctx)
-	for first := 0; first < len(keys); first += together {
-		var reads errgroup.Group
-		some := rows[first:min(first+together, len(rows))]
-		for i := range some {
-			reads.Go(func() (err error) {
-				some[i], err = s.get(ctx, keys[first+i])
-				return err
-			})
-		}
-		err := reads.Wait()
-		if size += (&change.Commit{Changes: some}).Size(); size > maxReply {
-			err = errTooMuch
-		}
-		if err := cmp.Or(err, grow(2*size)); err != nil {
+	keys := make([]string, len(owns))
+	for i, own := range owns {
+		if keys[i], err = s.key(own); err != nil {
 			return nil, err
 		}
 	}
-	return rows, nil
+	return s.hub.GetAll(ctx, s.caller, keys, lease)
 }
-
-// maxReply bounds an answer that has to be held whole.
-const maxReply = 32 << 20
-
-var errTooMuch = wire.Errorf(wire.TooLarge, "the answer is past the limit of 32 MiB; ask for fewer keys, or set page.limit and follow the token")
 
 // metadataOf returns what Dapr tells of a row besides its value.
 func metadataOf(row *change.Change) map[string]string {

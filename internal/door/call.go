@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -40,6 +41,7 @@ type Call struct {
 
 	control http.ResponseController
 	lease   *admit.Lease
+	conn    *admit.Conn
 	evicted atomic.Bool
 	// abort, if set, ends ctx.
 	abort context.CancelCauseFunc
@@ -49,6 +51,12 @@ type Call struct {
 func (c *Call) Start(w http.ResponseWriter, r *http.Request, patience time.Duration) {
 	c.W, c.R, c.Ctx, c.Patience, c.control = w, r, r.Context(), patience, *http.NewResponseController(w)
 	maps.Copy(w.Header(), guardHeaders)
+}
+
+// Occupy keeps the call's connection from being closed for a newer one. It is for a caller who has been admitted.
+func (c *Call) Occupy(urgent bool) error {
+	c.conn = admit.ConnAt(c.R.Context().Value(http.LocalAddrContextKey).(net.Addr))
+	return c.conn.Begin(urgent)
 }
 
 // Abortable makes the eviction of the call's lease end Ctx too.
@@ -70,13 +78,16 @@ func (c *Call) LeaseFrom(budget *admit.Budget) *admit.Lease {
 	return c.lease
 }
 
-// Release frees the call's memory.
+// Release frees the call's memory and its connection.
 func (c *Call) Release() {
 	if c.abort != nil {
 		c.abort(nil)
 	}
 	if c.lease != nil {
 		c.lease.Release()
+	}
+	if c.conn != nil {
+		c.conn.End()
 	}
 }
 

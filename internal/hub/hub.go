@@ -5,10 +5,12 @@ package hub
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/deliver"
@@ -27,6 +29,8 @@ type Hub struct {
 	Metrics *Metrics
 	// Memory holds the budgets that a door leases from before it reads a request.
 	Memory Memory
+	// Connections bounds those of all the hub's listeners.
+	Connections *admit.Connections
 	// Backups is nil in a cluster.
 	Backups Backups
 	// Sinks is replaced whenever their definitions change.
@@ -35,6 +39,10 @@ type Hub struct {
 	partitions   *partition.Set
 	streams      *stream.Streams
 	queryTimeout time.Duration
+	sizes        sizeHints
+	// logReads bounds what watchers fetch from the log's disk, and counts what wildcards fetch to count their keys.
+	logReads admit.Gate
+	counts   *admit.Budget
 	calls
 	// parts has the Part of each core.
 	parts sync.Map
@@ -57,6 +65,9 @@ func New(partitions *partition.Set, streams *stream.Streams, tokens *Tokens, met
 			Reads: admit.NewBudget("reads", 48<<20), Watches: admit.NewBudget("watches", 32<<20),
 		},
 	}
+	h.Connections = admit.NewConnections(admit.ConnectionLimit(), partitions.Logger)
+	h.counts = admit.NewBudget("counting keys", 8*change.MaxValueBytes)
+	h.sizes.seed, h.logReads.Width = maphash.MakeSeed(), 4
 	h.open, h.drain = context.WithCancelCause(context.Background())
 	h.defineCalls()
 	metrics.registry.MustRegister(gauges{h})

@@ -17,18 +17,6 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// Get returns a key's live put, once its home has the position after, which may be zero.
-func (h *Hub) Get(ctx context.Context, c *auth.Caller, key string, after change.Position) (change.Change, error) {
-	if err := h.permit(c, auth.Read, key); err != nil {
-		return change.Change{}, err
-	}
-	row, err := h.partitions.Get(ctx, key, after)
-	if err == nil && row.Op == 0 {
-		err = wire.Errorf(wire.NotFound, "%s has no value", key).About(key)
-	}
-	return row, err
-}
-
 // sight returns the caller if it may read only some of keys, and nil if all.
 func sight(c *auth.Caller, keys keyexpr.Expr) (*auth.Caller, error) {
 	switch {
@@ -73,7 +61,9 @@ func (h *Hub) Query(ctx context.Context, c *auth.Caller, q *query.Query, lease *
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.queryTimeout)
 	defer cancel()
-	result, err := h.partitions.Query(ctx, q, partition.Reader{Only: only, Grow: lease.Grower(ctx)})
+	result, err := admit.Fetch(ctx, lease, func(hold func(int) error) (*replica.Result, error) {
+		return h.page(ctx, c, *q, partition.Reader{Only: only, Grow: hold})
+	})
 	if err == nil && only != nil && q.Explain {
 		seen := h.Status(ctx, c).Storages
 		result.Scans = slices.DeleteFunc(result.Scans, func(scan wire.Scan) bool {
@@ -84,6 +74,33 @@ func (h *Hub) Query(ctx context.Context, c *auth.Caller, q *query.Query, lease *
 		err = wire.Errorf(wire.DeadlineExceeded, "the query ran past the hub's query_timeout of %v; narrow it, or declare an index", h.queryTimeout)
 	}
 	return result, cmp.Or(err, c.Revoked())
+}
+
+// page runs a query whose tokens are a client's, and so are short.
+func (h *Hub) page(ctx context.Context, c *auth.Caller, q query.Query, reader partition.Reader) (*replica.Result, error) {
+	restored := 0
+	err := query.RestoreToken(&q, func(key string) (change.Change, error) {
+		if !c.May(auth.Read, key) {
+			return change.Change{}, nil
+		}
+		row, err := h.partitions.Get(ctx, key, change.Position{})
+		if err != nil {
+			return row, err
+		}
+		restored = 3 * row.Size() // the token, and the rank that is read from it
+		return row, reader.Grow(restored)
+	})
+	if err != nil {
+		return nil, err
+	}
+	hold := reader.Grow
+	reader.Grow = func(bytes int) error { return hold(restored + bytes) }
+	result, err := h.partitions.Query(ctx, &q, reader)
+	if err != nil {
+		return nil, err
+	}
+	result.Token = query.ShortenToken(q, result.Token)
+	return result, nil
 }
 
 // WatchOptions say where a watch starts, and whether it may cover fewer keys than it names.
@@ -119,7 +136,7 @@ func (h *Hub) Watch(ctx context.Context, c *auth.Caller, keys keyexpr.Expr, filt
 	if err := h.typed(c, &q); err != nil {
 		return nil, err
 	}
-	w := &watch.Watch{Keys: keys, Filter: q.Filter, Only: only, Allowed: c.Revoked, Lease: lease, Hub: h.partitions}
+	w := &watch.Watch{Keys: keys, Filter: q.Filter, Only: only, Allowed: c.Revoked, Lease: lease, LogReads: &h.logReads, Hub: h.partitions}
 	if err := w.Seek(ctx, options.From); err != nil {
 		return nil, err
 	}

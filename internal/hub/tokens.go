@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"regexp"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/auth"
@@ -40,46 +39,41 @@ type Tokens struct {
 	hub *partition.Set
 	// anyone is the caller of a hub without tokens. It is revoked by the first.
 	anyone *auth.Caller
-	// environment has the admin token that the environment gives, if any, by its hash.
-	environment map[string]*auth.Caller
-	byHash      atomic.Pointer[map[string]*auth.Caller]
+	// byHash has each *auth.Caller by the hash of its secret, and hashes that hash by a stored token's name.
+	byHash  sync.Map
+	hashes  map[string]string
+	journal tokenJournal
 }
 
 var errNoToken = wire.Errorf(wire.Unauthenticated, "this hub needs a valid token; send it as \"Authorization: Bearer TOKEN\", or set FRESHET_TOKEN for the command line")
 
 // OpenTokens loads the stored tokens, and keeps up with them. AdminSecret, if set, is an admin's too.
 func OpenTokens(hub *partition.Set, adminSecret string) (*Tokens, error) {
-	t := &Tokens{hub: hub, anyone: auth.NewCaller("", auth.Root()), environment: map[string]*auth.Caller{}}
-	if t.byHash.Store(&t.environment); adminSecret != "" {
+	t := &Tokens{hub: hub, anyone: auth.NewCaller("", auth.Root()), hashes: map[string]string{}, journal: tokenJournal{hub: hub}}
+	if adminSecret != "" {
 		if len(adminSecret) < 16 {
 			return nil, errors.New("FRESHET_ADMIN_TOKEN must have at least 16 characters; make one with: openssl rand -hex 20")
 		}
-		t.environment[auth.Hash(adminSecret)] = auth.NewCaller(environmentToken, auth.Root())
+		t.byHash.Store(auth.Hash(adminSecret), auth.NewCaller(environmentToken, auth.Root()))
 		t.anyone.Revoke(errNoToken)
 	}
-	return t, hub.OnDefinitions(t.load)
+	return t, hub.OnDefinitions(func(from commitlog.Catalog) error { return t.journal.follow(from, t.apply) })
 }
 
-func (t *Tokens) load(from commitlog.Catalog) error {
-	before, byHash, some := *t.byHash.Load(), maps.Clone(t.environment), false
-	err := tokenRecords.Scan(from, tokenRecords.Span(""), func(name string, record *token) bool {
-		if some = true; record.Hash != "" {
-			byHash[record.Hash] = cmp.Or(before[record.Hash], auth.NewCaller(name, record.Rights))
+// apply brings a name's caller in line with its record.
+func (t *Tokens) apply(name string, record *token) {
+	before := t.hashes[name]
+	if record.Hash != before {
+		if caller, known := t.byHash.LoadAndDelete(before); known {
+			caller.(*auth.Caller).Revoke(wire.Errorf(wire.Unauthenticated, "token %q was revoked", name))
 		}
-		return true
-	})
-	if err != nil {
-		return err
-	}
-	if t.byHash.Store(&byHash); some {
-		t.anyone.Revoke(errNoToken)
-	}
-	for hash, caller := range before {
-		if byHash[hash] == nil {
-			caller.Revoke(wire.Errorf(wire.Unauthenticated, "token %q was revoked", caller.Name))
+		delete(t.hashes, name)
+		if record.Hash != "" {
+			t.hashes[name] = record.Hash
+			t.byHash.Store(record.Hash, auth.NewCaller(name, record.Rights))
 		}
 	}
-	return nil
+	t.anyone.Revoke(errNoToken)
 }
 
 // read returns a name's record, and its token if that is not revoked.
@@ -100,8 +94,8 @@ func (t *Tokens) Authenticate(secret string) (*auth.Caller, error) {
 	if !t.Required() {
 		return t.anyone, nil
 	}
-	if c := (*t.byHash.Load())[auth.Hash(secret)]; c != nil {
-		return c, nil
+	if c, known := t.byHash.Load(auth.Hash(secret)); known {
+		return c.(*auth.Caller), nil
 	}
 	return nil, errNoToken
 }
@@ -139,7 +133,7 @@ func (t *Tokens) Create(ctx context.Context, c *auth.Caller, request wire.NewTok
 	}
 	secret := auth.NewSecret()
 	record := token{auth.Hash(secret), request.Rights, t.hub.Clock.Now().UTC().Truncate(time.Second)}
-	if err := t.hub.Redefine(ctx, []commitlog.Record{before}, tokenRecords.Put(request.Name, record)); err != nil {
+	if err := t.journal.write(ctx, request.Name, before, record); err != nil {
 		return wire.Token{}, err
 	}
 	t.hub.Logger.Info("a token was made", "token", request.Name, "by", c.Name)
@@ -171,7 +165,7 @@ func (t *Tokens) Revoke(ctx context.Context, c *auth.Caller, name string) error 
 	case record == nil:
 		return wire.Errorf(wire.NotFound, "there is no stored token %.80q; see: freshet token list", name)
 	}
-	if err := t.hub.Redefine(ctx, []commitlog.Record{before}, tokenRecords.Put(name, token{Created: record.Created})); err != nil {
+	if err := t.journal.write(ctx, name, before, token{Created: record.Created}); err != nil {
 		return err
 	}
 	t.hub.Logger.Info("a token was revoked", "token", name, "by", c.Name)

@@ -31,11 +31,21 @@ func (h *Hub) readWildcard(c *auth.Caller, request wire.Write) (keys keyexpr.Exp
 	return keys, ch, cmp.Or(permitAll(c, keys), checkLabel("content type", ch.ContentType))
 }
 
+// count leases the memory for one page of a walk over the keys.
+func (h *Hub) count(ctx context.Context, keys keyexpr.Expr, ch change.Change) (int, error) {
+	lease := h.counts.Lease(nil)
+	defer lease.Release()
+	if err := lease.Grow(ctx, change.MaxValueBytes); err != nil {
+		return 0, err
+	}
+	return h.partitions.Count(ctx, keys, ch)
+}
+
 // CountWildcard returns how many keys Wildcard would change.
 func (h *Hub) CountWildcard(ctx context.Context, c *auth.Caller, request wire.Write) (result wire.Wildcard, err error) {
 	keys, ch, err := h.readWildcard(c, request)
 	if err == nil {
-		result.Count, err = h.partitions.Count(ctx, keys, ch)
+		result.Count, err = h.count(ctx, keys, ch)
 	}
 	return result, err
 }
@@ -47,7 +57,7 @@ func (h *Hub) Wildcard(ctx context.Context, c *auth.Caller, id string, request w
 		err = checkLabel("commit id", id)
 	}
 	if err == nil && len(ch.Value) > 16<<10 { // some volume may not take it
-		_, err = h.partitions.Count(ctx, keys, ch)
+		_, err = h.count(ctx, keys, ch)
 	}
 	if err != nil {
 		return wire.Wildcard{}, err

@@ -10,11 +10,11 @@ import (
 )
 
 var adminRoutes = []Route{
-	{Method: "GET", Path: "/v1/tokens", serve: (*call).tokens},
+	{Method: "GET", Path: "/v1/tokens", serve: (*call).tokens, urgent: true},
 	{Method: "POST", Path: "/v1/tokens", serve: (*call).createToken},
-	{Method: "DELETE", Path: "/v1/tokens/{name}", serve: (*call).revokeToken},
-	{Method: "GET", Path: "/v1/status", serve: (*call).status},
-	{Method: "GET", Path: "/metrics", serve: (*call).metrics, params: true},
+	{Method: "DELETE", Path: "/v1/tokens/{name}", serve: (*call).revokeToken, urgent: true},
+	{Method: "GET", Path: "/v1/status", serve: (*call).status, urgent: true},
+	{Method: "GET", Path: "/metrics", serve: (*call).metrics, params: true, urgent: true},
 	{Method: "GET", Path: "/debug/pprof/{name}", serve: (*call).profile, params: true},
 	{Method: "GET", Path: "/healthz", serve: (*call).live, Public: true, params: true},
 	{Method: "GET", Path: "/readyz", serve: (*call).ready, Public: true, params: true},

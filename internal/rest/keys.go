@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/door"
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/writer"
@@ -36,16 +35,9 @@ func (c *call) get() error {
 	if err := c.params(&params); err != nil {
 		return err
 	}
-	row, err := c.hub.Get(c.Ctx, c.caller, c.key, params.After)
+	row, err := c.hub.Get(c.Ctx, c.caller, c.key, params.After, c.LeaseFrom(c.hub.Memory.Reads))
 	if err != nil {
 		return err
-	}
-	// A large value is let go of at once if there is no room to hold it for a slow reader.
-	if len(row.Value) > door.ChunkBytes && !c.LeaseFrom(c.hub.Memory.Reads).Try(len(row.Value)) {
-		if err := c.LeaseFrom(c.hub.Memory.Reads).Grow(c.Ctx, len(row.Value)); err != nil {
-			return err
-		}
-		return c.get()
 	}
 	header, tag := c.W.Header(), etag(row.Version)
 	header["Etag"], header["Cache-Control"] = []string{tag}, []string{"no-cache"}

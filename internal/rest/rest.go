@@ -25,6 +25,8 @@ type Route struct {
 	serve func(*call) error
 	// params says that serve reads the query string. Other routes refuse one.
 	params bool
+	// urgent says that it is served even when all connections are busy.
+	urgent bool
 	label  string
 }
 
@@ -120,6 +122,9 @@ func (c *call) admit(route *Route) (err error) {
 			secret = ""
 		}
 		if c.caller, err = c.hub.Tokens.Authenticate(strings.TrimSpace(secret)); err != nil {
+			return err
+		}
+		if err := c.Occupy(route.urgent); err != nil {
 			return err
 		}
 	}

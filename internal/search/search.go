@@ -118,7 +118,9 @@ func (p *pass) consider(row *change.Change) bool {
 	}
 	held := p.found.Bytes()
 	more := p.found.Offer(row, &p.access)
-	if p.Grow != nil && p.found.Bytes() > held {
+	if err := p.found.Err(); err != nil {
+		p.err = wire.AsProblem(err, wire.PositionGone)
+	} else if p.Grow != nil && p.found.Bytes() > held {
 		p.err = p.Grow(p.page.Bytes() + p.found.Bytes())
 	}
 	return more && p.err == nil
@@ -151,7 +153,7 @@ func (p *pass) plan() (storage.Plan, bool) {
 // goal returns nil unless the keys that count have a shape that a database can test.
 func (p *pass) goal() *storage.Goal {
 	keys := p.query.Keys
-	if p.target.Answers != nil || keys.IsKey() {
+	if p.target.Answers != nil || keys.IsKey() || p.ranker.Short() {
 		return nil
 	}
 	goal := &storage.Goal{Now: p.now, Count: p.query.Count}

@@ -11,17 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"github.com/freshet-hub/freshet/internal/config"
 )
 
-const (
-	// drainTime is how long requests under way get when the hub stops.
-	drainTime = 10 * time.Second
-	// maxConnections bounds what idle clients cost. Further ones wait to be accepted.
-	maxConnections = 10_000
-)
+// drainTime is how long requests under way get when the hub stops.
+const drainTime = 10 * time.Second
 
 const needsTokens = "the hub has no tokens; set FRESHET_ADMIN_TOKEN, or start on loopback and run: freshet token new admin --admin '**'"
 
@@ -50,7 +44,7 @@ func (n *Node) listen(ctx context.Context, address string, guarded bool, remedy 
 		return nil, fmt.Errorf("%w; choose another address", err)
 	}
 	n.onStop(func() { listener.Close() })
-	return netutil.LimitListener(listener, maxConnections), nil
+	return n.Hub.Connections.Listen(listener), nil
 }
 
 // serveHTTP serves until the node stops, and returns the URL.

@@ -3,6 +3,7 @@ package watch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -106,7 +107,9 @@ func (w *follower) run(ctx context.Context, sink Sink) error {
 // the pages, and then the log up to its end as of the last one.
 func (w *follower) sendSnapshot(ctx context.Context) (err error) {
 	snapshot := Snapshot{Feed: w.Feed, At: w.at, Query: func(ctx context.Context, q query.Query) (*replica.Result, error) {
-		result, err := w.Hub.QueryOne(ctx, w.number, q, partition.Reader{Only: w.Only, Grow: w.Lease.Grower(ctx)})
+		result, err := admit.Fetch(ctx, w.Lease, func(hold func(int) error) (*replica.Result, error) {
+			return w.Hub.QueryOne(ctx, w.number, q, partition.Reader{Only: w.Only, Grow: hold})
+		})
 		if err == nil {
 			_, err = w.Hub.Feed(ctx, w.number)
 		}
@@ -153,7 +156,7 @@ func (w *follower) advance(ctx context.Context) error {
 // read lets go of a large commit while it waits for the memory to hold it.
 func (w *follower) read(ctx context.Context) ([]*follow.Entry, error) {
 	for {
-		entries, err := w.Feed.Read(ctx, w.at.Index, readBytes)
+		entries, err := w.fetch(ctx)
 		if err != nil || len(entries) == 0 {
 			return nil, err
 		}
@@ -165,6 +168,27 @@ func (w *follower) read(ctx context.Context) ([]*follow.Entry, error) {
 			return nil, err
 		}
 	}
+}
+
+// fetch reads the next entries. Those from the disk are the watcher's own copy, so it waits for its turn.
+func (w *follower) fetch(ctx context.Context) ([]*follow.Entry, error) {
+	if entries, ok := w.Feed.Recent(w.at.Index, readBytes); ok {
+		return entries, nil
+	}
+	err := w.LogReads.Enter(ctx)
+	for errors.Is(err, admit.ErrBusy) {
+		err = w.LogReads.Enter(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	entries, err := w.Feed.Read(ctx, w.at.Index, readBytes)
+	size := 0
+	for _, e := range entries {
+		size += e.Bytes
+	}
+	w.LogReads.Leave(size)
+	return entries, err
 }
 
 func (w *follower) send(commit *change.Commit, position change.Position) error {

@@ -47,7 +47,9 @@ type Watch struct {
 	// Allowed is asked before each delivery, and its error ends the watch.
 	Allowed func() error
 	Lease   *admit.Lease
-	Hub     *partition.Set
+	// LogReads is shared by all watchers. It bounds their reads of entries that are no longer in memory.
+	LogReads *admit.Gate
+	Hub      *partition.Set
 
 	followers []*follower
 }
