@@ -169,8 +169,12 @@ func TestARestoreByTheBinaryIsTheHubAtTheBackupsPosition(t *testing.T) {
 	}
 }
 
-func TestMemoryDoesNotGrowWithABackup(t *testing.T) {
-	r, mib := newRig(t, ""), testkit.Scale(200, 2000)
+// backupCost is a backup's size and the memory that it took, in MiB. The hub's is what it added.
+type backupCost struct{ size, hub, saving, restoring int }
+
+// backUpAndRestore does so with a new hub that has so many MiB of values.
+func backUpAndRestore(t *testing.T, mib int) (cost backupCost) {
+	r := newRig(t, "")
 	value, random := make([]byte, 16<<10), rand.NewChaCha8([32]byte{})
 	for n := range mib {
 		writes := make([]wire.Write, 64)
@@ -182,16 +186,28 @@ func TestMemoryDoesNotGrowWithABackup(t *testing.T) {
 		testkit.Must(t, err)
 	}
 	before := residentMiB(r.Cmd.Process)
-	_, saving, hub := r.run("backup", "saved")
-	_, restoring, _ := r.run("restore", "saved", "--data", "restored")
+	_, cost.saving, cost.hub = r.run("backup", "saved")
+	cost.hub = max(0, cost.hub-before)
+	_, cost.restoring, _ = r.run("restore", "saved", "--data", "restored")
 	data, err := os.Stat(filepath.Join(r.dir, "saved", wire.BackupData))
 	testkit.Must(t, err)
-	t.Logf("a backup of %d MiB: the hub went from %d to %d MiB, saving took %d MiB and restoring %d", data.Size()>>20, before, hub, saving, restoring)
-	// The hub's two block caches, of 88 MiB together, fill as it reads.
-	testkit.Equal(t, []bool{data.Size() > int64(mib)<<21, hub-before < 200, saving < 100, restoring < 250}, []bool{true, true, true, true})
+	cost.size = int(data.Size() >> 20)
 
 	r.serve("restored")
+	defer r.Kill()
 	last, err := r.Get(t.Context(), fmt.Sprintf("%06d/63", mib-1))
 	testkit.Must(t, err)
 	testkit.Equal(t, bytes.Equal(last.Bytes, value), true)
+	return cost
+}
+
+func TestMemoryDoesNotGrowWithABackup(t *testing.T) {
+	// The smaller is large enough to fill the caches and buffers, whose sizes are fixed.
+	small, large := backUpAndRestore(t, 100), backUpAndRestore(t, testkit.Scale(300, 2000))
+	t.Logf("in MiB: %+v, and %+v", small, large)
+	// A backup has each value twice, in the log and in a storage. To hold either would take half of its size.
+	allowed := (large.size - small.size) / 3
+	if max(large.hub-small.hub, large.saving-small.saving, large.restoring-small.restoring) > allowed {
+		t.Errorf("memory grew by more than %d MiB", allowed)
+	}
 }
