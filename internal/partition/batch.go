@@ -92,7 +92,7 @@ func (s *Set) send(ctx context.Context, batch []Write, shares []share, options w
 	return logged, nil
 }
 
-func (s *Set) commitAllHere(ctx context.Context, c *Core, w writes) (logged wire.Logged, err error) {
+func (s *Set) commitAllHere(ctx context.Context, c *Core, w writes) (wire.Logged, error) {
 	commits := make([]change.Commit, len(w.Writes))
 	requests := make([]*sequencer.Request, len(w.Writes))
 	for i := range w.Writes {
@@ -101,17 +101,11 @@ func (s *Set) commitAllHere(ctx context.Context, c *Core, w writes) (logged wire
 	}
 	if w.Paced {
 		if err := c.Pace(ctx, commits); err != nil {
-			return logged, err
+			return wire.Logged{}, err
 		}
 	}
 	if w.Rehearse {
-		logged.Count, err = c.Sequencer.Rehearse(requests)
-	} else {
-		logged.Count, err = c.CommitAll(ctx, requests)
+		return c.Sequencer.Rehearse(requests)
 	}
-	if code := wire.CodeOf(err); code == wire.Conflict || code == wire.Invalid {
-		logged.Refused = wire.AsProblem(err, code)
-		return logged, nil
-	}
-	return logged, err
+	return c.CommitAll(ctx, requests)
 }

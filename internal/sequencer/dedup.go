@@ -93,18 +93,25 @@ func (s *Sequencer) Recall(id string, d *Dedup) (*Result, error) {
 	return before, nil
 }
 
-// Rehearse returns the index of the first request that SubmitInOrder would refuse because of
-// its Dedup, and the error. It logs nothing.
-func (s *Sequencer) Rehearse(requests []*Request) (int, error) {
+// StoppedAt returns the answer to a batch whose request at an index got an error from the sequencer.
+func StoppedAt(index int, err error) (wire.Logged, error) {
+	if code := wire.CodeOf(err); code == wire.Conflict || code == wire.Invalid {
+		return wire.Logged{Count: index, Refused: wire.AsProblem(err, code)}, nil
+	}
+	return wire.Logged{}, err
+}
+
+// Rehearse tells which request SubmitInOrder would be the first to refuse for its Dedup. It logs nothing.
+func (s *Sequencer) Rehearse(requests []*Request) (wire.Logged, error) {
 	g := group{Sequencer: s}
 	for i, r := range requests {
 		before, err := g.recall(r.Commit.ID, &r.Dedup)
 		if err != nil {
-			return i, err
+			return StoppedAt(i, err)
 		}
 		if before == nil {
 			g.put(g.remember(r, Result{}))
 		}
 	}
-	return len(requests), nil
+	return wire.Logged{Count: len(requests)}, nil
 }

@@ -51,6 +51,9 @@ func Classify(c *change.Change) {
 // homes to have it.
 func (w *Writer) Commit(ctx context.Context, dedup sequencer.Dedup, commit change.Commit, conditions []Condition) (wire.Receipt, error) {
 	homes := w.Storages.HomesOf(commit.Changes)
+	if err := replica.RefuseForeign(homes); err != nil {
+		return wire.Receipt{}, err
+	}
 	request := &sequencer.Request{Commit: commit, Dedup: dedup}
 	result, err := w.log(ctx, request, conditions)
 	if commit.ID != "" && wire.CodeOf(err).Passing() {
@@ -71,25 +74,31 @@ func (w *Writer) Commit(ctx context.Context, dedup sequencer.Dedup, commit chang
 		}
 	}
 	receipt.Readable = await(ctx, homes, result.Point.Index) == nil
+	if err := replica.RefuseForeign(homes); err != nil && !receipt.Readable {
+		return wire.Receipt{}, wire.Errorf(wire.OutcomeUnknown, "another hub took over before the write was stored; repeat it there")
+	}
 	return receipt, nil
 }
 
 // CommitAll logs checked commits in order, without waiting for their homes. It stops at the
-// first that fails, and returns how many came before that one.
-func (w *Writer) CommitAll(ctx context.Context, requests []*sequencer.Request) (int, error) {
+// first that the sequencer refuses.
+func (w *Writer) CommitAll(ctx context.Context, requests []*sequencer.Request) (wire.Logged, error) {
 	commits := make([]change.Commit, len(requests))
 	for i, r := range requests {
 		commits[i] = r.Commit
+		if err := replica.RefuseForeign(w.Storages.HomesOf(r.Commit.Changes)); err != nil {
+			return wire.Logged{}, err
+		}
 	}
 	if err := w.Keeper.Admit(ctx, commits...); err != nil {
-		return 0, err
+		return wire.Logged{}, err
 	}
 	for i, ticket := range w.Sequencer.SubmitInOrder(requests) {
 		if _, err := ticket.Wait(ctx); err != nil {
-			return i, err
+			return sequencer.StoppedAt(i, err)
 		}
 	}
-	return len(requests), nil
+	return wire.Logged{Count: len(requests)}, nil
 }
 
 func (w *Writer) log(ctx context.Context, request *sequencer.Request, conditions []Condition) (sequencer.Result, error) {
