@@ -105,6 +105,14 @@ func (r *Reader) openTable(plan *schema.Plan) error {
 		return err
 	}
 	if plan == nil {
+		// A row of units would make text of every column, so it is a fault.
+		if !r.Reading.NoHeader && c.startsWithUnits() {
+			r.next = func(record *Record) error {
+				r.next = c.next
+				c.rejectLine(record, "the row holds units, not values")
+				return nil
+			}
+		}
 		return nil
 	}
 	if !r.Reading.NoHeader && matches(plan, header) == 0 {
@@ -150,6 +158,10 @@ func (r *Reader) takeHeader(header *row) error {
 		return unreadable(header.line, "%v", r.Header.Fault)
 	} else if header.cells == nil {
 		return unreadable(header.line, "the header cannot be read: it is past the limit of 256 KiB or 20,000 cells, or %s", strayQuote)
+	}
+	notInSingleQuotes := func(name string) bool { return len(name) < 2 || name[0] != '\'' || name[len(name)-1] != '\'' }
+	if c.quoteInDoubt && !slices.ContainsFunc(header.cells, notInSingleQuotes) {
+		return unreadable(header.line, `the header is in single quotes; set quote to "single" (--quote single), or to "double" to keep them as text`)
 	}
 	c.spaced = len(header.cells) > 1 && bytes.Count(r.Header.Raw, []byte{c.separator, ' '}) >= len(header.cells)-1
 	c.header = r.Header.Raw

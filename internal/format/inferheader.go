@@ -41,6 +41,12 @@ func (c *csvReader) eachRow(from int) iter.Seq[row] {
 // many rows from there on have the table's width.
 func headerOf(rows []row, firstLine bool) (header row, agreeing int) {
 	width, used, usual := shapeOf(rows)
+	if width < 2 && len(rows) > 1 && len(rows[0].cells) > 1 {
+		// Most rows may have left out all their cells but the first.
+		if slices.ContainsFunc(rows[1:], func(r row) bool { return len(r.cells) == len(rows[0].cells) }) {
+			return rows[0], 1
+		}
+	}
 	for i, r := range rows {
 		names := r.filled
 		if len(r.cells) > 1 && r.cells[0] == "" {
@@ -106,6 +112,23 @@ func isComment(rows []row) bool {
 		return valuesBelow && r.namesEachColumn() || first.isMarked() && first.isProse() && !r.isProse()
 	}
 	return false
+}
+
+// startsWithUnits reports whether the first row under a header has no number or date, although at
+// least two columns have nothing else in the rows below it.
+func (c *csvReader) startsWithUnits() bool {
+	rows := slices.Collect(c.eachRow(0))
+	if len(rows) < 3 || rows[0].filled == 0 || slices.ContainsFunc(rows[0].cells, isValue) {
+		return false
+	}
+	columns, named := 0, false
+	for i, unit := range rows[0].cells {
+		if !slices.ContainsFunc(rows[1:], func(r row) bool { return r.filled > 0 && (i >= len(r.cells) || !isValue(r.cells[i])) }) {
+			columns++
+			named = named || strings.Trim(unit, " -?.") != "" && !schema.IsNullMarker([]byte(unit))
+		}
+	}
+	return columns > 1 && named && rows[1].filled > 0 && rows[2].filled > 0
 }
 
 func (r row) isMarked() bool {

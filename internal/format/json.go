@@ -27,7 +27,7 @@ type jsonReader struct {
 	// level is how many objects of the path are open.
 	level          int
 	inArray, found bool
-	// values says that the input has had a value outside any array.
+	// values says that the input has had an object outside any array.
 	values bool
 	// indent is the column of the next value, or -1 if it does not start its line.
 	indent int
@@ -81,7 +81,7 @@ func (j *jsonReader) next(record *Record) error {
 			j.inArray = true
 			j.punctuation()
 		default:
-			j.values = true
+			j.values = j.values || c == '{' // an array may still follow a comment
 			return j.read(record)
 		}
 	}

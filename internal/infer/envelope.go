@@ -2,6 +2,7 @@ package infer
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/schema"
@@ -9,8 +10,9 @@ import (
 )
 
 // checkEnvelope refuses a document that may be one record or may only wrap the records, as an
-// answer of an API does. One with an id or a name of its own is a record.
-func checkEnvelope(line int, document []byte) error {
+// answer of an API does. One with an id or a name of its own is a record, and so is one whose array
+// is already a field of its stream.
+func checkEnvelope(line int, document []byte, prior *schema.Plan) error {
 	for name, value := range rawjson.Members(document) {
 		kind, folded := rawjson.KindOf(value), schema.Fold(string(name))
 		if (kind == rawjson.String || kind == rawjson.Number) && identifies(string(name), folded) {
@@ -18,7 +20,8 @@ func checkEnvelope(line int, document []byte) error {
 		}
 	}
 	path := arrayOfObjects(document, 3)
-	if path == "" {
+	top, _, _ := strings.Cut(path, ".")
+	if path == "" || prior != nil && prior.Field(top) != nil {
 		return nil
 	}
 	return wire.Errorf(wire.Ambiguous, `line %d: the file may be one record, or hold its records in the array %q; `+
@@ -30,7 +33,7 @@ func identifies(name, folded string) bool {
 		return false
 	}
 	field := fieldName(name, 0)
-	return field == "id" || field == "name" || len(field) > 3 && field[len(field)-3:] == "_id"
+	return field == "id" || field == "name" || strings.HasSuffix(field, "_id")
 }
 
 // arrayOfObjects returns the path of the longest such array in an object, or "".

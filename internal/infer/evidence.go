@@ -149,6 +149,8 @@ type surroundings struct {
 	dotted    bool
 	// shown says that some column has that decimal mark.
 	shown [2]bool
+	// thousandsPoint says that some column has a number such as 1.234,5.
+	thousandsPoint bool
 }
 
 // add takes in a column of numbers. A single decimal comma may be a list or a slip, and does not count.
@@ -156,11 +158,13 @@ func (s *surroundings) add(e *evidence) {
 	commas := e.shown[comma].count
 	s.shown[point] = s.shown[point] || e.only() == point
 	s.shown[comma] = s.shown[comma] || e.only() == comma && (commas > 1 || e.grouped || s.records == 1)
+	s.thousandsPoint = s.thousandsPoint || e.only() == comma && e.grouped
 }
 
 // usualMark returns the decimal mark of a column of numbers that all have two readings, if it
 // is beyond doubt. Other columns can confirm the mark that is usual with the separator, or that
-// a mark is a decimal one. They never make a thousand of 1.250 where that would be unusual.
+// a mark is a decimal one. Without semicolons, a mere decimal comma elsewhere does not make a
+// thousand of 1.250.
 func (s *surroundings) usualMark(e *evidence) int {
 	semicolons := s.separator == "semicolon"
 	switch {
@@ -168,7 +172,7 @@ func (s *surroundings) usualMark(e *evidence) int {
 		return undecided
 	case s.shown[point] && !(semicolons && e.marks[comma]):
 		return point
-	case s.shown[comma] && (semicolons || s.separator != "comma" && !e.marks[point]):
+	case s.shown[comma] && (semicolons || s.thousandsPoint || e.integer || s.separator != "comma" && !e.marks[point]):
 		return comma
 	case !s.shown[comma] && !e.marks[comma] && !semicolons && !s.dotted && !e.integer:
 		return point // this is what 1.234 is to most programs
@@ -187,7 +191,7 @@ func (c *column) stray(reading int, around *surroundings) bool {
 	}
 	makesThousands, semicolons := c.marks[1-reading], around.separator == "semicolon"
 	usual := semicolons && !makesThousands || !semicolons && reading == point
-	if usual || c.grouped {
+	if usual || c.grouped || c.integer && around.shown[reading] {
 		return false
 	}
 	return shown*outnumbered < open || shown == 1 && (open > 1 || makesThousands)

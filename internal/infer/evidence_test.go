@@ -34,6 +34,7 @@ func TestEvidenceSettlesOnlyItsOwnColumn(t *testing.T) {
 		{"commas beside it", numbers, "a,b\n1.250,\"3,4\"\n2.500,\"1,2\"\n", "", `!line 2, field "a"`},
 		{"the usual point, confirmed", numbers, "a,b\n\"1,250\",2.5\n", "", "a=point"},
 		{"the usual comma, confirmed", numbers, "a;b\n1.250;3,4\n2.500;1,2\n", "", "a=comma"},
+		{"a thousands point beside it", numbers, "a\tb\n1.250\t1.000,5\n3\t1\n", "", "a=comma"},
 		{"a mark for each column", numbers, "a;b\n1,250;1.250\n0,5;0.5\n", "", "a=comma b=point"},
 		{"numbers as earlier", numbers, "a;b\n1.250;1\n", "a=comma", "a=comma"},
 		{"numbers unlike earlier", numbers, "a,b\n1.250,1\n", "a=comma", "!earlier files had a decimal comma"},
@@ -71,6 +72,9 @@ func TestAnIntegerFieldShowsItsThousandsMark(t *testing.T) {
 	columns, err := infer.Columns(strings.NewReader(`{"r":{"a":"1,234"}}`), wire.JSON, wire.Reading{}, nil, plan)
 	testkit.Must(t, err)
 	testkit.Equal(t, columns, []string{"r.a=point"})
+	columns, err = infer.Columns(strings.NewReader("a;b\n1.200;0,5\n15.000;1,5\n"), wire.CSV, wire.Reading{}, nil, declared(t, "int64 a = 1; double b = 2;"))
+	testkit.Must(t, err)
+	testkit.Equal(t, columns, []string{"a=comma"})
 	_, err = infer.Columns(strings.NewReader("a\n3\n1.250\n"), wire.CSV, wire.Reading{}, nil, plan)
 	testkit.ErrorHas(t, err, "--decimal")
 }
@@ -109,6 +113,15 @@ func TestOrdinaryFilesGiveTheirRecords(t *testing.T) {
 		result, plan, err := inferred(t, text, wire.Reading{}, nil)
 		testkit.Must(t, err)
 		testkit.Equal(t, strings.Join(typed(t, text, result, plan), " "), want)
+	}
+}
+
+func TestOddRowsDoNotSpoilTheSchema(t *testing.T) {
+	for _, text := range []string{"depth,heat\nm,°C\n1,2\n3,4\n", "depth;heat\n1\n2\n3\n4;5\n"} {
+		_, plan, err := inferred(t, text, wire.Reading{PadRows: true}, nil)
+		testkit.Must(t, err)
+		testkit.Equal(t, len(plan.Fields), 2)
+		testkit.Equal(t, plan.Fields[1].Kind, schema.Int64)
 	}
 }
 

@@ -87,8 +87,8 @@ func (in *Inference) Read(name string, input io.Reader, contentType string) erro
 			table.observe(in, record.Cells)
 		} else if kind := rawjson.KindOf(value); kind == rawjson.Object {
 			in.root.observe(in, value, 0)
-			if read == 0 && contentType == wire.JSON && in.prior == nil && reader.IsDocument() {
-				envelope = checkEnvelope(record.Line, value)
+			if read == 0 && contentType == wire.JSON && reader.IsDocument() {
+				envelope = checkEnvelope(record.Line, value, in.prior)
 			}
 		} else {
 			firstFault = cmp.Or(firstFault, fmt.Errorf("line %d: the record is %s, not an object", record.Line, kind))

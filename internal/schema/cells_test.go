@@ -86,6 +86,8 @@ func TestCellsAsPeopleWriteThem(t *testing.T) {
 		{"Timestamp", wire.Reading{Epoch: "ms"}, noon, "1749990600000|1.7499906e12|2025-06-15T12:30:00Z"},
 		{"Timestamp", wire.Reading{Epoch: "s"}, `"1969-12-31T23:59:59.750000000Z"`, "-0.25"},
 		{"Timestamp", wire.Reading{Epoch: "s"}, "!years 1 to 9999", "1749990600000"},
+		{"Date", wire.Reading{}, "!count of days", "45823"},
+		{"Date", wire.Reading{DateOrder: "dmy", Columns: []string{"v=mdy"}}, `"2025-03-04"`, "03/04/2025"},
 		{"Timestamp", wire.Reading{}, "!--epoch", "1749990600"},
 		{"Timestamp", wire.Reading{}, "!cannot be read", "2025-06-15 12:30 EST|2025-06-15 25:00|2025-06-15T12:30:00.1234567891Z"},
 	} {
@@ -106,6 +108,13 @@ func TestAThousandsPointIsNeverMisreadInSilence(t *testing.T) {
 		cell(t, plan, c, cells[0])
 		testkit.Equal(t, strings.Contains(cell(t, plan, c, cells[1]), "--decimal"), true)
 	}
+}
+
+func TestARecordOutOfItsFileAssumesNoDecimalPoint(t *testing.T) {
+	plan := record(t, "double v = 1;")
+	c := converter(t, plan, wire.Reading{})
+	c.AssumeNothing()
+	testkit.Equal(t, strings.Contains(cell(t, plan, c, "1.234"), "--decimal"), true)
 }
 
 func TestNumbersKeepTheirValueInAnySpelling(t *testing.T) {

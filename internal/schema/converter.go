@@ -62,6 +62,10 @@ func NewConverter(plan *Plan, reading wire.Reading) (*Converter, error) {
 	return c, errors.Join(err, c.stateColumns())
 }
 
+// AssumeNothing makes a number such as 1.234 ambiguous unless its decimal mark is stated. It is
+// for a record that is read apart from the file that had put its reading in doubt.
+func (c *Converter) AssumeNothing() { c.sawComma = true }
+
 // OneOf checks an option that may be empty.
 func OneOf(option, value string, allowed ...string) error {
 	if value == "" || slices.Contains(allowed, value) {

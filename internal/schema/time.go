@@ -40,7 +40,10 @@ func (c *Converter) appendTime(dst []byte, kind Kind, text []byte) ([]byte, *Err
 			return appendTimestamp(dst, t.Unix(), t.Nanosecond())
 		}
 	}
-	if _, _, isNumber := plainNumber(text); isNumber {
+	if whole, _, isNumber := plainNumber(text); isNumber {
+		if whole == 5 {
+			return dst, refuse("%s is a number; if it is a spreadsheet's count of days, format the column as dates and save it again", Clip(text))
+		}
 		return dst, refuse(`%s is a number; to read it as time since 1970, set epoch to "s", "ms", "us" or "ns" (--epoch)`, Clip(text))
 	}
 	if errors.Is(err, errNoDay) && order != "" {
