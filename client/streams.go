@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"net/url"
 
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -77,6 +78,18 @@ func (c *Client) ForgetUpload(ctx context.Context, name, cursor string) error {
 	return c.remove(ctx, streamPath(name)+"/uploads/"+cursor)
 }
 
+// RestartUpload is ForgetUpload for an input that is about to be sent again. It also clears the records that it had rejected.
+func (c *Client) RestartUpload(ctx context.Context, name, cursor string) error {
+	r := request{method: http.MethodDelete, path: streamPath(name) + "/uploads/" + cursor, params: url.Values{"restart": {"true"}}}
+	_, err := call[struct{}](ctx, c, r)
+	return err
+}
+
+// Earlier returns what a stream remembers of its earlier inputs, and compares the next one with.
+func (c *Client) Earlier(ctx context.Context, name string) (wire.Earlier, error) {
+	return call[wire.Earlier](ctx, c, request{method: http.MethodGet, path: streamPath(name) + "/earlier"})
+}
+
 // Rejected yields a stream's rejected records, oldest first. An error is the last thing yielded.
 func (c *Client) Rejected(ctx context.Context, name string) iter.Seq2[wire.Rejected, error] {
 	return pages("", func(token string) ([]wire.Rejected, string, error) {
@@ -88,7 +101,19 @@ func (c *Client) Rejected(ctx context.Context, name string) iter.Seq2[wire.Rejec
 // RetryRejected runs them through the stream's present schema, with reading over
 // the options that they came with, and clears those that pass.
 func (c *Client) RetryRejected(ctx context.Context, name string, reading wire.Reading) (wire.Retry, error) {
-	return call[wire.Retry](ctx, c, request{method: http.MethodPost, path: streamPath(name) + "/rejected/retry", params: wire.EncodeParams(&reading)})
+	return c.RetryRejectedWith(ctx, name, wire.RetryOptions{Reading: reading})
+}
+
+// RetryRejectedWith is RetryRejected with all options.
+func (c *Client) RetryRejectedWith(ctx context.Context, name string, options wire.RetryOptions) (wire.Retry, error) {
+	return call[wire.Retry](ctx, c, request{method: http.MethodPost, path: streamPath(name) + "/rejected/retry", params: wire.EncodeParams(&options)})
+}
+
+// CountRejected returns how many DropRejected would clear. It takes the same right.
+func (c *Client) CountRejected(ctx context.Context, name string) (int, error) {
+	r := request{method: http.MethodDelete, path: streamPath(name) + "/rejected", params: url.Values{"dry_run": {"true"}}}
+	result, err := call[wire.Retry](ctx, c, r)
+	return result.Dropped, err
 }
 
 // DropRejected clears them.

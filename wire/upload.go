@@ -47,6 +47,23 @@ type UploadOptions struct {
 	StopIfAmbiguous bool `json:"stop_if_ambiguous,omitzero"`
 	// KeepGoing reads on even when the first hundred records all fail alike.
 	KeepGoing bool `json:"keep_going,omitzero"`
+	// LineOffset is added to the line of each record, for an input that is a part of a longer one.
+	LineOffset int `json:"line_offset,omitzero"`
+}
+
+// Earlier is what a stream compares its next input with.
+type Earlier struct {
+	// Fields are the paths of those that its previous table had columns for.
+	Fields []string `json:"fields,omitempty"`
+	// Columns has the decimal marks and date orders of its earlier inputs, as in Reading.
+	Columns []string `json:"columns,omitempty"`
+}
+
+// RetryOptions are the query parameters of a retry of rejected records.
+type RetryOptions struct {
+	Reading
+	// Force also writes records that are too old to tell whether their keys were deleted since.
+	Force bool `json:"force,omitzero"`
 }
 
 // MaxListedErrors is how many errors the answer to an upload lists.
@@ -60,6 +77,9 @@ type Upload struct {
 	Errors   []RecordError `json:"errors"`
 	// Resumed is how many records earlier tries had consumed.
 	Resumed int `json:"resumed,omitzero"`
+	// Outdated is set if earlier tries had loaded the whole input, so that nothing was written,
+	// although the stream does not have what this one would write. It says what has changed since.
+	Outdated string `json:"outdated,omitzero"`
 	// SharedKeys is how many records had the key of an earlier one. It is exact
 	// up to 1.5 million keys, and a lower bound past that.
 	SharedKeys int `json:"shared_keys,omitzero"`
@@ -76,6 +96,8 @@ type Replacement struct {
 	Written   int `json:"written"`
 	Unchanged int `json:"unchanged"`
 	Deleted   int `json:"deleted"`
+	// Cleared counts the rejected records of earlier inputs that go with it.
+	Cleared int `json:"cleared,omitzero"`
 	// Withheld counts the keys that are absent from the upload but were left, and Why says why.
 	Withheld int    `json:"withheld,omitzero"`
 	Why      string `json:"why,omitzero"`

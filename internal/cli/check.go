@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 
 	"github.com/freshet-hub/freshet/internal/config"
@@ -11,12 +12,18 @@ import (
 type checkCommand struct {
 	File   string `arg:"" optional:"" help:"The configuration file (default freshet.yaml)."`
 	Config string `help:"The same, as serve takes it." placeholder:"FILE" env:"FRESHET_CONFIG"`
+	Data   string `help:"The data folder, if serve is given one." placeholder:"DIR"`
 }
 
 func (c *checkCommand) Run(s *session) error {
 	settings, err := config.Load(cmp.Or(c.File, c.Config, "freshet.yaml"))
 	if err != nil {
 		return err
+	}
+	if c.Data != "" {
+		if settings.Data, err = filepath.Abs(c.Data); err != nil {
+			return err
+		}
 	}
 	findings, err := server.Check(s.ctx, settings, s.adapters)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -18,20 +19,30 @@ import (
 )
 
 type definitionFlags struct {
-	Schema  string        `help:"A .proto file that types the records." placeholder:"FILE.proto"`
-	Message string        `help:"Which message of it is the record." placeholder:"NAME"`
-	Key     string        `help:"A field, or a template such as shop/orders/{id}. By default each record gets a key of its own." placeholder:"TEMPLATE"`
-	TTL     wire.Duration `help:"How long the keys live, such as 7d." placeholder:"DURATION"`
+	Schema    string        `help:"A .proto file that types the records." placeholder:"FILE.proto"`
+	ProtoPath []string      `help:"A folder in which the schema's imports are looked for first. It may be repeated." placeholder:"DIR" sep:"none"`
+	Message   string        `help:"Which message of it is the record." placeholder:"NAME"`
+	Key       string        `help:"A field, or a template such as shop/orders/{id}. By default each record gets a key of its own." placeholder:"TEMPLATE"`
+	TTL       wire.Duration `help:"How long the keys live, such as 7d." placeholder:"DURATION"`
 }
 
 // over returns a stream's definition with what the flags set.
 func (f *definitionFlags) over(name string, definition wire.Stream) (_ wire.Stream, err error) {
+	if f.Schema == "" && len(f.ProtoPath) > 0 {
+		return definition, errors.New("--proto-path goes with --schema")
+	}
 	if f.Schema != "" {
+		stored := definition
 		if definition.Inferred {
 			definition.Message, definition.Inferred = "", false
 		}
-		if definition.Schema, definition.Imports, err = schema.ReadFiles(f.Schema); err != nil {
+		if definition.Schema, definition.Imports, err = schema.ReadFiles(f.Schema, f.ProtoPath...); err != nil {
 			return definition, err
+		}
+		if definition.Schema != stored.Schema || !maps.Equal(definition.Imports, stored.Imports) {
+			if err := schema.CheckLimits(definition.Schema, definition.Imports); err != nil {
+				return definition, fmt.Errorf("%s: %w", f.Schema, err)
+			}
 		}
 		if _, err := schema.Compile(context.Background(), definition.Schema, definition.Imports, definition.Message); err != nil {
 			definition.Message = "" // the new schema may call it something else
@@ -81,12 +92,17 @@ func (l *load) define() error {
 	var definition wire.Stream
 	if old != nil {
 		definition = old.Stream
+		if l.earlier, err = l.hub.Earlier(l.ctx, l.name); err != nil {
+			return err
+		}
 	}
+	l.settled = nil
 	if definition, err = l.over(l.name, definition); err != nil {
 		return err
 	}
 	if definition.Schema == "" || definition.Inferred {
-		if err := l.inferInto(&definition, old); err != nil {
+		// A part of a pipe may hold only broken records. The upload keeps those.
+		if err := l.inferInto(&definition, old); err != nil && (!l.inParts || wire.CodeOf(err) == wire.Ambiguous) {
 			return err
 		}
 	}
@@ -94,15 +110,8 @@ func (l *load) define() error {
 		// What describes one file, and not its kind, is not kept.
 		kept := l.reading
 		kept.Charset, kept.Separator, kept.NoHeader, kept.HeaderLine = "", "", false, 0
-		usual := definition.Reading
-		definition.Reading = kept.Over(usual)
-		// Files that disagree leave the stream with no usual reading, unless a flag says.
-		if l.Reading.Decimal == "" && usual.Decimal != "" && definition.Decimal != usual.Decimal {
-			definition.Decimal = ""
-		}
-		if l.Reading.DateOrder == "" && usual.DateOrder != "" && definition.DateOrder != usual.DateOrder {
-			definition.DateOrder = ""
-		}
+		kept.MissingColumns = ""
+		definition.Reading = kept.Over(definition.Reading)
 	}
 	if l.stream, err = stream.Compile(l.ctx, l.name, definition); err != nil {
 		return err
@@ -124,11 +133,12 @@ func (l *load) inferInto(definition *wire.Stream, old *stream.Stream) error {
 	if old != nil {
 		prior = old.Plan
 	}
-	result, err := l.infer(l.files, l.name, l.reading, definition.Reading, prior)
+	usual := definition.Reading.Over(wire.Reading{Columns: l.earlier.Columns})
+	result, err := l.infer(l.files, l.name, l.stated(), usual, prior)
 	if err != nil {
 		return err
 	}
-	l.reading.Decimal, l.reading.DateOrder = result.Decimal, result.DateOrder
+	l.settled = result.Columns
 	definition.Schema, definition.Inferred = result.Schema, true
 	return nil
 }

@@ -26,37 +26,58 @@ type file struct {
 	contentType, encoding string
 	data                  *os.File
 	size                  int64
-	// cursor is the same as long as the file is.
+	// cursor is the same as long as the file is, wherever it is moved.
 	cursor string
-	close  func()
+	// pipe, if set, is where the rest of data is yet to come from.
+	pipe  io.Reader
+	close func()
 }
 
-func (s *session) openFiles(paths []string, formatName string) (files []*file, closeAll func(), err error) {
+// openFiles reads pipes to their end, unless the only file is one and lazy is set.
+func (s *session) openFiles(paths []string, formatName string, lazy bool) (files []*file, closeAll func(), err error) {
 	closeAll = func() {
 		for _, f := range files {
 			f.close()
 		}
 	}
-	for _, path := range paths {
+	for i, path := range paths {
 		f, err := s.openFile(path, formatName)
 		if err != nil {
 			closeAll()
 			return nil, nil, err
 		}
-		if files = append(files, f); slices.IndexFunc(files, func(other *file) bool { return other.cursor == f.cursor }) < len(files)-1 {
+		files = append(files, f)
+		if f.pipe != nil && lazy && len(paths) == 1 {
+			break
+		}
+		if slices.ContainsFunc(paths[:i], func(other string) bool { return samePath(other, path) }) {
+			err = fmt.Errorf("%s is named twice", path)
+		} else {
+			err = f.finish()
+		}
+		if err != nil {
 			closeAll()
-			return nil, nil, fmt.Errorf("%s is named twice", path)
+			return nil, nil, err
+		}
+		if slices.ContainsFunc(files[:i], func(other *file) bool { return other.cursor == f.cursor }) {
+			f.cursor += fmt.Sprint("-", i)
 		}
 	}
 	return files, closeAll, nil
+}
+
+func samePath(a, b string) bool {
+	a, _ = filepath.Abs(a)
+	b, _ = filepath.Abs(b)
+	return a == b
 }
 
 func (s *session) openFile(path, formatName string) (f *file, err error) {
 	name := format.ParseName(filepath.Base(path))
 	f = &file{name: path, stem: name.Stem, encoding: name.Encoding}
 	if path == "-" {
-		f.name, f.stem = "stdin", "stdin"
-		err = f.spool(s.in)
+		f.name, f.stem, f.pipe = "stdin", "stdin", s.in
+		f.data, f.close, err = tempFile()
 	} else {
 		err = f.open(path)
 	}
@@ -78,25 +99,41 @@ func (f *file) open(path string) error {
 		return err
 	}
 	info, err := data.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		defer data.Close()
-		return cmp.Or(err, f.spool(data))
+	if err == nil && info.Mode().IsRegular() {
+		f.data, f.size, f.close = data, info.Size(), func() { data.Close() }
+		return nil
 	}
-	absolute, _ := filepath.Abs(path)
-	f.data, f.size, f.close = data, info.Size(), func() { data.Close() }
-	f.cursor = fmt.Sprintf("load-%.16x", sha256.Sum256(fmt.Append(nil, absolute, f.size, info.ModTime().UnixNano())))
+	var remove func()
+	if err == nil {
+		f.data, remove, err = tempFile()
+	}
+	if err != nil {
+		data.Close()
+		return err
+	}
+	f.pipe, f.close = data, func() {
+		remove()
+		data.Close()
+	}
 	return nil
 }
 
-// spool keeps what a pipe gives.
-func (f *file) spool(pipe io.Reader) (err error) {
-	if f.data, f.close, err = tempFile(); err != nil {
-		return err
+// finish takes in all that a pipe has left to give, and names the cursor.
+func (f *file) finish() (err error) {
+	if f.pipe != nil {
+		if f.size, err = io.Copy(f.data, f.pipe); err != nil {
+			return err
+		}
 	}
+	return f.nameCursor()
+}
+
+// nameCursor goes by the file's size and its two ends, which costs little. The hub checks all that it skips.
+func (f *file) nameCursor() error {
+	const end = 64 << 10
 	sum := sha256.New()
-	if f.size, err = io.Copy(io.MultiWriter(f.data, sum), pipe); err != nil {
-		f.close()
-	}
+	fmt.Fprintln(sum, f.stem, f.size)
+	_, err := io.Copy(sum, io.MultiReader(io.NewSectionReader(f.data, 0, end), io.NewSectionReader(f.data, max(0, f.size-end), end)))
 	f.cursor = fmt.Sprintf("load-%.16x", sum.Sum(nil))
 	return err
 }

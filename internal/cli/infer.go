@@ -14,7 +14,7 @@ type inferCommand struct {
 }
 
 func (c *inferCommand) Run(s *session) error {
-	files, closeAll, err := s.openFiles(c.Files, c.Format)
+	files, closeAll, err := s.openFiles(c.Files, c.Format, false)
 	if err != nil {
 		return err
 	}
@@ -30,8 +30,8 @@ func (c *inferCommand) Run(s *session) error {
 // for their stream, and prints the notes.
 func (s *session) infer(files []*file, name string, stated, usual wire.Reading, prior *schema.Plan) (*wire.Inferred, error) {
 	reading := stated.Over(usual)
-	reading.Decimal, reading.DateOrder = stated.Decimal, stated.DateOrder // these files may show otherwise
-	if _, err := schema.NewConverter(prior, reading); err != nil {
+	reading.Decimal, reading.DateOrder, reading.Columns = stated.Decimal, stated.DateOrder, stated.Columns // these files may show otherwise
+	if _, err := schema.NewConverter(nil, reading); err != nil {
 		return nil, err
 	}
 	inference := infer.New(reading, usual, prior)

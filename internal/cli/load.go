@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/term"
 
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/format"
@@ -23,9 +26,11 @@ type loadCommand struct {
 	Append    bool     `help:"Add to the records of a stream that has no key." xor:"mode"`
 	Replace   bool     `help:"Make the stream's keys equal to the file." xor:"mode"`
 	Force     bool     `help:"Let --replace delete most of the keys."`
+	Restart   bool     `help:"Load from the start, although an earlier run stopped part of the way."`
 	DryRun    bool     `help:"Check the files and write nothing."`
 	KeepGoing bool     `help:"Read on even if the first hundred records all fail alike."`
 	To        []string `help:"The only sinks that take the records." placeholder:"SINK"`
+	confirmation
 	fileFlags
 }
 
@@ -38,9 +43,21 @@ type load struct {
 	stream *stream.Stream
 	// defined says that the hub had the stream just so.
 	defined bool
-	// reading is the flags, with what the files have settled.
+	// reading is the flags, and earlier is what the stream remembers of its earlier files.
 	reading wire.Reading
+	earlier wire.Earlier
+	// settled has the readings of columns that the files have settled.
+	settled []string
+
+	// inParts says that a pipe is loaded as it arrives. Its earlier parts have
+	// settled the readings in pinned, and had lineOffset lines of records.
+	inParts    bool
+	pinned     []string
+	lineOffset int
 }
+
+// stated returns the reading options that are not questioned.
+func (l *load) stated() wire.Reading { return l.reading.Over(wire.Reading{Columns: l.pinned}) }
 
 func (c *loadCommand) Run(s *session) (err error) {
 	l := &load{loadCommand: c, session: s, reading: wire.Reading(c.Reading)}
@@ -52,15 +69,69 @@ func (c *loadCommand) Run(s *session) (err error) {
 		return errors.New("--replace makes a stream equal to one file; join the files first")
 	}
 	var closeAll func()
-	if l.files, closeAll, err = s.openFiles(paths, c.Format); err != nil {
+	if l.files, closeAll, err = s.openFiles(paths, c.Format, !c.Replace && !c.DryRun && !c.Restart); err != nil {
 		return err
 	}
 	defer closeAll()
 	l.name = cmp.Or(l.name, l.files[0].streamName())
+	if f := l.files[0]; f.cursor == "" {
+		if l.stream, err = l.awaitHub(); err == nil && l.stream != nil {
+			return l.loadPipe(f)
+		}
+		// A hub that is not there yet may be by the time that the pipe ends.
+		if err := f.finish(); err != nil {
+			return err
+		}
+	}
+	return l.loadFiles()
+}
+
+func (l *load) loadFiles() error {
 	if err := l.define(); err != nil {
 		return err
 	}
 	return l.upload()
+}
+
+func (l *load) options(f *file, first bool) wire.UploadOptions {
+	options := wire.UploadOptions{
+		Reading: wire.Reading{Columns: l.settled}.Over(l.stated()), File: f.label(), To: strings.Join(l.To, ","), LineOffset: l.lineOffset,
+		CountKeys: true, StopIfAmbiguous: true, Force: l.Force, KeepGoing: l.KeepGoing, DryRun: l.DryRun,
+	}
+	switch {
+	case l.Replace:
+		options.Mode = wire.ModeReplace
+	case !l.Append && first:
+		options.Mode = wire.ModeFirst
+	}
+	return options
+}
+
+// prepare does what has to come before a file is sent.
+func (l *load) prepare(hub *client.Client, f *file, options wire.UploadOptions) error {
+	switch {
+	case l.DryRun:
+		return nil
+	case l.Restart && !l.Replace:
+		return hub.RestartUpload(l.ctx, l.name, f.cursor)
+	case !l.Replace || l.Yes || !l.attended() || !l.hasRecords(l.stream):
+		return nil
+	}
+	options.DryRun = true
+	result, err := l.sendSettled(hub, f, options)
+	if err != nil || result.Replace.Deleted+result.Replace.Cleared == 0 {
+		return err
+	}
+	return l.ask(l.session, func() (string, error) {
+		return fmt.Sprintf("This deletes %s that %s lacks, and clears %s.",
+			count(result.Replace.Deleted, "key"), f.name, count(result.Replace.Cleared, "rejected record")), nil
+	})
+}
+
+// attended reports whether a person can be asked.
+func (s *session) attended() bool {
+	in, isFile := s.in.(*os.File)
+	return s.live && isFile && term.IsTerminal(int(in.Fd()))
 }
 
 // namesStream reports whether the first of several arguments is a stream's name. One that
@@ -75,18 +146,18 @@ func (l *load) upload() error {
 	hub, complete := l.patient(), true
 	for i, f := range l.files {
 		start := time.Now()
-		options := wire.UploadOptions{Reading: l.reading, File: f.label(), CountKeys: true, StopIfAmbiguous: true, Force: l.Force, KeepGoing: l.KeepGoing}
-		options.To = strings.Join(l.To, ",")
-		switch {
-		case l.Replace:
-			options.Mode = wire.ModeReplace
-		case !l.Append && i == 0:
-			options.Mode = wire.ModeFirst
+		options := l.options(f, i == 0)
+		if err := l.prepare(hub, f, options); err != nil {
+			return err
 		}
 		result, err := l.sendSettled(hub, f, options)
 		if err != nil {
 			return l.stopped(f, err)
 		}
+		if result.Outdated != "" {
+			return fmt.Errorf("an earlier run has loaded %s, and since then %s; to load it again, pass --restart", f.name, result.Outdated)
+		}
+		l.remarks(f, result)
 		if err := l.report(f, result, time.Since(start)); err != nil {
 			return err
 		}
@@ -114,24 +185,25 @@ func (l *load) sendSettled(hub *client.Client, f *file, options wire.UploadOptio
 	if wire.CodeOf(err) != wire.Ambiguous {
 		return result, err
 	}
-	before := options.Over(l.stream.Reading)
-	var settled wire.Reading
+	if l.defined || !l.DryRun { // an earlier file of this run counts too
+		if l.earlier, err = hub.Earlier(l.ctx, l.name); err != nil {
+			return result, err
+		}
+	}
+	var columns []string
 	if err := l.scan("reading", f, func(input io.Reader) (err error) {
-		settled, err = infer.Settle(input, f.contentType, before, l.stream.Plan)
+		columns, err = infer.Columns(input, f.contentType, options.Over(l.stream.Reading), l.earlier.Columns, l.stream.Plan)
 		return err
 	}); err != nil {
 		return result, err
 	}
-	if settled.Decimal == before.Decimal && settled.DateOrder == before.DateOrder {
-		return result, err
+	if len(columns) > 0 {
+		l.note("Note: %s is read with --columns %s.", f.name, shellWord(strings.Join(columns, ",")))
 	}
-	if settled.Decimal != before.Decimal {
-		l.note("Note: the numbers of %s can only be read with --decimal %q.", f.name, settled.Decimal)
+	if l.inParts {
+		l.settled = append(l.settled, columns...)
 	}
-	if settled.DateOrder != before.DateOrder {
-		l.note("Note: the dates of %s can only be read with --date-order %s.", f.name, settled.DateOrder)
-	}
-	options.Decimal, options.DateOrder = settled.Decimal, settled.DateOrder
+	options.Columns = slices.Concat(options.Columns, columns)
 	result, err = l.send(hub, f, options)
 	result.Resumed = 0
 	return result, err
@@ -140,8 +212,9 @@ func (l *load) sendSettled(hub *client.Client, f *file, options wire.UploadOptio
 func (l *load) send(hub *client.Client, f *file, options wire.UploadOptions) (result wire.Upload, err error) {
 	err = l.progress("loading", f, func(data io.ReaderAt) error {
 		// Only the hub can say what a replacement would do, and only of a stream that it has.
-		if options.DryRun = l.DryRun; l.DryRun && (!l.Replace || !l.defined) {
-			result, err = l.stream.DryRun(l.ctx, stream.Input{Body: io.NewSectionReader(data, 0, f.size), ContentType: f.contentType, Encoding: f.encoding, Options: options})
+		if l.DryRun && (!l.Replace || !l.defined) {
+			input := stream.Input{Body: io.NewSectionReader(data, 0, f.size), ContentType: f.contentType, Encoding: f.encoding, Options: options}
+			result, err = l.stream.DryRun(l.ctx, input, l.earlier)
 		} else {
 			result, err = hub.Upload(l.ctx, l.name, client.Input{
 				Data: data, Size: f.size, ContentType: f.contentType, Encoding: f.encoding, Cursor: f.cursor, UploadOptions: options,
@@ -158,10 +231,12 @@ func (l *load) stopped(f *file, err error) error {
 	switch {
 	case l.DryRun:
 		return err
+	case errors.Is(err, stream.ErrOtherInput):
+		return fmt.Errorf("%s has changed since an earlier run loaded a part of it; to load it from the start, pass --restart", f.name)
 	case problem == nil || problem.Code == wire.OutcomeUnknown:
 		l.explain(err)
 		l.note("Part of %s may be loaded. Run the same command again to go on; no record is loaded twice.", f.name)
-	case problem.Upload != nil && problem.Upload.Accepted > 0:
+	case problem.Upload != nil && problem.Upload.Accepted > 0 && problem.Upload.Accepted+problem.Upload.Rejected > problem.Upload.Resumed:
 		l.explain(err)
 		l.note("Of %s, the first %s are loaded. While the file is unchanged, loading it again goes on from there.", f.name, count(problem.Upload.Accepted, "record"))
 	default:
@@ -170,7 +245,8 @@ func (l *load) stopped(f *file, err error) error {
 	return errReported
 }
 
-func (l *load) report(f *file, result wire.Upload, took time.Duration) error {
+// remarks prints what there is to say of an upload besides its counts.
+func (l *load) remarks(f *file, result wire.Upload) {
 	for _, note := range result.Notes {
 		l.note("Note: in %s %s.", f.name, note)
 	}
@@ -185,12 +261,18 @@ func (l *load) report(f *file, result wire.Upload, took time.Duration) error {
 		l.note("Note: %s of %s shared a key with an earlier one, so %s gave %s. The last of each counts.",
 			count(result.SharedKeys, "row"), f.name, count(result.Accepted, "row"), count(result.Accepted-result.SharedKeys, "key"))
 	}
+}
+
+func (l *load) report(f *file, result wire.Upload, took time.Duration) error {
 	outcome := fmt.Sprintf("into %s in %v", l.stream.Keys, took.Round(time.Millisecond))
 	if l.DryRun {
 		outcome = "in a dry run that changed nothing"
 	}
 	if r := result.Replace; r != nil {
 		outcome += fmt.Sprintf("; %s written, %s unchanged, %s deleted", grouped(r.Written), grouped(r.Unchanged), grouped(r.Deleted))
+		if r.Cleared > 0 && l.DryRun {
+			l.note("It would also clear %s of earlier files.", count(r.Cleared, "rejected record"))
+		}
 		if r.Withheld > 0 {
 			l.note("Not deleted: %s that %s lacks, because %s.", count(r.Withheld, "key"), f.name, r.Why)
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"iter"
 	"strconv"
 
@@ -12,20 +13,23 @@ import (
 const shownErrors = 10
 
 type rejectedCommand struct {
-	Name    string         `arg:"" help:"The stream."`
-	Retry   bool           `help:"Run them through the present schema, and clear those that pass." xor:"action"`
-	Drop    bool           `help:"Clear them." xor:"action"`
+	Name   string `arg:"" help:"The stream."`
+	Retry  bool   `help:"Run them through the present schema, and clear those that pass." xor:"action"`
+	Drop   bool   `help:"Clear them." xor:"action"`
+	Force  bool   `help:"Let --retry write records that are too old to tell whether their keys were deleted since."`
+	DryRun bool   `help:"Let --drop only say how many it would clear."`
+	confirmation
 	Reading readingOptions `embed:"" group:"Reading options, for --retry"`
 }
 
 func (c *rejectedCommand) Run(s *session) error {
 	switch {
+	case c.DryRun && !c.Drop:
+		return errors.New("--dry-run goes with --drop")
+	case c.Force && !c.Retry:
+		return errors.New("--force goes with --retry")
 	case c.Drop:
-		result, err := s.hub.DropRejected(s.ctx, c.Name)
-		if err != nil {
-			return err
-		}
-		return s.result(result, "Dropped %s.", count(result.Dropped, "record"))
+		return c.drop(s)
 	case c.Retry:
 		return c.retry(s)
 	}
@@ -40,8 +44,28 @@ func (c *rejectedCommand) Run(s *session) error {
 	})
 }
 
+func (c *rejectedCommand) drop(s *session) error {
+	if c.DryRun || s.attended() && !c.Yes {
+		n, err := s.hub.CountRejected(s.ctx, c.Name)
+		if err != nil {
+			return err
+		}
+		if c.DryRun || n == 0 {
+			return s.result(wire.Retry{Dropped: n}, "Nothing was changed; --drop clears %s.", count(n, "record"))
+		}
+		if err := c.ask(s, func() (string, error) { return "This drops " + count(n, "rejected record") + " for good.", nil }); err != nil {
+			return err
+		}
+	}
+	result, err := s.hub.DropRejected(s.ctx, c.Name)
+	if err != nil {
+		return err
+	}
+	return s.result(result, "Dropped %s.", count(result.Dropped, "record"))
+}
+
 func (c *rejectedCommand) retry(s *session) error {
-	result, err := s.hub.RetryRejected(s.ctx, c.Name, wire.Reading(c.Reading))
+	result, err := s.hub.RetryRejectedWith(s.ctx, c.Name, wire.RetryOptions{Reading: wire.Reading(c.Reading), Force: c.Force})
 	if err != nil {
 		return err
 	}

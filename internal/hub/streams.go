@@ -1,8 +1,11 @@
 package hub
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"errors"
+	"io"
 
 	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/auth"
@@ -62,7 +65,7 @@ func (h *Hub) DefineStream(ctx context.Context, c *auth.Caller, name string, def
 	if len(c.Rights.Admin) == 0 {
 		return wire.StreamInfo{}, c.Lacks(auth.Admin, "any key")
 	}
-	s, err := stream.Compile(ctx, name, definition)
+	s, err := h.compile(ctx, name, definition)
 	if err != nil {
 		return wire.StreamInfo{}, err
 	}
@@ -117,17 +120,31 @@ func (h *Hub) Upload(ctx context.Context, c *auth.Caller, name string, input str
 	}
 	ctx, unbind := c.Bind(ctx)
 	defer unbind()
+	input.Whole = size >= 0
 	counted := func(accepted, rejected int) { h.Metrics.Read(name, accepted, rejected) }
 	return h.streams.Upload(ctx, stream.Uploader{Caller: c, Cursor: cursor, Counted: counted, Stalled: lease.Stalling}, s, input)
 }
 
-// ForgetUpload removes one of the caller's own cursors.
-func (h *Hub) ForgetUpload(ctx context.Context, c *auth.Caller, name, cursor string) error {
+// ForgetUpload removes one of the caller's own cursors. For a restart, the records that it had rejected go too.
+func (h *Hub) ForgetUpload(ctx context.Context, c *auth.Caller, name, cursor string, restart bool) error {
 	s, err := h.stream(c, name, auth.Write)
 	if err := cmp.Or(err, checkLabel("Idempotency-Key", cursor)); err != nil {
 		return err
 	}
-	return h.streams.Forget(ctx, s, stream.Uploader{Caller: c, Cursor: cursor}, 0)
+	by := stream.Uploader{Caller: c, Cursor: cursor}
+	if restart {
+		return h.streams.Restart(ctx, s, by)
+	}
+	return h.streams.Forget(ctx, s, by, 0)
+}
+
+// Earlier returns what a stream compares its next input with. That names fields, and holds no value.
+func (h *Hub) Earlier(ctx context.Context, c *auth.Caller, name string) (wire.Earlier, error) {
+	s, err := h.stream(c, name, auth.Any)
+	if err != nil {
+		return wire.Earlier{}, err
+	}
+	return h.streams.History(ctx, s)
 }
 
 // Rejected lists rejected records. They have no keys, so it takes the read right
@@ -141,24 +158,27 @@ func (h *Hub) Rejected(ctx context.Context, c *auth.Caller, name, token string) 
 }
 
 // RetryRejected takes both rights, since its errors quote the records.
-func (h *Hub) RetryRejected(ctx context.Context, c *auth.Caller, name string, reading wire.Reading) (wire.Retry, error) {
+func (h *Hub) RetryRejected(ctx context.Context, c *auth.Caller, name string, options wire.RetryOptions) (wire.Retry, error) {
 	s, err := h.stream(c, name, auth.Write, auth.Read, auth.Write)
 	if err != nil {
 		return wire.Retry{}, err
 	}
 	ctx, unbind := c.Bind(ctx)
 	defer unbind()
-	return h.streams.Retry(ctx, s, reading)
+	return h.streams.Retry(ctx, s, options)
 }
 
-// DropRejected clears a stream's rejected records.
-func (h *Hub) DropRejected(ctx context.Context, c *auth.Caller, name string) (wire.Retry, error) {
+// DropRejected clears a stream's rejected records, or in a dry run counts them.
+func (h *Hub) DropRejected(ctx context.Context, c *auth.Caller, name string, dryRun bool) (wire.Retry, error) {
 	s, err := h.stream(c, name, auth.Write, auth.Write)
 	if err != nil {
 		return wire.Retry{}, err
 	}
-	return h.streams.Drop(ctx, s)
+	return h.streams.Drop(ctx, s, dryRun)
 }
+
+// readAhead is how much of a compressed input Infer takes in before it unpacks any.
+const readAhead = 8 << 20
 
 // Infer returns a schema that fits an input. It reads no key, so any caller may ask.
 func (h *Hub) Infer(ctx context.Context, name string, input stream.Input, size int64, lease *admit.Lease) (*wire.Inferred, error) {
@@ -169,13 +189,28 @@ func (h *Hub) Infer(ctx context.Context, name string, input stream.Input, size i
 	if err := lease.Grow(ctx, 2*uploadMemory(size, input)); err != nil {
 		return nil, err
 	}
+	// A client's leaving shows only once its body has been read, and a small body may be a great deal of work.
+	if input.Encoding != "" {
+		ahead := readAhead
+		if size >= 0 {
+			ahead = int(min(size+1, readAhead))
+		}
+		if err := lease.Grow(ctx, ahead); err != nil {
+			return nil, err
+		}
+		buffered := bufio.NewReaderSize(input.Body, ahead)
+		if _, err := buffered.Peek(ahead); err != nil && !errors.Is(err, io.EOF) {
+			return nil, wire.AsProblem(err, wire.Unreadable)
+		}
+		input.Body = buffered
+	}
 	plain, err := format.Decompress(input.Body, input.Encoding)
 	if err != nil {
 		return nil, err
 	}
 	defer plain.Close()
 	inference := infer.New(input.Options.Over(stated), wire.Reading{}, nil)
-	if err := inference.Read("", plain, kind); err != nil {
+	if err := inference.Read("", stream.Until(ctx, plain), kind); err != nil {
 		return nil, wire.AsProblem(err, wire.Unreadable)
 	}
 	result, err := inference.Result(name)

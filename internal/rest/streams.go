@@ -14,9 +14,10 @@ var streamRoutes = []Route{
 	{Method: "PUT", Path: "/v1/streams/{name}", serve: (*call).defineStream},
 	{Method: "DELETE", Path: "/v1/streams/{name}", serve: (*call).removeStream},
 	{Method: "POST", Path: "/v1/streams/{name}/records", serve: (*call).upload, params: true},
-	{Method: "DELETE", Path: "/v1/streams/{name}/uploads/{key}", serve: (*call).forgetUpload},
+	{Method: "DELETE", Path: "/v1/streams/{name}/uploads/{key}", serve: (*call).forgetUpload, params: true},
+	{Method: "GET", Path: "/v1/streams/{name}/earlier", serve: (*call).earlier},
 	{Method: "GET", Path: "/v1/streams/{name}/rejected", serve: (*call).rejected, params: true},
-	{Method: "DELETE", Path: "/v1/streams/{name}/rejected", serve: (*call).dropRejected},
+	{Method: "DELETE", Path: "/v1/streams/{name}/rejected", serve: (*call).dropRejected, params: true},
 	{Method: "POST", Path: "/v1/streams/{name}/rejected/retry", serve: (*call).retryRejected, params: true},
 	{Method: "POST", Path: "/v1/infer", serve: (*call).infer, params: true},
 }
@@ -56,8 +57,16 @@ func (c *call) upload() error {
 }
 
 func (c *call) forgetUpload() error {
-	return c.done(c.hub.ForgetUpload(c.Ctx, c.caller, c.name, c.key))
+	var params struct {
+		Restart bool `json:"restart"`
+	}
+	if err := c.params(&params); err != nil {
+		return err
+	}
+	return c.done(c.hub.ForgetUpload(c.Ctx, c.caller, c.name, c.key, params.Restart))
 }
+
+func (c *call) earlier() error { return c.reply(c.hub.Earlier(c.Ctx, c.caller, c.name)) }
 
 // pageMemory covers a page of rejected records, decoded and encoded.
 const pageMemory = 8 << 20
@@ -80,14 +89,22 @@ func (c *call) rejected() error {
 }
 
 func (c *call) retryRejected() error {
-	var reading wire.Reading
-	if err := cmp.Or(c.params(&reading), c.LeaseFrom(c.hub.Memory.Uploads).Grow(c.Ctx, pageMemory)); err != nil {
+	var options wire.RetryOptions
+	if err := cmp.Or(c.params(&options), c.LeaseFrom(c.hub.Memory.Uploads).Grow(c.Ctx, pageMemory)); err != nil {
 		return err
 	}
-	return c.reply(c.hub.RetryRejected(c.Ctx, c.caller, c.name, reading))
+	return c.reply(c.hub.RetryRejected(c.Ctx, c.caller, c.name, options))
 }
 
-func (c *call) dropRejected() error { return c.reply(c.hub.DropRejected(c.Ctx, c.caller, c.name)) }
+func (c *call) dropRejected() error {
+	var params struct {
+		DryRun bool `json:"dry_run"`
+	}
+	if err := c.params(&params); err != nil {
+		return err
+	}
+	return c.reply(c.hub.DropRejected(c.Ctx, c.caller, c.name, params.DryRun))
+}
 
 func (c *call) infer() error {
 	var params struct {

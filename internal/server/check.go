@@ -25,9 +25,9 @@ import (
 
 const checkTime = 20 * time.Second
 
-// Finding is how one connection of a configuration fared.
+// Finding is how one connection or stream of a configuration fared.
 type Finding struct {
-	// What is "log", "volume", "source" or "sink".
+	// What is "log", "volume", "stream", "source" or "sink".
 	What  string `json:"what"`
 	Name  string `json:"name"`
 	OK    bool   `json:"ok"`
@@ -48,13 +48,15 @@ type checker struct {
 	outlets  []deliver.Outlet
 }
 
-// Check tries each connection of a configuration, and changes nothing, so it can run
-// beside the hub. Its error is what would keep a hub from starting.
+// Check tries each connection of a configuration, and compares its streams with the stored ones. It
+// changes nothing, so it can run beside the hub. Its error is what is wrong with the file itself.
 func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]Finding, error) {
 	c := &checker{connector: connector{adapters, settings, slog.New(slog.DiscardHandler)}, sources: map[int]source.Source{}}
-	var err error
-	if c.streams, err = declaredStreams(ctx, settings); err != nil {
-		return nil, err
+	c.streams = compileDeclared(ctx, settings)
+	for _, s := range settings.Streams {
+		if err := c.streams[s.Name].Fault; err != nil {
+			return nil, err
+		}
 	}
 	c.addLog()
 	if err := errors.Join(checkDoors(settings), c.addVolumes(), c.addSources(), c.addSinks()); err != nil {
@@ -76,7 +78,9 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 			return nil
 		})
 	}
-	return c.findings, errors.Join(trying.Wait(), findLoop(c.currentInlets(), c.outlets, c.outlets))
+	failed, err := c.checkStreams(ctx)
+	err = errors.Join(err, trying.Wait())
+	return append(c.findings, failed...), errors.Join(err, findLoop(c.currentInlets(), c.outlets, c.outlets))
 }
 
 // checkDoors finds what would keep a hub from listening, as far as the file tells.

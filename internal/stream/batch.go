@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/writer"
@@ -19,6 +20,16 @@ type progress struct {
 	Errors   []wire.RecordError `json:"errors,omitempty"`
 	// Sum is a checksum of those records, which tells a retry from another input.
 	Sum uint32 `json:"sum"`
+	provenance
+}
+
+// provenance says how the records of a cursor were read, and into what. It is zero in a cursor that is not held to that.
+type provenance struct {
+	// Options is a checksum of the upload's options, and Values one of what the records became.
+	Options uint32 `json:"options,omitzero"`
+	Values  uint32 `json:"values,omitzero"`
+	// Replaced is as the stream's history had it.
+	Replaced change.Version `json:"replaced,omitzero"`
 }
 
 func (p *progress) consumed() int { return p.Accepted + p.Rejected }
@@ -29,6 +40,8 @@ type batch struct {
 	rejections []rejection
 	// after holds, for each rejection, how many changes came before it.
 	after []int
+	// headings are those that the rejections share, once the batch is submitted.
+	headings []commitlog.Record
 	// progress is as it will be once the batch is logged.
 	progress progress
 }
@@ -45,32 +58,45 @@ func (b *batch) bytes() int {
 // take types one record into the batch, or rejects it.
 func (in *intake) take(record *format.Record) error {
 	in.makeRoom()
+	in.line = record.Line
 	valueStart, keyStart := len(in.values), len(in.keys)
-	values, keys, fault := in.values, in.keys, in.refusal
+	values, keys, fault := in.typeRecord(record)
+	var key, value []byte
 	if fault == nil {
-		values, fault = in.reader.Type(values, in.converter, record)
+		key, value = keys[keyStart:], values[valueStart:len(values):len(values)]
+		if in.seen != nil {
+			in.seen.add(key)
+		}
 	}
-	if fault == nil {
-		keys, fault = in.appendKey(keys, values[valueStart:])
-	}
-	if fault == nil && in.seen != nil {
-		in.seen.add(keys[keyStart:])
+	if fault == nil && in.check != nil {
+		if err := in.check(key, value); wire.CodeOf(err) == wire.Forbidden {
+			return wire.Errorf(wire.Forbidden, "line %d: %v", record.Line, err).About(string(key))
+		} else if err != nil {
+			key, value, fault = nil, nil, &schema.Error{Reason: err.Error()}
+		}
 	}
 	p := &in.batch.progress
+	skipping := p.consumed() < in.skip.consumed()
+	// A record that is skipped has to be read as it was before, which may have taken an option too.
+	if fault != nil && fault.Ambiguous && in.Options.StopIfAmbiguous && (!skipping || in.resumption != nil) {
+		code := wire.Ambiguous
+		if fault.Misread && !skipping && in.delivered.Accepted > 0 {
+			code = wire.Unreadable // going on under another reading would not mend what is logged
+		}
+		return wire.Errorf(code, "line %d, %v", record.Line, fault)
+	}
 	if !in.once {
 		p.Sum = crc32.Update(p.Sum, castagnoli, record.Raw)
 	}
-	if p.consumed() < in.skip.consumed() {
-		return in.skipped()
-	}
-	if fault == nil && in.check != nil {
-		if err := in.check(keys[keyStart:], values[valueStart:]); wire.CodeOf(err) == wire.Forbidden {
-			return wire.Errorf(wire.Forbidden, "line %d: %v", record.Line, err).About(string(keys[keyStart:]))
-		} else if err != nil {
-			fault = &schema.Error{Reason: err.Error()}
+	if in.resumption != nil {
+		if err := in.resumption.see(p, key, value); err != nil {
+			return err
 		}
 	}
-	if in.has != nil && in.had(keys[keyStart:], fault) {
+	if skipping {
+		return in.skipped()
+	}
+	if in.has != nil && in.had(key, fault) {
 		return nil
 	}
 	if in.size == 0 && in.eager {
@@ -79,19 +105,45 @@ func (in *intake) take(record *format.Record) error {
 	if fault != nil {
 		return in.reject(record, fault)
 	}
-	value := values[valueStart:len(values):len(values)]
 	in.values, in.keys, in.keyEnds = values, keys, append(in.keyEnds, len(keys))
 	in.batch.changes = append(in.batch.changes, change.Change{Op: change.Put, Value: value, JSON: true, ContentType: change.JSONType})
-	in.size += len(value) + len(keys) - keyStart
+	if !in.at.IsZero() {
+		in.batch.changes[len(in.batch.changes)-1].Version = lateVersion(in.at, p.consumed())
+	}
+	in.size += len(value) + len(key)
 	p.Accepted++
 	return nil
+}
+
+// typeRecord returns the intake's values and keys with those of a record appended.
+func (in *intake) typeRecord(record *format.Record) (values, keys []byte, fault *schema.Error) {
+	if in.refusal != nil {
+		return nil, nil, in.refusal
+	}
+	values, fault = in.reader.Type(in.values, in.converter, record)
+	if fault != nil && fault.Ambiguous {
+		values, fault = in.typeAsEarlier(in.values, record, fault)
+	}
+	if fault != nil {
+		return nil, nil, fault
+	}
+	keys, fault = in.appendKey(in.keys, values[len(in.values):])
+	return values, keys, fault
+}
+
+// newID returns the id of the record that is being read.
+func (in *intake) newID() change.Version {
+	if in.origin.IsZero() {
+		return in.clock.Reserve(1)
+	}
+	return in.origin.Behind(in.batch.progress.consumed() + 1)
 }
 
 func (in *intake) appendKey(keys, value []byte) ([]byte, *schema.Error) {
 	for {
 		var id change.Version
 		if in.stream.Template.Keyless {
-			id = in.clock.Reserve(1)
+			id = in.newID()
 		}
 		more, fault := in.stream.Template.AppendKey(keys, value, id)
 		if fault != nil || in.astray == nil || !in.astray(in.batch.progress.consumed(), more[len(keys):]) {
@@ -135,20 +187,16 @@ func (in *intake) skipped() error {
 	if p.Sum != in.skip.Sum {
 		return ErrOtherInput
 	}
+	read := p.provenance
 	*p = in.skip
+	p.provenance = read
 	return nil
 }
 
 func (in *intake) reject(record *format.Record, fault *schema.Error) error {
 	p := &in.batch.progress
 	where := wire.RecordError{Line: record.Line, Field: fault.Field, Reason: fault.Reason}
-	if fault.Ambiguous && in.Options.StopIfAmbiguous {
-		code := wire.Ambiguous
-		if fault.Misread && in.delivered.Accepted > 0 {
-			code = wire.Unreadable // going on under another reading would not mend what is logged
-		}
-		return wire.Errorf(code, "line %d, %v", record.Line, fault)
-	}
+	rejected := newRejection(in, record, where)
 	if p.Rejected++; len(p.Errors) < wire.MaxListedErrors {
 		p.Errors = append(p.Errors, where)
 	}
@@ -160,16 +208,20 @@ func (in *intake) reject(record *format.Record, fault *schema.Error) error {
 		return wire.Errorf(wire.Unreadable, "line %d: %v. The first %d records all fail so, and the rest was not read; to read on, set keep_going (--keep-going)",
 			first.Line, &schema.Error{Field: first.Field, Reason: first.Reason}, hopeless)
 	}
-	in.keep(newRejection(in, record, where))
+	in.keep(rejected)
 	return nil
 }
 
 func (in *intake) keep(r rejection) {
-	p := &in.batch.progress
+	p, size := &in.batch.progress, len(r.Raw)
+	if n := len(in.batch.rejections); n == 0 || in.batch.rejections[n-1].Header != r.Header {
+		in.size += min(len(r.Header), writer.BulkBytes/2) // the records that follow share it
+	}
 	in.batch.rejections, in.batch.after = append(in.batch.rejections, r), append(in.batch.after, len(in.keyEnds))
 	// The first records count for little, so that a hopeless input is refused before any is logged.
-	if in.size++; p.Accepted > 0 || p.Rejected > hopeless || len(r.Raw)+len(r.Header) > 8<<10 {
-		in.size += len(r.Raw) + len(r.Header) + 200
+	in.size++
+	if p.Accepted > 0 || p.Rejected > hopeless || size > 8<<10 {
+		in.size += size + 200
 	}
 }
 
@@ -182,6 +234,9 @@ func (in *intake) flushLate() {
 // flush delivers the batch, if it has anything. Its keys share one allocation.
 func (in *intake) flush() {
 	if in.size == 0 || in.failure != nil {
+		return
+	}
+	if in.failure = in.holdOtherReading(); in.failure != nil {
 		return
 	}
 	keys, start := string(in.keys), 0

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/catalog"
@@ -20,10 +22,11 @@ const shapes = catalog.Table[change.Version](catalog.Shapes)
 
 // calls are what streams ask of a partition.
 type calls struct {
-	ship   partition.Call[shipment, change.Position]
-	revise partition.Call[shipment, int]
-	reach  partition.Call[arrival, change.Position]
-	raise  partition.Call[shipment, struct{}]
+	ship    partition.Call[shipment, change.Position]
+	revise  partition.Call[shipment, revision]
+	changed partition.Call[keysSince, string]
+	reach   partition.Call[arrival, change.Position]
+	raise   partition.Call[shipment, struct{}]
 }
 
 func defineCalls(hub *partition.Set) calls {
@@ -31,7 +34,10 @@ func defineCalls(hub *partition.Set) calls {
 		ship: partition.Define(hub, "ship", func(ctx context.Context, c *partition.Core, s shipment) (change.Position, error) {
 			return s.load(ctx, c, s.Commit.Own(hub))
 		}),
-		revise: partition.Define(hub, "revise", revise), reach: partition.Define(hub, "reach", reach), raise: partition.Define(hub, "fence", raise),
+		revise:  partition.Define(hub, "revise-late", revise),
+		changed: partition.Define(hub, "changed", firstChanged),
+		reach:   partition.Define(hub, "reach", reach),
+		raise:   partition.Define(hub, "fence", raise),
 	}
 }
 
@@ -43,6 +49,12 @@ type shipment struct {
 	// Cursors are written with it, if they are still as in Expect.
 	Expect, Cursors []commitlog.Record
 	Rejections      []placed
+	Headings        []commitlog.Record
+	// Receipt is written under ReceiptName, if that is set, with the commit's version.
+	Receipt     receipt
+	ReceiptName string
+	// Late says that the changes and rejections have their versions. Force logs late puts that may bring a key back.
+	Late, Force bool
 }
 
 // placed is a rejection, its name, and how many of the commit's changes came before it.
@@ -75,15 +87,17 @@ const rewritesApart = 1 << 12
 
 func (s *shipment) load(ctx context.Context, c *partition.Core, commit change.Commit) (change.Position, error) {
 	shape, err := s.fit(c)
-	request := &sequencer.Request{Commit: commit, Expect: append(slices.Clip(s.Expect), shape), Records: s.Cursors}
-	if len(s.Rejections) > 0 {
-		request.Stamped = func(first change.Version) (records []commitlog.Record) {
-			for i, r := range s.Rejections {
-				r.Rejection.Version = first.Plus(r.After - 1).Behind((i + 1) * rewritesApart)
-				records = append(records, rejections.Put(r.Name, r.Rejection))
-			}
-			return records
+	if err == nil && s.Late && len(commit.Changes) > 0 {
+		// They are logged before the cursor, and not with it. Logging them again does no harm.
+		var result revision
+		if result, err = revise(ctx, c, *s); len(result.Doubtful) > 0 {
+			err = ErrMayBeDeleted
 		}
+		commit.Changes = nil
+	}
+	request := &sequencer.Request{Commit: commit, Expect: append(slices.Clip(s.Expect), shape), Records: slices.Concat(s.Cursors, s.Headings)}
+	if len(s.Rejections) > 0 || s.ReceiptName != "" {
+		request.Stamped = func(first change.Version) []commitlog.Record { return s.stamped(first, c.Clock.Now()) }
 	}
 	var point commitlog.Point
 	if err == nil {
@@ -99,24 +113,21 @@ func (s *shipment) load(ctx context.Context, c *partition.Core, commit change.Co
 	return c.Keeper.Feed.Position(point), err
 }
 
-// revise logs those of a shipment's changes, which have their versions, that are still
-// the newest of their keys, and returns how many that is.
-func revise(ctx context.Context, c *partition.Core, s shipment) (int, error) {
-	if _, err := s.fit(c); err != nil {
-		return 0, err
-	}
-	commit := change.Commit(s.Commit)
-	commit.Changes = slices.Clone(commit.Changes)
-	for i := range commit.Changes {
-		if !c.Storages.Home(commit.Changes[i].Key).Keeps() {
-			commit.Changes[i].Version = change.Version{} // nothing tells whether that would go back
+// stamped returns the records that depend on the version of the commit's first change.
+func (s *shipment) stamped(first change.Version, now time.Time) (records []commitlog.Record) {
+	for i, r := range s.Rejections {
+		if !s.Late {
+			r.Rejection.Version = first.Plus(r.After - 1).Behind((i + 1) * rewritesApart)
 		}
+		records = append(records, rejections.Put(r.Name, r.Rejection))
 	}
-	written, err := c.Merge(ctx, []change.Commit{commit})
-	if err == nil {
-		err = c.Pace(ctx, []change.Commit{change.Commit(s.Commit)})
+	if s.ReceiptName != "" {
+		// Rewrites, expiries and retried records stay within the tick of the change that they follow.
+		stamped := s.Receipt
+		stamped.Version = change.Version{Time: first.Plus(max(0, len(s.Commit.Changes)-1)).Time, Node: math.MaxUint32}
+		records = append(records, receipts.PutUntil(s.ReceiptName, stamped, now.Add(cursorLife+time.Hour)))
 	}
-	return written, err
+	return records
 }
 
 // arrival asks to wait until some keys can be read as of an index, or with zero of the log's end.
@@ -145,16 +156,4 @@ func raise(ctx context.Context, c *partition.Core, s shipment) (none struct{}, e
 func (ss *Streams) fence(ctx context.Context, s *Stream) error {
 	_, err := ss.raise.Each(ctx, ss.hub.Placement().All(), shipment{Stream: s.Name, Shape: s.shape})
 	return err
-}
-
-// reviseAll is revise, on the partition of each change.
-func (ss *Streams) reviseAll(ctx context.Context, s *Stream, commit partition.Commit) (written int, err error) {
-	for number, changes := range split(ss.hub.Placement(), commit.Changes) {
-		if commit.Changes = changes; len(changes) > 0 && err == nil {
-			var n int
-			n, err = ss.revise.On(ctx, number, shipment{Stream: s.Name, Shape: s.shape, Commit: commit})
-			written += n
-		}
-	}
-	return written, err
 }

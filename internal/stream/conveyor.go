@@ -56,6 +56,8 @@ type shard struct {
 	next     shipment
 	moved    map[string]int
 	position change.Position
+	// lastKey is the last that the present input has written here.
+	lastKey string
 }
 
 func (ss *Streams) newConveyor(ctx context.Context, streams ...*Stream) *conveyor {
@@ -120,17 +122,27 @@ func split(placement *wire.Placement, changes []change.Change) [][]change.Change
 	return parts
 }
 
-// send starts a batch on its way.
-func (c *conveyor) send(s *Stream, to string, b *batch) {
+// send starts a batch on its way. Each partition's part is as common, with its own records and cursors.
+func (c *conveyor) send(s *Stream, to string, b *batch, common shipment) {
 	parts, anchor := split(c.placement, b.changes), c.placement.Anchor(s.Keys)
 	shipments := make([]shipment, len(c.shards))
 	for i, shard := range c.shards {
-		shipments[i], shard.next = shard.next, shipment{}
-		shipments[i].Stream, shipments[i].Shape, shipments[i].Commit = s.Name, s.shape, s.commit(to, parts[shard.number])
+		part, changes := &shipments[i], parts[shard.number]
+		*part = common
+		part.Stream, part.Shape, part.Commit = s.Name, s.shape, s.commit(to, changes)
+		part.Expect, part.Cursors = shard.next.Expect, shard.next.Cursors
+		shard.next = shipment{}
 		clear(shard.moved)
-		for j := 0; j < len(b.rejections) && shard.number == anchor; j++ {
-			r := b.rejections[j]
-			shipments[i].Rejections = append(shipments[i].Rejections, placed{r, s.Name + "/" + r.id.String(), min(b.after[j], len(parts[anchor]))})
+		if len(changes) > 0 {
+			shard.lastKey = changes[len(changes)-1].Key
+		}
+		part.Receipt.Key = shard.lastKey
+		if shard.number != anchor {
+			continue
+		}
+		part.Headings = b.headings
+		for j, r := range b.rejections {
+			part.Rejections = append(part.Rejections, placed{r, s.Name + "/" + r.id.String(), min(b.after[j], len(changes))})
 		}
 	}
 	c.start(&trip{bytes: b.bytes(), progress: b.progress}, func(i int, shard *shard) error {
@@ -181,7 +193,7 @@ func (c *conveyor) steer(in *intake, salt uint64) {
 		return n < c.shard(c.placement.Of(string(key))).has
 	}
 	// A new id is drawn at each try, so it is drawn until it hashes to the record's turn.
-	if idInSpace := strings.Contains(wire.Space(s.Key), schema.UniqueID); s.Template.Keyless {
+	if idInSpace := strings.Contains(wire.Space(s.Key), schema.UniqueID); s.Template.Keyless && in.origin.IsZero() {
 		in.astray = func(n int, key []byte) bool {
 			text := string(key)
 			return (idInSpace || c.placement.Spreads(text)) && c.placement.Of(text) != int((salt+uint64(n))%uint64(c.placement.Partitions))

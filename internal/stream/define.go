@@ -3,44 +3,17 @@ package stream
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
+	"iter"
 	"slices"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/partition"
-	"github.com/freshet-hub/freshet/internal/sequencer"
+	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
-
-// Declare makes the streams of the configuration file as they are there, and frees
-// those that have left it to be changed by the API.
-func (ss *Streams) Declare(ctx context.Context, declared map[string]*Stream) error {
-	wanted := maps.Clone(declared)
-	for _, s := range ss.List() {
-		if s.Declared && declared[s.Name] == nil {
-			wanted[s.Name] = s
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		// Nodes that start together all try.
-		for err := error(sequencer.ErrChanged); err != nil; {
-			if !errors.Is(err, sequencer.ErrChanged) {
-				return err
-			}
-			s := *wanted[name]
-			s.Declared = declared[name] != nil
-			if old, _ := ss.Get(name); old != nil && old.Declared == s.Declared && old.Print() == s.Print() {
-				break
-			}
-			err = ss.store(ctx, &s)
-		}
-	}
-	return nil
-}
 
 // changeable says why a stream that exists may not be changed.
 func (ss *Streams) changeable(name string, allowed func(*Stream) error) error {
@@ -87,19 +60,46 @@ func (ss *Streams) Define(ctx context.Context, s *Stream, allowed func(old *Stre
 	return err
 }
 
+// evolve compares s with the definition that stored records follow. Misfit says why it cannot take its place while there are any.
+func (s *Stream) evolve(old *Stream) (_ *schema.Evolution, misfit error) {
+	if s.Key != old.Key {
+		return nil, fmt.Errorf("its key cannot go from %s to %s while it has records; load them into a new stream", old.Key, s.Key)
+	}
+	if field := s.Template.Respells(old.Template); field != "" {
+		return nil, fmt.Errorf("field %q is part of the key, and cannot go from a date to a time: stored records would have other keys", field)
+	}
+	return s.Plan.Evolve(old.Plan)
+}
+
+// keyClash refuses to give a stream, which was old or is new, keys that another stream fills with other fields.
+// Its records would overwrite the other's. Records with ids of their own overwrite none.
+func keyClash(s, old *Stream, others iter.Seq[*Stream]) error {
+	if s.Template.Keyless || old != nil && old.Key == s.Key {
+		return nil
+	}
+	for other := range others {
+		if other.Name == s.Name || other.Template.Keyless || !other.Keys.Intersects(s.Keys) {
+			continue
+		}
+		if evolution, err := s.Plan.Evolve(other.Plan); err != nil || len(evolution.Changes) > 0 {
+			return fmt.Errorf("its keys %s would overwrite records of stream %s, which has other fields; "+
+				"load into that stream (freshet load %[2]s FILE), or choose other keys", s.Key, other.Name)
+		}
+	}
+	return nil
+}
+
 func (ss *Streams) store(ctx context.Context, s *Stream) error {
 	old, _ := ss.Get(s.Name)
+	if err := keyClash(s, old, slices.Values(ss.List())); err != nil {
+		return wire.Errorf(wire.Conflict, "stream %s: %v", s.Name, err)
+	}
 	if old == nil {
 		s.record, s.born = definitions.Delete(s.Name), ss.hub.Clock.Reserve(1)
 		return ss.reshape(ctx, s)
 	}
 	s.record, s.shape, s.born, s.Rewriting = old.record, old.shape, old.born, old.Rewriting
-	evolution, misfit := s.Plan.Evolve(old.Plan)
-	if s.Key != old.Key {
-		misfit = fmt.Errorf("its key cannot go from %s to %s while it has records; load them into a new stream", old.Key, s.Key)
-	} else if field := s.Template.Respells(old.Template); field != "" {
-		misfit = fmt.Errorf("field %q is part of the key, and cannot go from a date to a time: stored records would have other keys", field)
-	}
+	evolution, misfit := s.evolve(old)
 	switch {
 	case misfit == nil && evolution.Rewrite:
 		s.Rewriting = true
@@ -173,8 +173,10 @@ func (ss *Streams) Remove(ctx context.Context, name string, allowed func(*Stream
 	if err = cmp.Or(ss.changeable(name, allowed), err); err != nil {
 		return err
 	}
-	if ss.HasRejected(s) {
-		return wire.Errorf(wire.Conflict, "stream %s has rejected records; retry or drop them first, see: freshet rejected %[1]s", name)
+	if used, err := ss.measure(ctx, s); err != nil {
+		return err
+	} else if used.records > 0 {
+		return wire.Errorf(wire.Conflict, "stream %s has rejected records (%d); retry or drop them first, see: freshet rejected %[1]s", name, used.records)
 	}
 	gone := *s
 	if gone.shape, err = ss.newShape(s); err == nil {
@@ -183,5 +185,10 @@ func (ss *Streams) Remove(ctx context.Context, name string, allowed func(*Stream
 	if err != nil {
 		return err
 	}
-	return ss.fence(context.WithoutCancel(ctx), &gone)
+	ctx = context.WithoutCancel(ctx)
+	ss.quotas.Delete(name)
+	if err := ss.fence(ctx, &gone); err != nil {
+		return err
+	}
+	return ss.hub.Write(ctx, ss.anchor(s), nil, histories.Delete(name))
 }

@@ -35,6 +35,8 @@ type Input struct {
 	// ContentType and Encoding are as in HTTP.
 	ContentType, Encoding string
 	Options               wire.UploadOptions
+	// Whole says that the sender has all of it, so that nobody waits for its first records.
+	Whole bool
 }
 
 // intake reads one input into batches.
@@ -57,6 +59,14 @@ type intake struct {
 	has, astray func(n int, key []byte) bool
 	// refusal, if set, is why every record is rejected.
 	refusal *schema.Error
+	// resumption, if set, checks the input against its cursor.
+	resumption *resumption
+	// history is what the input is compared with. AsEarlier reads as it says, and assumed says that a record needed that.
+	history   history
+	asEarlier *schema.Converter
+	assumed   bool
+	// at and origin are as in Uploader, where they apply.
+	at, origin change.Version
 
 	// parsed is the last content type, which a broker's next message mostly shares.
 	parsed struct {
@@ -67,6 +77,8 @@ type intake struct {
 	reader         *format.Reader
 	converter      *schema.Converter
 	seen           *keySet
+	// line is that of the last record.
+	line int
 
 	// mu is held except while the input is waited for, which is when linger may deliver.
 	mu        sync.Mutex
@@ -87,12 +99,28 @@ func (in *intake) Read(p []byte) (int, error) {
 	return in.Body.Read(p)
 }
 
+// Until returns a reader that fails once ctx has ended. A small input may unpack to a great
+// deal of work, which nothing else would interrupt.
+func Until(ctx context.Context, r io.Reader) io.Reader { return &contextReader{ctx, r} }
+
+type contextReader struct {
+	ctx    context.Context
+	reader io.Reader
+}
+
+func (c *contextReader) Read(p []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, context.Cause(c.ctx)
+	}
+	return c.reader.Read(p)
+}
+
 // run reads the whole input. Records before a place that cannot be read are delivered.
 func (in *intake) run(ctx context.Context) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	defer in.discard()
-	cut, err := in.read(ctx, in)
+	cut, err := in.read(ctx, Until(ctx, in))
 	if err != nil {
 		return err
 	}
@@ -116,7 +144,7 @@ func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 			return nil, err
 		}
 		defer plain.Close()
-		body = plain
+		body = Until(ctx, plain)
 	}
 	if err := in.open(body); err != nil {
 		return nil, err
@@ -124,13 +152,16 @@ func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 	for in.failure == nil {
 		record, err := in.reader.Next()
 		switch {
-		case errors.Is(err, io.EOF) && in.batch.progress.consumed() < in.skip.consumed():
+		case errors.Is(err, io.EOF) && in.endsEarly():
 			return nil, ErrOtherInput
 		case errors.Is(err, io.EOF):
 			return nil, nil
 		case err != nil:
-			return err, nil
+			return cmp.Or(context.Cause(ctx), err), nil
+		case !in.at.IsZero() && in.batch.progress.consumed() >= maxLateRecords:
+			return wire.Errorf(wire.TooLarge, "an input that is loaded after its time may have %d records; replay it", maxLateRecords), nil
 		}
+		record.Line += in.Options.LineOffset
 		if err := in.take(record); err != nil {
 			return nil, err
 		}
@@ -141,6 +172,11 @@ func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 		}
 	}
 	return nil, in.failure
+}
+
+// endsEarly reports whether an input that ends here has fewer records than its cursor counts.
+func (in *intake) endsEarly() bool {
+	return in.batch.progress.consumed() < in.skip.consumed() || in.resumption != nil && len(in.resumption.cursors) > 0
 }
 
 func (in *intake) open(plain io.Reader) (err error) {
@@ -161,6 +197,9 @@ func (in *intake) open(plain io.Reader) (err error) {
 			return wire.Errorf(wire.Unreadable, "line %d: no column holds the field %q, which the key %s needs", in.reader.Header.Line, name, in.stream.Key)
 		}
 	}
+	if err := in.holdMissingColumns(); err != nil {
+		return err
+	}
 	if len(missing) > 0 {
 		in.reader.Notes = append(in.reader.Notes, "these fields have no column, and are null: "+strings.Join(missing, ", "))
 	}
@@ -171,9 +210,6 @@ func (in *intake) open(plain io.Reader) (err error) {
 	in.delivered, in.batch.progress.Sum = in.skip, crc32.Checksum(in.reader.Header.Raw, castagnoli)
 	return nil
 }
-
-// ErrOtherInput is returned for an input that does not start with the records that its cursor counts.
-var ErrOtherInput = wire.Errorf(wire.Conflict, "this Idempotency-Key was used for other records; give each upload a key of its own")
 
 // report returns the answer to the upload, and its error with the file's name.
 func (in *intake) report(result wire.Upload, p progress, err error) (wire.Upload, error) {
@@ -195,9 +231,10 @@ func (in *intake) report(result wire.Upload, p progress, err error) (wire.Upload
 	return result, &named
 }
 
-// DryRun reads an input as an upload would, and writes nothing.
-func (s *Stream) DryRun(ctx context.Context, input Input) (wire.Upload, error) {
+// DryRun reads an input as an upload would after some earlier ones, and writes nothing.
+func (s *Stream) DryRun(ctx context.Context, input Input, earlier wire.Earlier) (wire.Upload, error) {
 	in := &intake{stream: s, Input: input, clock: change.NewClock(0, time.Now), deliver: func(*batch) error { return nil }}
+	in.history = history{Fields: earlier.Fields, Columns: earlier.Columns}
 	err := in.run(ctx)
 	return in.report(wire.Upload{}, in.delivered, err)
 }

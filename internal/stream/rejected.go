@@ -2,11 +2,13 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/freshet-hub/freshet/change"
@@ -26,22 +28,19 @@ type rejection struct {
 	Where  wire.RecordError `json:"where"`
 	File   string           `json:"file,omitzero"`
 	Format string           `json:"format"`
-	// Reading is what the upload set over the stream's options.
-	Reading wire.Reading `json:"reading,omitzero"`
-	Header  string       `json:"header,omitzero"`
-	Raw     []byte       `json:"raw"`
-	Cut     bool         `json:"cut,omitzero"`
+	// It has a heading of its own, or else Heading is the id of the one that it shares.
+	heading
+	Heading change.Version `json:"heading,omitzero"`
+	Raw     []byte         `json:"raw"`
+	Cut     bool           `json:"cut,omitzero"`
 	// Final says that no retry can help: it is not a record of this stream.
 	Final bool   `json:"final,omitzero"`
 	To    string `json:"to,omitzero"`
-	// Cursor is that of its upload, if that is a lasting one.
+	// Cursor is that of its upload.
 	Cursor string `json:"cursor,omitzero"`
 	// Version is where it stands among the changes. A retry writes it with that
 	// version, so a key with a newer one keeps its value.
 	Version change.Version `json:"version"`
-	// Uploader is the rights of one who could write only some of the stream's keys.
-	// They hold on a retry too, whoever asks for it.
-	Uploader *wire.Rights `json:"uploader,omitzero"`
 
 	id change.Version
 }
@@ -51,18 +50,35 @@ func newRejection(in *intake, record *format.Record, where wire.RecordError) rej
 	if in.reader != nil {
 		reading.Separator, reading.NoHeader = in.reader.Reading.Separator, in.reader.Reading.NoHeader
 	}
-	return rejection{
-		Where: where, File: in.Options.File, Format: in.format, Reading: reading, id: in.clock.Reserve(1),
-		Header: in.header, Raw: bytes.Clone(record.Raw), Cut: record.Cut, To: in.Options.To,
+	r := rejection{
+		Where: where, File: in.Options.File, Format: in.format, heading: heading{Reading: reading, Header: in.header},
+		Raw: bytes.Clone(record.Raw), Cut: record.Cut, To: in.Options.To, id: in.newID(),
 	}
+	if !in.at.IsZero() {
+		r.Version = lateVersion(in.at, in.batch.progress.consumed())
+	}
+	return r
 }
+
+// record returns the rejection as it is stored.
+func (r *rejection) record(s *Stream) commitlog.Record {
+	stored := *r
+	if !r.Heading.IsZero() {
+		stored.heading = heading{}
+	}
+	return rejections.Put(s.Name+"/"+r.id.String(), stored)
+}
+
+// pageRecords is the most rejected records that are read or cleared at once.
+const pageRecords = 1000
 
 // page reads a bounded part of a span, and returns the span that is left, if any. In
 // reverse, as for a retry, all of a page has the same destinations.
 func (ss *Streams) page(s *Stream, span commitlog.Span) (page []*rejection, rest *commitlog.Span, err error) {
-	size := 0
-	err = rejections.Scan(ss.hub.Mirror(ss.anchor(s)), span, func(name string, r *rejection) bool {
-		if len(page) == 1000 || size > 1<<20 || span.Reverse && len(page) > 0 && r.To != page[0].To {
+	var failure error
+	from, size, shared := ss.hub.Mirror(ss.anchor(s)), 0, map[change.Version]*heading{}
+	err = rejections.Scan(from, span, func(name string, r *rejection) bool {
+		if len(page) == pageRecords || size > 1<<20 || span.Reverse && len(page) > 0 && r.To != page[0].To {
 			if rest = &span; span.Reverse {
 				rest.To = rejections.Key(name) + "\x00"
 			} else {
@@ -71,10 +87,19 @@ func (ss *Streams) page(s *Stream, span commitlog.Span) (page []*rejection, rest
 			return false
 		}
 		r.id, _ = change.ParseVersion(name[len(s.Name)+1:])
+		if !r.Heading.IsZero() {
+			if shared[r.Heading] == nil {
+				shared[r.Heading], failure = headings.Get(from, s.Name+"/"+r.Heading.String(), time.Time{})
+			}
+			if shared[r.Heading] == nil { // the record has just been cleared
+				return failure == nil
+			}
+			r.heading = *shared[r.Heading]
+		}
 		page, size = append(page, r), size+len(r.Raw)+len(r.Header)
 		return true
 	})
-	return page, rest, err
+	return page, rest, cmp.Or(err, failure)
 }
 
 // HasRejected reports whether a stream keeps any rejected record.
@@ -127,15 +152,22 @@ func (ss *Streams) eachPage(ctx context.Context, s *Stream, before change.Versio
 			err = visit(page)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return ss.dropUnusedHeadings(ctx, s)
 }
 
-// Drop clears a stream's rejected records.
-func (ss *Streams) Drop(ctx context.Context, s *Stream) (wire.Retry, error) {
+// Drop clears a stream's rejected records. A dry run only counts them.
+func (ss *Streams) Drop(ctx context.Context, s *Stream, dryRun bool) (wire.Retry, error) {
+	if dryRun {
+		used, err := ss.measure(ctx, s)
+		return wire.Retry{Dropped: used.records}, err
+	}
 	return ss.dropBefore(ctx, s, future, "")
 }
 
-// Supersede clears what a lasting upload had rejected before it was begun anew.
+// Supersede clears what an upload had rejected before it was begun anew.
 func (ss *Streams) Supersede(ctx context.Context, s *Stream, by Uploader, began change.Version) error {
 	_, err := ss.dropBefore(ctx, s, began, s.cursorName(by))
 	return err
@@ -158,41 +190,57 @@ func (ss *Streams) dropBefore(ctx context.Context, s *Stream, id change.Version,
 	return result, err
 }
 
-// Retry runs a stream's rejected records through its present schema, with reading
-// over their own options, and clears those that pass. It takes the newest first,
+// Retry runs a stream's rejected records through its present schema, with the options'
+// reading over their own, and clears those that pass. It takes the newest first,
 // so that of two with one key the later wins.
-func (ss *Streams) Retry(ctx context.Context, s *Stream, reading wire.Reading) (result wire.Retry, err error) {
-	if _, err := schema.NewConverter(s.Plan, reading); err != nil || format.Check(reading) != nil {
-		return result, wire.AsProblem(errors.Join(err, format.Check(reading)), wire.Invalid)
+func (ss *Streams) Retry(ctx context.Context, s *Stream, options wire.RetryOptions) (result wire.Retry, err error) {
+	if _, err := schema.NewConverter(s.Plan, options.Reading); err != nil || format.Check(options.Reading) != nil {
+		return result, wire.AsProblem(errors.Join(err, format.Check(options.Reading)), wire.Invalid)
 	}
 	err = ss.eachPage(ctx, s, future, func(page []*rejection) error {
-		commit, taken, passed := s.commit(page[0].To, nil), map[string]bool{}, 0
-		var records []commitlog.Record
-		for _, r := range page {
-			name := s.Name + "/" + r.id.String()
-			c, fault := ss.reread(s, r, reading)
-			if fault != nil {
-				r.Where.Field, r.Where.Reason = fault.Field, fault.Reason
-				records = append(records, rejections.Put(name, *r))
-				result.Rejected++
-				result.Errors = slices.Insert(result.Errors[:min(len(result.Errors), wire.MaxListedErrors-1)], 0, r.Where)
-				continue
-			}
-			passed, records = passed+1, append(records, rejections.Delete(name))
-			if c.Version = r.Version; !taken[c.Key] {
-				taken[c.Key], commit.Changes = true, append(commit.Changes, c)
-			}
-		}
-		slices.Reverse(commit.Changes)
-		// After a crash between the two, the next retry finds its records superseded.
-		written, err := ss.reviseAll(ctx, s, commit)
-		if err != nil {
-			return err
-		}
-		result.Accepted, result.Superseded = result.Accepted+written, result.Superseded+passed-written
-		return ss.hub.Write(ctx, ss.anchor(s), nil, records...)
+		return ss.retryPage(ctx, s, page, options, &result)
 	})
 	return result, err
+}
+
+func (ss *Streams) retryPage(ctx context.Context, s *Stream, page []*rejection, options wire.RetryOptions, result *wire.Retry) error {
+	commit, taken := s.commit(page[0].To, nil), map[string]bool{}
+	keys, faults := make([]string, len(page)), make([]*schema.Error, len(page))
+	for i, r := range page {
+		var c change.Change
+		c, faults[i] = ss.reread(s, r, options.Reading)
+		keys[i], c.Version = c.Key, r.Version
+		if faults[i] == nil && !taken[c.Key] {
+			taken[c.Key], commit.Changes = true, append(commit.Changes, c)
+		}
+	}
+	slices.Reverse(commit.Changes)
+	// After a crash between this and the clearing, the next retry finds its records superseded.
+	// A record with an id of its own has a key that nobody can have deleted.
+	revised, err := ss.reviseAll(ctx, s, commit, options.Force || s.Template.Keyless)
+	if err != nil {
+		return err
+	}
+	var records []commitlog.Record
+	for i, r := range page {
+		fault := faults[i]
+		if fault == nil && slices.Contains(revised.Doubtful, keys[i]) {
+			fault = &schema.Error{Reason: "it is older than the deletes that the hub remembers (tombstones), so its key " + keys[i] +
+				" may have been deleted since; to write it all the same, retry with force (--force)"}
+		}
+		if fault == nil {
+			records = append(records, rejections.Delete(s.Name+"/"+r.id.String()))
+			result.Superseded++
+			continue
+		}
+		r.Where.Field, r.Where.Reason = fault.Field, fault.Reason
+		records = append(records, r.record(s))
+		result.Rejected++
+		result.Errors = slices.Insert(result.Errors[:min(len(result.Errors), wire.MaxListedErrors-1)], 0, r.Where)
+	}
+	result.Accepted += revised.Written
+	result.Superseded -= revised.Written
+	return ss.hub.Write(ctx, ss.anchor(s), nil, records...)
 }
 
 // future is past the id of every rejected record.

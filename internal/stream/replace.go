@@ -38,6 +38,9 @@ type replacement struct {
 	// pending is the next commit.
 	pending batch
 	bytes   int
+	// began is the replacement's place in time, and marked says that the stream's history has that.
+	began  change.Version
+	marked bool
 }
 
 func digest(value []byte) []byte {
@@ -51,7 +54,7 @@ func (u *upload) replace() (result *wire.Replacement, err error) {
 			return nil, wire.Errorf(wire.Conflict, "stream %s shares keys with another stream, whose records a replacement would delete", u.stream.Name)
 		}
 	}
-	r, began := &replacement{upload: u}, u.clock.Reserve(1)
+	r := &replacement{upload: u, began: cmp.Or(u.At, u.clock.Reserve(1))}
 	if r.scratch, err = u.openScratch(u.ctx); err != nil {
 		return nil, err
 	}
@@ -70,38 +73,65 @@ func (u *upload) replace() (result *wire.Replacement, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if result, err = r.apply(); err != nil || u.Options.DryRun || result.Withheld > 0 && u.delivered.Rejected == 0 {
+	// A source's snapshot counts even if it changes nothing, since an older file may still be held.
+	if u.Lasting {
+		if err := r.mark(); err != nil {
+			return nil, err
+		}
+	}
+	if result, err = r.apply(); err != nil || result.Withheld > 0 && u.delivered.Rejected == 0 {
 		return result, err
 	}
-	// Retrying a record of an earlier input would bring back what this one left out.
-	if err := u.settle(); err != nil {
-		return nil, err
+	return result, r.clearRejected(result)
+}
+
+// clearRejected clears the rejected records of earlier inputs, since retrying one would bring back what this input left out.
+func (r *replacement) clearRejected(result *wire.Replacement) error {
+	if err := r.settle(); err != nil {
+		return err
 	}
-	cleared, err := u.dropBefore(u.ctx, u.stream, began, "")
+	if r.Options.DryRun {
+		cleared, err := r.Drop(r.ctx, r.stream, true)
+		result.Cleared = cleared.Dropped
+		return err
+	}
+	cleared, err := r.dropBefore(r.ctx, r.stream, r.began, "")
+	result.Cleared = cleared.Dropped
 	if cleared.Dropped > 0 {
-		u.reader.Notes = append(u.reader.Notes, fmt.Sprintf("the records replace those rejected earlier, of which %d were cleared", cleared.Dropped))
+		r.reader.Notes = append(r.reader.Notes, fmt.Sprintf("the records replace those rejected earlier, of which %d were cleared", cleared.Dropped))
 	}
-	return result, err
+	return err
+}
+
+// mark records the replacement before its first change, which voids the cursors of earlier uploads.
+func (r *replacement) mark() error {
+	if r.marked || r.Options.DryRun {
+		return nil
+	}
+	r.marked = true
+	return r.updateHistory(func(h *history) { h.Replaced = r.began })
 }
 
 func (r *replacement) stage(side string, rows []change.Change) error {
-	if core := r.hub.Sole(); core != nil { // whose log shares the disk
-		if err := core.Keeper.Refusal(); err != nil {
-			return err
-		}
+	if err := r.scratchRefusal(); err != nil {
+		return err
 	}
-	batch := storage.Batch{Changes: make([]*change.Change, len(rows))}
-	for i, row := range rows {
+	batch := storage.Batch{Changes: make([]*change.Change, 0, len(rows))}
+	for _, row := range rows {
 		identity := row.Key
 		if r.stream.Template.Keyless {
 			identity = hex.EncodeToString(digest(row.Value))
+		}
+		// A row that is newer than a late replacement is left out, so that it is not counted as deleted.
+		if side == present && !r.at.IsZero() && row.Version.Time > r.at.Time {
+			continue
 		}
 		if side == present {
 			row.Value = digest(row.Value)
 		}
 		r.staged++
 		row.Key, row.Version = side+identity+separator+row.Key, change.Version{Time: r.staged}
-		batch.Changes[i] = &row
+		batch.Changes = append(batch.Changes, &row)
 	}
 	batch.Changes = storage.Newest(batch.Changes)
 	return r.scratch.Apply(r.ctx, batch)
@@ -193,6 +223,12 @@ func (r *replacement) apply() (*wire.Replacement, error) {
 }
 
 func (r *replacement) write(c change.Change) error {
+	if err := r.mark(); err != nil {
+		return err
+	}
+	if !r.at.IsZero() {
+		c.Version = lateVersion(r.at, r.delivered.consumed())
+	}
 	r.pending.changes, r.bytes = append(r.pending.changes, c), r.bytes+c.Size()
 	if r.bytes < writer.BulkBytes && len(r.pending.changes) < writer.BulkChanges {
 		return nil

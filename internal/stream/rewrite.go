@@ -64,7 +64,7 @@ func (ss *Streams) rewrite(ctx context.Context, s *Stream) error {
 				}
 			}
 		}
-		_, err := ss.reviseAll(ctx, s, commit)
+		_, err := ss.reviseAll(ctx, s, commit, false)
 		return err
 	})
 	if err != nil {

@@ -36,6 +36,8 @@ type Stream struct {
 	Template *schema.Template
 	// Rewriting says that stored records are still being brought to this schema.
 	Rewriting bool
+	// Fault is set, with only the name, for a declared stream that does not compile.
+	Fault error
 
 	// record is the definition as the catalog has it.
 	record commitlog.Record

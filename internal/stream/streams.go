@@ -38,6 +38,8 @@ type Streams struct {
 	openScratch func(context.Context) (storage.Driver, error)
 	calls
 	current atomic.Pointer[registry]
+	// failures holds a *failure, and quotas a *quota, by the name of a stream.
+	failures, quotas sync.Map
 
 	mu sync.Mutex
 	// busy has a channel, closed at the end, for each stream that this node is changing.
@@ -58,22 +60,30 @@ func Open(hub *partition.Set, scratch func(context.Context) (storage.Driver, err
 	return ss, hub.OnDefinitions(ss.load)
 }
 
-func (ss *Streams) load(from commitlog.Catalog) (failure error) {
-	before, next := ss.current.Load(), &registry{map[string]*Stream{}, make(chan struct{})}
-	err := from.Scan(definitions.Span(""), func(record commitlog.Record) bool {
-		name := record.Key[len(definitions.Key("")):]
-		s := before.byName[name]
-		if s == nil || !bytes.Equal(s.record.Value, record.Value) {
-			s, failure = restore(name, record)
-		}
-		next.byName[name] = s
-		return failure == nil
-	})
-	if err = cmp.Or(err, failure); err == nil {
-		ss.current.Store(next)
+func (ss *Streams) load(from commitlog.Catalog) error {
+	before := ss.current.Load()
+	byName, err := readDefinitions(from, before.byName)
+	if err == nil {
+		ss.current.Store(&registry{byName, make(chan struct{})})
 		close(before.replaced)
 	}
 	return err
+}
+
+// readDefinitions compiles the stored streams, except those that known has just so.
+func readDefinitions(from commitlog.Catalog, known map[string]*Stream) (map[string]*Stream, error) {
+	var failure error
+	byName := map[string]*Stream{}
+	err := from.Scan(definitions.Span(""), func(record commitlog.Record) bool {
+		name := record.Key[len(definitions.Key("")):]
+		s := known[name]
+		if s == nil || !bytes.Equal(s.record.Value, record.Value) {
+			s, failure = restore(name, record)
+		}
+		byName[name] = s
+		return failure == nil
+	})
+	return byName, cmp.Or(err, failure)
 }
 
 func restore(name string, record commitlog.Record) (*Stream, error) {

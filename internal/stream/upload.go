@@ -4,25 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
-	"github.com/freshet-hub/freshet/internal/catalog"
-	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/wire"
-)
-
-const (
-	cursors = catalog.Table[progress](catalog.Cursors)
-	// cursorLife is how long after its last commit an upload can be resumed.
-	cursorLife = 7 * 24 * time.Hour
 )
 
 // Uploader is who sends an input.
@@ -32,6 +22,14 @@ type Uploader struct {
 	Cursor string
 	// Lasting keeps the cursor until it is forgotten, whatever becomes of the stream.
 	Lasting bool
+	// At, if set, is the place in time of an input that is loaded late. Its changes beat none that is newer.
+	At change.Version
+	// Origin, if set, gives each record of a stream with no key the same id at every load.
+	Origin change.Version
+	// Present, if set, leaves out the records that it counts.
+	Present *Inventory
+	// Replay says that the input was loaded before, so that it is neither compared with earlier ones nor remembered.
+	Replay bool
 	// Counted is told of the records of each commit.
 	Counted func(accepted, rejected int)
 	// Stalled, if set, runs each wait that has already been long.
@@ -56,17 +54,7 @@ func (ss *Streams) Upload(ctx context.Context, by Uploader, s *Stream, input Inp
 	}
 	u := &upload{conveyor: ss.newConveyor(ctx, s), Uploader: by}
 	u.stream, u.Input, u.clock, u.check, u.stalled = s, input, ss.hub.Clock, u.admitter(s), by.Stalled
-	var replaced *wire.Replacement
-	var err error
-	switch {
-	case options.Mode == wire.ModeReplace:
-		replaced, err = u.replace()
-	case options.DryRun:
-		u.deliver = u.submit
-		err = u.run(ctx)
-	default:
-		err = u.append()
-	}
+	replaced, err := u.load()
 	var position change.Position
 	reached, late := u.delivered, u.settle()
 	if late == nil {
@@ -74,10 +62,55 @@ func (ss *Streams) Upload(ctx context.Context, by Uploader, s *Stream, input Inp
 	} else if u.eager {
 		reached = u.logged
 	}
-	if err = cmp.Or(err, late); errors.Is(err, sequencer.ErrChanged) {
+	err = cmp.Or(err, late)
+	result := wire.Upload{Position: position, Replace: replaced}
+	if err == nil && u.resumption != nil && u.resumption.outdated != "" {
+		result.Outdated = u.resumption.outdated
+	} else if err == nil && reached.Accepted > u.skip.Accepted && !options.DryRun && !u.Replay {
+		err = u.remember()
+	}
+	if errors.Is(err, sequencer.ErrChanged) {
 		err = wire.Errorf(wire.Conflict, "stream %s was changed during the upload, or another upload has its Idempotency-Key; send it again with that key to go on", s.Name)
 	}
-	return u.report(wire.Upload{Position: position, Replace: replaced}, reached, err)
+	return u.report(result, reached, err)
+}
+
+// load reads the input, and leaves its last batches on their way.
+func (u *upload) load() (*wire.Replacement, error) {
+	if err := u.accepting(u.ctx, u.stream.Name); err != nil {
+		return nil, err
+	}
+	if err := u.recallHistory(); err != nil {
+		return nil, err
+	}
+	switch {
+	case !u.At.IsZero() && u.history.Replaced.After(u.At):
+		return nil, ErrMayBeDeleted
+	case u.Options.Mode == wire.ModeReplace:
+		u.at = u.At
+		return u.replace()
+	case u.Options.DryRun:
+		u.deliver = u.submit
+		return nil, u.run(u.ctx)
+	case u.stream.Template.Keyless: // its records compete for no key
+		u.origin = u.Origin
+	default:
+		u.at = u.At
+	}
+	return nil, u.append()
+}
+
+func (u *upload) recallHistory() (err error) {
+	if u.Cursor != "" || u.hub.Peers != nil {
+		if err := u.catchUp(); err != nil {
+			return err
+		}
+	}
+	u.history, _, err = readHistory(u.hub.Mirror(u.anchor(u.stream)), u.stream)
+	if u.Replay {
+		u.history.Fields, u.history.Columns = nil, nil
+	}
+	return err
 }
 
 // admitter returns the check of each typed record. It builds no key string for
@@ -95,34 +128,8 @@ func (u *upload) admitter(s *Stream) func(key, value []byte) error {
 	}
 }
 
-// cursorName ties a cursor to the stream's birth, so that it lives as long as the
-// records that it counts.
-func (s *Stream) cursorName(by Uploader) string {
-	born := s.born
-	if by.Lasting {
-		born = change.Version{}
-	}
-	return fmt.Sprint(s.Name, "/", born, "/", by.Caller.Name, "/", by.Cursor)
-}
-
-// Forget removes an upload's cursor, so that its name starts afresh. Some records of a
-// partition's catalog go with it, in the last write.
-func (ss *Streams) Forget(ctx context.Context, s *Stream, by Uploader, number int, records ...commitlog.Record) error {
-	for _, shard := range ss.newConveyor(ctx, s).shards {
-		if cursor := cursors.Delete(s.cursorName(by)); shard.number == number && len(records) > 0 {
-			records = append(records, cursor)
-		} else if err := ss.hub.Write(ctx, shard.number, nil, cursor); err != nil {
-			return err
-		}
-	}
-	if len(records) == 0 {
-		return nil
-	}
-	return ss.hub.Write(ctx, number, nil, records...)
-}
-
 func (u *upload) append() error {
-	u.deliver, u.eager = u.submit, true
+	u.eager = true
 	if u.Cursor != "" {
 		if err := u.resume(); err != nil {
 			return err
@@ -138,30 +145,32 @@ func (u *upload) append() error {
 			return cmp.Or(err, error(u.stream.WouldDouble()))
 		}
 	}
-	return u.run(u.ctx)
+	return u.runDeferring()
 }
 
-// resume goes on from the shard that has come least far.
-func (u *upload) resume() error {
-	u.cursorName = u.stream.cursorName(u.Uploader)
-	if err := u.catchUp(); err != nil {
+// runDeferring is run. Once a record was read as the stream's earlier inputs were, a later cell may yet
+// contradict those, so from there on nothing of a whole input is logged before its end.
+func (u *upload) runDeferring() (err error) {
+	deferred, submitted := &backlog{streams: u.Streams}, u.skip
+	defer func() { err = errors.Join(err, deferred.close()) }()
+	submit := func(b *batch) error {
+		err := u.submit(b)
+		if err == nil {
+			submitted = b.progress
+		}
 		return err
 	}
-	for i, shard := range u.shards {
-		record, err := shard.cursor(cursors.Key(u.cursorName))
-		if err != nil {
-			return err
+	u.deliver = func(b *batch) error {
+		if u.assumed && u.Whole {
+			return deferred.add(u.ctx, b)
 		}
-		before, err := cursors.Decode(record, u.clock.Now())
-		if err != nil {
-			return err
-		}
-		before = cmp.Or(before, new(progress))
-		if shard.has = before.consumed(); i == 0 || shard.has < u.skip.consumed() {
-			u.skip, u.delivered, u.logged = *before, *before, *before
-		}
+		return submit(b)
 	}
-	return nil
+	if err = u.run(u.ctx); err == nil {
+		err = deferred.drain(u.ctx, submit)
+	}
+	u.delivered = submitted
+	return err
 }
 
 // WouldDouble is the refusal of a second load into a stream with no key.
@@ -178,6 +187,9 @@ func (u *upload) submit(b *batch) error {
 	if err := cmp.Or(u.collect(aheadBytes), u.Caller.Revoked(), context.Cause(u.ctx)); err != nil {
 		return err
 	}
+	if err := cmp.Or(u.accepting(u.ctx, u.stream.Name), u.prepareRejections(b)); err != nil {
+		return err
+	}
 	for _, shard := range u.shards {
 		switch {
 		case u.cursorName == "" || b.progress.consumed() <= shard.has:
@@ -187,15 +199,38 @@ func (u *upload) submit(b *batch) error {
 			shard.move(cursors.PutUntil(u.cursorName, b.progress, u.clock.Now().Add(cursorLife)))
 		}
 	}
-	if len(b.rejections) > 0 && !u.Caller.MayAll(auth.Write, u.stream.Keys) {
-		for i := range b.rejections {
+	u.Counted(len(b.changes), len(b.rejections))
+	var err error
+	if b.changes, err = u.Present.subtract(u.ctx, b.changes); err != nil {
+		return err
+	}
+	common := shipment{Late: !u.at.IsZero(), Force: u.stream.Template.Keyless}
+	if u.resumption != nil {
+		common.ReceiptName, common.Receipt.Cursor = u.resumption.receiptName, u.cursorName
+	}
+	u.send(u.stream, u.Options.To, b, common)
+	return nil
+}
+
+// prepareRejections brings a batch's rejections to the form in which they are stored, if the stream has room for them.
+func (u *upload) prepareRejections(b *batch) error {
+	if len(b.rejections) == 0 {
+		return nil
+	}
+	trusted := u.Caller.MayAll(auth.Write, u.stream.Keys)
+	for i := range b.rejections {
+		b.rejections[i].Cursor = u.cursorName
+		if !trusted {
 			b.rejections[i].Uploader = &u.Caller.Rights
 		}
 	}
-	for i := 0; u.Lasting && i < len(b.rejections); i++ {
-		b.rejections[i].Cursor = u.cursorName
+	b.headings = shareHeadings(u.stream, u.clock, b.rejections)
+	more := usage{records: len(b.rejections)}
+	for _, r := range b.rejections {
+		more.bytes += len(rejections.Put("", r).Value)
 	}
-	u.Counted(len(b.changes), len(b.rejections))
-	u.send(u.stream, u.Options.To, b)
-	return nil
+	for _, record := range b.headings {
+		more.bytes += len(record.Value)
+	}
+	return u.reserve(u.stream, more)
 }

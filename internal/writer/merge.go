@@ -17,6 +17,15 @@ var errNothingNew = errors.New("the commit has nothing that is newer")
 // commit of which that leaves nothing. The records, if any, come after them. It waits
 // while a home is down, and returns how many changes it logged.
 func (w *Writer) Merge(ctx context.Context, commits []change.Commit, records ...commitlog.Record) (merged int, err error) {
+	return w.MergeIf(ctx, commits, nil, records...)
+}
+
+// Admit decides on a change that has its version, given its key's row without the value, or the zero
+// Change for none. It may raise the version. It runs on the sequencer, and must be quick.
+type Admit func(c *change.Change, row change.Change) bool
+
+// MergeIf is Merge that also leaves out the changes that admit, if set, refuses.
+func (w *Writer) MergeIf(ctx context.Context, commits []change.Commit, admit Admit, records ...commitlog.Record) (merged int, err error) {
 	var keys []string
 	for _, commit := range commits {
 		for i := range commit.Changes {
@@ -29,7 +38,7 @@ func (w *Writer) Merge(ctx context.Context, commits []change.Commit, records ...
 	slices.Sort(keys)
 	for err = sequencer.ErrStale; errors.Is(err, sequencer.ErrStale); {
 		if err = w.Pace(ctx, commits); err == nil {
-			merged, err = w.merge(ctx, slices.Compact(slices.Clone(keys)), commits, records)
+			merged, err = w.merge(ctx, slices.Compact(slices.Clone(keys)), commits, admit, records)
 		}
 	}
 	return merged, err
@@ -37,7 +46,7 @@ func (w *Writer) Merge(ctx context.Context, commits []change.Commit, records ...
 
 // merge has one guard bring the rows up to date. The requests follow it with no
 // other between them, so each can decide on the rows as the last one left them.
-func (w *Writer) merge(ctx context.Context, keys []string, commits []change.Commit, records []commitlog.Record) (merged int, err error) {
+func (w *Writer) merge(ctx context.Context, keys []string, commits []change.Commit, admit Admit, records []commitlog.Record) (merged int, err error) {
 	rows, since, err := w.Storages.Rows(ctx, keys)
 	if err != nil {
 		return 0, err
@@ -52,13 +61,18 @@ func (w *Writer) merge(ctx context.Context, keys []string, commits []change.Comm
 			return sequencer.ErrStale
 		}
 		had := len(r.Commit.Changes)
-		r.Commit.Changes = slices.DeleteFunc(r.Commit.Changes, func(c change.Change) bool {
-			old := !c.Version.IsZero() && (!c.Version.After(rows[c.Key].Version) || w.Overruled(&c))
-			if !old {
-				rows[c.Key] = change.Change{Version: c.Version}
+		kept := r.Commit.Changes[:0]
+		for _, c := range r.Commit.Changes {
+			if !c.Version.IsZero() {
+				refused := admit != nil && !admit(&c, rows[c.Key])
+				if refused || !c.Version.After(rows[c.Key].Version) || w.Overruled(&c) {
+					continue
+				}
 			}
-			return old
-		})
+			rows[c.Key] = change.Change{Op: c.Op, Version: c.Version}
+			kept = append(kept, c)
+		}
+		r.Commit.Changes = kept
 		if logged += len(r.Commit.Changes); had > 0 && len(r.Commit.Changes) == 0 {
 			return errNothingNew
 		}

@@ -46,6 +46,7 @@ paths:
         - {name: count_keys, in: query, description: Report shared_keys., schema: {type: boolean}}
         - {name: stop_if_ambiguous, in: query, description: Stop at a cell with two readings., schema: {type: boolean}}
         - {name: keep_going, in: query, description: Read on if the first hundred records all fail alike., schema: {type: boolean}}
+        - {name: line_offset, in: query, description: Is added to the line of each record., schema: {type: integer}}
       requestBody: {$ref: "#/components/requestBodies/records"}
       responses:
         "200": {description: Every record can be read., content: {application/json: {schema: {$ref: "#/components/schemas/Upload"}}}}
@@ -58,8 +59,24 @@ paths:
     delete:
       operationId: forgetUpload
       summary: Forget how far an upload came, so that its key starts afresh
+      parameters: [{name: restart, in: query, description: Also clear the records that it had rejected., schema: {type: boolean}}]
       responses:
         "204": {description: It is forgotten.}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/streams/{name}/earlier:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getEarlier
+      summary: Read what a stream remembers of its earlier inputs
+      responses:
+        "200":
+          description: The fields of its previous table, and the decimal marks and date orders of its columns.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                properties: {fields: {$ref: "#/components/schemas/Texts"}, columns: {$ref: "#/components/schemas/Texts"}}
         default: {$ref: "#/components/responses/problem"}
   /v1/streams/{name}/rejected:
     parameters: [{$ref: "#/components/parameters/name"}]
@@ -77,6 +94,7 @@ paths:
     delete:
       operationId: dropRejected
       summary: Clear the rejected records
+      parameters: [{name: dry_run, in: query, description: Only count them., schema: {type: boolean}}]
       responses:
         "200": {$ref: "#/components/responses/retry"}
         default: {$ref: "#/components/responses/problem"}
@@ -85,7 +103,9 @@ paths:
     post:
       operationId: retryRejected
       summary: Run the rejected records through the present schema
-      parameters: [{$ref: "#/components/parameters/reading"}]
+      parameters:
+        - {$ref: "#/components/parameters/reading"}
+        - {name: force, in: query, description: Also write records that are too old to tell whether their keys were deleted since., schema: {type: boolean}}
       responses:
         "200": {$ref: "#/components/responses/retry"}
         default: {$ref: "#/components/responses/problem"}
@@ -107,7 +127,7 @@ paths:
                 type: object
                 additionalProperties: false
                 required: [schema, records]
-                properties: {schema: {type: string}, decimal: {type: string}, date_order: {type: string}, records: {type: integer}, notes: {$ref: "#/components/schemas/Texts"}}
+                properties: {schema: {type: string}, columns: {$ref: "#/components/schemas/Texts"}, decimal: {type: string}, date_order: {type: string}, records: {type: integer}, notes: {$ref: "#/components/schemas/Texts"}}
         default: {$ref: "#/components/responses/problem"}
 components:
   schemas:
@@ -118,6 +138,11 @@ components:
         nulls: {$ref: "#/components/schemas/Texts"}
         decimal: {type: string, enum: [".", ","]}
         date_order: {type: string, enum: [dmy, mdy, ymd]}
+        columns: {$ref: "#/components/schemas/Texts"}
+        missing_columns: {type: string, enum: [hold, allow]}
+        quote: {type: string, enum: [double, single, none]}
+        escape: {type: string, enum: [backslash, none]}
+        pad_rows: {type: boolean}
         time_zone: {type: string, example: Europe/Paris}
         epoch: {type: string, enum: [s, ms, us, ns]}
         charset: {type: string, example: shift_jis}
@@ -153,13 +178,14 @@ components:
         rejected: {type: integer}
         errors: {$ref: "#/components/schemas/RecordErrors"}
         resumed: {type: integer}
+        outdated: {type: string, description: What has changed since earlier tries loaded the whole input.}
         shared_keys: {type: integer}
         notes: {$ref: "#/components/schemas/Texts"}
         position: {type: string}
         replace:
           type: object
           additionalProperties: false
-          properties: {written: {type: integer}, unchanged: {type: integer}, deleted: {type: integer}, withheld: {type: integer}, why: {type: string}}
+          properties: {written: {type: integer}, unchanged: {type: integer}, deleted: {type: integer}, cleared: {type: integer}, withheld: {type: integer}, why: {type: string}}
     Rejected:
       type: object
       additionalProperties: false
