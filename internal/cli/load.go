@@ -128,6 +128,21 @@ func (l *load) prepare(hub *client.Client, f *file, options wire.UploadOptions) 
 	})
 }
 
+// estimateDeletes is for a dry run of a replacement that has to change the stream first. The hub can only
+// try it under the present schema, where a record that does not fit yet counts as absent.
+func (l *load) estimateDeletes(hub *client.Client, f *file, options wire.UploadOptions) {
+	if !l.hasRecords(l.stream) {
+		return
+	}
+	options.Columns, options.StopIfAmbiguous, options.IgnoreUnknown, options.KeepGoing = nil, false, true, true
+	input := client.Input{Data: f.data, Size: f.size, ContentType: f.contentType, Encoding: f.encoding, UploadOptions: options}
+	if result, err := hub.Upload(l.ctx, l.name, input); err != nil {
+		l.note("The keys that it would delete cannot be counted before the stream is changed: %v", err)
+	} else {
+		l.note("It would delete at most %s.", count(result.Replace.Deleted+result.Replace.Withheld, "key"))
+	}
+}
+
 // attended reports whether a person can be asked.
 func (s *session) attended() bool {
 	in, isFile := s.in.(*os.File)
@@ -158,6 +173,9 @@ func (l *load) upload() error {
 			return fmt.Errorf("an earlier run has loaded %s, and since then %s; to load it again, pass --restart", f.name, result.Outdated)
 		}
 		l.remarks(f, result)
+		if l.Replace && result.Replace == nil {
+			l.estimateDeletes(hub, f, options)
+		}
 		if err := l.report(f, result, time.Since(start)); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -31,6 +32,7 @@ const (
 // pipe is an input that is loaded as it arrives.
 type pipe struct {
 	*load
+	uploads *client.Client
 	// part has the header, which is headerBytes long, and then what is not loaded yet.
 	part        *file
 	headerBytes int64
@@ -45,7 +47,8 @@ type pipe struct {
 }
 
 func (l *load) loadPipe(f *file) error {
-	p := &pipe{load: l, part: f, chunks: make(chan []byte, 16)}
+	p := &pipe{load: l, uploads: l.patient(), part: f, chunks: make(chan []byte, 16)}
+	defer p.uploads.Close()
 	done := make(chan struct{})
 	defer close(done)
 	go p.read(f.pipe, done)
@@ -164,9 +167,9 @@ func (p *pipe) loadPart(size int64) error {
 	if err := p.define(); err != nil {
 		return err
 	}
-	hub, options := p.patient(), p.options(&f, p.parts == 0)
+	options := p.options(&f, p.parts == 0)
 	options.CountKeys = false
-	result, err := p.sendSettled(hub, &f, options)
+	result, err := p.sendSettled(p.uploads, &f, options)
 	if err != nil {
 		return err
 	}
@@ -179,7 +182,7 @@ func (p *pipe) loadPart(size int64) error {
 	// The parts are one input: the later ones add to the first, and are read as it was.
 	p.Append, p.part.cursor = true, ""
 	p.pinned = wire.Reading{Columns: p.settled}.Over(wire.Reading{Columns: p.pinned}).Columns
-	return hub.ForgetUpload(p.ctx, p.name, f.cursor)
+	return p.uploads.ForgetUpload(p.ctx, p.name, f.cursor)
 }
 
 // advance takes what is loaded out of the part, and keeps the header.

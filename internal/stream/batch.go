@@ -197,6 +197,7 @@ func (in *intake) reject(record *format.Record, fault *schema.Error) error {
 	p := &in.batch.progress
 	where := wire.RecordError{Line: record.Line, Field: fault.Field, Reason: fault.Reason}
 	rejected := newRejection(in, record, where)
+	rejected.Ambiguous = fault.Ambiguous
 	if p.Rejected++; len(p.Errors) < wire.MaxListedErrors {
 		p.Errors = append(p.Errors, where)
 	}

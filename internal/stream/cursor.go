@@ -40,10 +40,13 @@ const (
 var ErrOtherInput = wire.Errorf(wire.Conflict, "this Idempotency-Key was used for other records; give each upload a key of its own")
 
 // receipt is written with each commit of an upload, in that commit's partition. It is named by the
-// Idempotency-Key and the first record, so that it is found whichever token sends them.
+// Idempotency-Key and the first record, so that it is found whichever token sends them, and
+// after the stream was removed and made again.
 type receipt struct {
 	// Cursor is the name of the upload's cursor, which includes its token.
 	Cursor string `json:"cursor"`
+	// Born is that of the stream.
+	Born change.Version `json:"born"`
 	// Version is no older than any change of the upload, and older than any later change.
 	Version change.Version `json:"version"`
 	// Key is the last one that the upload wrote.
@@ -62,7 +65,7 @@ func (s *Stream) cursorName(by Uploader) string {
 
 // receiptPrefix starts the names of the receipts of one Idempotency-Key.
 func (s *Stream) receiptPrefix(by Uploader) string {
-	return fmt.Sprintf("/%s/%s/%.16x/", s.Name, s.born, sha256.Sum256([]byte(by.Cursor)))
+	return fmt.Sprintf("/%s/%.16x/", s.Name, sha256.Sum256([]byte(by.Cursor)))
 }
 
 // Forget removes an upload's cursor, so that its name starts afresh. Some records of a
@@ -147,8 +150,7 @@ func (u *upload) resume() error {
 			r.cursors = append(r.cursors, *before)
 		}
 	}
-	// The rows that a source has loaded into a stream with no key cannot be taken back.
-	if !u.Lasting || !u.stream.Template.Keyless {
+	if !u.KeepsEarlier {
 		u.resumption = r
 	}
 	return nil
@@ -205,7 +207,7 @@ func (r *resumption) see(p *progress, key, value []byte) error {
 	return nil
 }
 
-// findReceipts refuses an upload that another token has begun.
+// findReceipts looks for the earlier tries of the upload, under any cursor.
 func (r *resumption) findReceipts(firstSum uint32) error {
 	u := r.upload
 	if u.Lasting {
@@ -217,15 +219,34 @@ func (r *resumption) findReceipts(firstSum uint32) error {
 		if err != nil {
 			return err
 		}
-		if found != nil && found.Cursor != u.cursorName {
-			return wire.Errorf(wire.Conflict, "another token has sent these records under this Idempotency-Key. "+
-				"To go on, send them with a token of the same name; %s", startOver)
-		}
-		if found != nil {
+		if found != nil && found.Cursor == u.cursorName {
 			r.receipts[shard.number], shard.lastKey = found, found.Key
+		} else if found != nil {
+			if err := r.refuseDoubling(shard.number, found); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// refuseDoubling refuses to start afresh while what was loaded under another cursor is still there.
+func (r *resumption) refuseDoubling(number int, other *receipt) error {
+	u := r.upload
+	reborn := other.Born != u.stream.born
+	if other.Key == "" && reborn {
+		return nil
+	} else if other.Key != "" {
+		gone, err := u.changed.On(u.ctx, number, keysSince{Space: u.stream.Keys, Keys: []string{other.Key}, Version: future})
+		if gone != "" || err != nil {
+			return err
+		}
+	}
+	if reborn {
+		return r.refusal("the stream has been removed and made again")
+	}
+	return wire.Errorf(wire.Conflict, "another token has sent these records under this Idempotency-Key. "+
+		"To go on, send them with a token of the same name; %s", startOver)
 }
 
 // compare checks the records read so far against a cursor that counts as many.

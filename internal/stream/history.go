@@ -110,6 +110,11 @@ func (h *history) learn(columns []string) {
 	}
 }
 
+// hasCommas reports whether an earlier input may have had decimal commas.
+func (h *history) hasCommas() bool {
+	return len(h.Mixed) > 0 || slices.ContainsFunc(h.Columns, func(entry string) bool { return strings.HasSuffix(entry, "=comma") })
+}
+
 // readingsOf returns the entries of wire.Reading.Columns by field.
 func readingsOf(columns []string) map[string]string {
 	readings := make(map[string]string, len(columns))

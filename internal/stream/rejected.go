@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -33,6 +34,8 @@ type rejection struct {
 	Heading change.Version `json:"heading,omitzero"`
 	Raw     []byte         `json:"raw"`
 	Cut     bool           `json:"cut,omitzero"`
+	// Ambiguous says that its input has put its decimal mark in doubt, so that none is assumed on a retry.
+	Ambiguous bool `json:"ambiguous,omitzero"`
 	// Final says that no retry can help: it is not a record of this stream.
 	Final bool   `json:"final,omitzero"`
 	To    string `json:"to,omitzero"`
@@ -204,9 +207,15 @@ func (ss *Streams) Retry(ctx context.Context, s *Stream, options wire.RetryOptio
 }
 
 func (ss *Streams) retryPage(ctx context.Context, s *Stream, page []*rejection, options wire.RetryOptions, result *wire.Retry) error {
-	commit, taken := s.commit(page[0].To, nil), map[string]bool{}
+	earlier, _, err := readHistory(ss.hub.Mirror(ss.anchor(s)), s)
+	if err != nil {
+		return err
+	}
+	commit, taken, commas := s.commit(page[0].To, nil), map[string]bool{}, earlier.hasCommas()
 	keys, faults := make([]string, len(page)), make([]*schema.Error, len(page))
 	for i, r := range page {
+		// The first release stored only the reason.
+		r.Ambiguous = r.Ambiguous || commas || strings.Contains(r.Where.Reason, "thousands mark")
 		var c change.Change
 		c, faults[i] = ss.reread(s, r, options.Reading)
 		keys[i], c.Version = c.Key, r.Version
@@ -284,6 +293,9 @@ func (r *rejection) retype(s *Stream, asked wire.Reading) ([]byte, *schema.Error
 	converter, err := schema.NewConverter(s.Plan, reading)
 	if err != nil {
 		return nil, &schema.Error{Reason: err.Error()}
+	}
+	if r.Ambiguous {
+		converter.AssumeNothing()
 	}
 	reader, err := format.Open(bytes.NewReader(text), kind, reading, s.Plan)
 	if err != nil {

@@ -22,6 +22,8 @@ type Uploader struct {
 	Cursor string
 	// Lasting keeps the cursor until it is forgotten, whatever becomes of the stream.
 	Lasting bool
+	// KeepsEarlier goes on from a Lasting cursor even if the records that it counts would now be read in another way.
+	KeepsEarlier bool
 	// At, if set, is the place in time of an input that is loaded late. Its changes beat none that is newer.
 	At change.Version
 	// Origin, if set, gives each record of a stream with no key the same id at every load.
@@ -206,7 +208,8 @@ func (u *upload) submit(b *batch) error {
 	}
 	common := shipment{Late: !u.at.IsZero(), Force: u.stream.Template.Keyless}
 	if u.resumption != nil {
-		common.ReceiptName, common.Receipt.Cursor = u.resumption.receiptName, u.cursorName
+		common.ReceiptName = u.resumption.receiptName
+		common.Receipt = receipt{Cursor: u.cursorName, Born: u.stream.born}
 	}
 	u.send(u.stream, u.Options.To, b, common)
 	return nil
