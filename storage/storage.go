@@ -41,9 +41,13 @@ func (a Address) Path(path string) string {
 
 // Volume is a connection that holds any number of storages.
 type Volume interface {
-	// Open returns the driver of one storage, creating what it needs. After an
-	// error the hub calls it again, with back-off. A storage in a format newer
-	// than the driver knows is an error.
+	// Open returns the driver of one storage. It may create one that is not there,
+	// but changes nothing in one that is, and neither do Marks, Get and a Scan with
+	// no index: the hub does not know yet whether the storage is its own. The first
+	// Apply, BuildIndexes or Reset makes the indexes those of the spec.
+	//
+	// After an error the hub calls it again, with back-off. A storage in a format
+	// newer than the driver knows is an error.
 	Open(ctx context.Context, spec Spec) (Driver, error)
 	// Traits answers without reaching the database.
 	Traits() Traits
@@ -97,6 +101,12 @@ func (m Marks) With(partition int, mark Mark) Marks {
 	next[partition] = mark
 	return next
 }
+
+// SentinelKey is that of a tombstone which the hub keeps among the rows, to notice when
+// they are emptied. Its version is far in the future, so that no purge takes it. A driver
+// that tracks its newest version, to write a newer change without reading the row
+// first, must leave this key out.
+const SentinelKey = "\x02"
 
 // ErrMoved is wrapped by Apply's error when the stored mark is not the batch's From.
 var ErrMoved = errors.New("the storage is not where the hub left it")
@@ -158,8 +168,9 @@ type Driver interface {
 
 	// Scan passes the rows of a plan to yield, in the plan's order, until yield
 	// returns false. A row is valid only during that call. Memory stays bounded
-	// however many rows there are, and no row comes twice unless it changes
-	// meanwhile. A database with transactions reads one snapshot.
+	// however many rows there are. A database with transactions reads one snapshot.
+	// Any other must still not miss or repeat a row that moves in an index
+	// meanwhile; see IndexGuard.
 	Scan(ctx context.Context, plan Plan, yield func(*change.Change) bool) (Report, error)
 
 	// BuildIndexes does a bounded step towards the declared indexes, and returns
@@ -185,4 +196,13 @@ type Driver interface {
 type Pacer interface {
 	// Congested is asked between batches, and must be quick.
 	Congested() bool
+}
+
+// SlowSyncer is a Driver whose Sync may take long. When the hub syncs only to trim
+// its log, it calls SyncBeside instead, and goes on applying batches.
+type SlowSyncer interface {
+	// SyncBeside makes all that was applied before the call survive a crash, unless
+	// the database has lost it already, which the hub then sees by the marks. It may
+	// run during any other call.
+	SyncBeside(ctx context.Context) error
 }

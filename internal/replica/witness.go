@@ -10,7 +10,7 @@ import (
 )
 
 // witness is a row that no key can collide with: a tombstone too new to be purged.
-var witness = change.Change{Op: change.Delete, Key: "\x02", Version: change.VersionAt(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))}
+var witness = change.Change{Op: change.Delete, Key: storage.SentinelKey, Version: change.VersionAt(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))}
 
 // witnessed is a driver whose marks count only while the witness is among its
 // rows. A database keeps marks apart from rows, and someone who empties just the

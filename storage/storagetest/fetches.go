@@ -1,11 +1,17 @@
 package storagetest
 
 import (
+	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/storage"
 )
 
 const orderCount = 3000
@@ -85,5 +91,59 @@ func fetchesAreBounded(t *testing.T, h Harness) {
 	}
 	if h.Sorts {
 		testkit.Equal(t, len(s.fetching(65, `"filter":"country = 'c1'","sort":[{"key":"price","order":"DESC"}]`+page).keys), 20)
+	}
+}
+
+// openChangesNothing opens a storage as a hub does that then finds it to be another's.
+func openChangesNothing(t *testing.T, h Harness) {
+	s := open(t, h, "email")
+	loadOrders(s)
+	s.reopen("price")
+	testkit.Equal(t, s.get("orders/0007")[0].Key, "orders/0007")
+	testkit.Equal(t, len(s.scan(storage.Plan{})), orderCount)
+
+	// With no step of building, the index is there only if it was never dropped.
+	s.reopen("email")
+	testkit.Equal(t, s.fetching(5, `"filter":"email = 'u7@example.com'"`).keys, []string{"orders/0007"})
+}
+
+// movingRowsComeOnce moves rows across a scan's place, in both directions, while it runs.
+func movingRowsComeOnce(t *testing.T, h Harness) {
+	const count = 300
+	row := func(i, version, n int) change.Change {
+		return put(fmt.Sprintf("k/%03d", i), version, fmt.Sprintf(`{"n":%d}`, n))
+	}
+	for _, reverse := range []bool{false, true} {
+		s := open(t, h, "n")
+		var want, got []change.Change
+		for i := range count {
+			want = append(want, row(i, 1, i))
+		}
+		s.apply(want...)
+		plan := storage.Plan{Index: s.spec.Indexes[0], Ranges: []query.Range{{}}, Reverse: reverse, Want: 1}
+		moves := s.batch(row(0, 2, count), row(count-1, 2, -1), row(100, 2, 200), tombstone("k/150", 2), row(count, 2, 120))
+		var writer sync.WaitGroup
+		var applyErr error
+		_, err := s.Scan(t.Context(), plan, func(found *change.Change) bool {
+			if got = append(got, own(found)); len(got) == 5 {
+				applied := make(chan struct{})
+				writer.Go(func() {
+					defer close(applied)
+					applyErr = s.Apply(t.Context(), moves)
+				})
+				select {
+				case <-applied:
+				case <-time.After(time.Second): // a driver may make the batch wait for the scan
+				}
+			}
+			return true
+		})
+		writer.Wait()
+		testkit.Must(t, errors.Join(err, applyErr))
+		if reverse {
+			slices.Reverse(got)
+		}
+		testkit.Equal(t, keysOf(got), keysOf(want))
+		testkit.Equal(t, got, want)
 	}
 }

@@ -52,6 +52,8 @@ func Run(t *testing.T, h Harness) {
 		{"readers see whole batches", readersSeeWholeBatches},
 		{"a scan ends with its context", scanEndsWithContext},
 		{"an index is added to rows that exist", indexIsAddedLater},
+		{"opening with other indexes changes nothing", openChangesNothing},
+		{"a row that moves in an index during a scan comes once", movingRowsComeOnce},
 		{"a query fetches about what it returns", fetchesAreBounded},
 		{"queries agree with a plain model", agreesWithModel},
 	} {

@@ -49,7 +49,7 @@ type write struct {
 }
 
 func (d *driver) Apply(ctx context.Context, b storage.Batch) error {
-	err := d.apply(ctx, b)
+	err := d.guard.Apply(ctx, d, b, func() error { return d.apply(ctx, b) })
 	if err != nil {
 		d.floor = d.latest
 	}
@@ -60,6 +60,9 @@ func (d *driver) Apply(ctx context.Context, b storage.Batch) error {
 }
 
 func (d *driver) apply(ctx context.Context, b storage.Batch) error {
+	if err := d.declareOnce(ctx); err != nil {
+		return err
+	}
 	changes := slices.Clip(b.Changes)
 	for _, key := range b.Drop {
 		changes = append(changes, &change.Change{Key: key})

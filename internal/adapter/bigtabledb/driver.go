@@ -23,8 +23,10 @@ const (
 type driver struct {
 	*table
 	indexes []index
+	guard   storage.IndexGuard
 
 	// These belong to the one writer.
+	declared  bool
 	indexer   *query.Indexer
 	purgeFrom string
 	// latest is the highest timestamp of any write. floor is that of the writes
@@ -40,22 +42,32 @@ func newDriver(t *table, declared []query.Index) *driver {
 	return d
 }
 
-// prepare makes no admin request for a storage that is as declared, since those
-// have a low quota.
+// prepare makes no admin request for a storage that exists, since those have a low quota.
 func (d *driver) prepare(ctx context.Context) error {
 	m, err := d.readMeta(ctx)
-	if err != nil {
+	if err != nil || m.exists {
 		return err
 	}
-	if !m.exists {
-		if err := d.create(ctx); err != nil {
-			return err
-		}
-		if err := d.setMeta(ctx, map[string]string{formatColumn: storageFormat}); err != nil {
-			return err
-		}
+	if err := d.create(ctx); err != nil {
+		return err
 	}
-	return d.declareIndexes(ctx, m.indexes)
+	if err := d.setMeta(ctx, map[string]string{formatColumn: storageFormat}); err != nil {
+		return err
+	}
+	return d.declareOnce(ctx)
+}
+
+// declareOnce comes before the driver's first write.
+func (d *driver) declareOnce(ctx context.Context) error {
+	if d.declared {
+		return nil
+	}
+	m, err := d.readMeta(ctx)
+	if err == nil && m.exists {
+		err = d.declareIndexes(ctx, m.indexes)
+		d.declared = err == nil
+	}
+	return err
 }
 
 // create makes the table unless it is there.

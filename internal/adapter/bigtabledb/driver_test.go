@@ -119,9 +119,11 @@ func TestADroppedIndexLeavesNoEntries(t *testing.T) {
 	f := newFixture(t, startEmulator(t).connect(), "s", "a", "b")
 	f.store(put("k", 1, `{"a":1,"b":2}`))
 	f.reopen("b")
+	_, err := f.BuildIndexes(t.Context())
+	testkit.Must(t, err)
 	testkit.Equal(t, len(f.cells(bigtable.PrefixRange(entryPrefix), indexFamily)), 1)
 	testkit.Equal(t, len(f.scanned(wholeIndex("b"))), 1)
-	_, err := f.Scan(t.Context(), wholeIndex("a"), func(*change.Change) bool { return true })
+	_, err = f.Scan(t.Context(), wholeIndex("a"), func(*change.Change) bool { return true })
 	testkit.ErrorHas(t, err, "index a is not built")
 }
 

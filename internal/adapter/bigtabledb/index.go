@@ -162,8 +162,8 @@ func (d *driver) dropIndex(ctx context.Context, name string) error {
 }
 
 func (d *driver) BuildIndexes(ctx context.Context) (ready []query.Index, err error) {
-	if len(d.indexes) == 0 {
-		return nil, nil
+	if err := d.declareOnce(ctx); err != nil || len(d.indexes) == 0 {
+		return nil, err
 	}
 	m, err := d.readMeta(ctx)
 	if err != nil || !m.exists {

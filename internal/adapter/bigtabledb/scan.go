@@ -30,7 +30,12 @@ type scan struct {
 	fetched int
 }
 
-func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (report storage.Report, err error) {
+func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+	plan.AnyOrder, plan.Goal = false, nil // it has no use for them, and batches need not wait for it
+	return d.guard.Scan(ctx, plan, yield, d.scan)
+}
+
+func (d *driver) scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (report storage.Report, err error) {
 	s := &scan{table: d.table, plan: plan, filter: puts(), yield: yield}
 	if plan.Tombstones {
 		s.filter = newest(rowFamily)

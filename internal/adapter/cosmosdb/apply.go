@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/storage"
@@ -35,6 +36,43 @@ type applier struct {
 }
 
 func (d *driver) Apply(ctx context.Context, batch storage.Batch) error {
+	if err := d.renewNewest(ctx); err != nil {
+		return fmt.Errorf("applying to container %s: %w", d.name, err)
+	}
+	return d.guard.Apply(ctx, d, batch, func() error { return d.apply(ctx, batch) })
+}
+
+// renewNewest repairs, before the driver's first write, a meta whose Newest is beyond the
+// reach of the clock. The first release let the sentinel row raise it to that.
+func (d *driver) renewNewest(ctx context.Context) error {
+	const farAhead = 100 * 365 * 24 * time.Hour
+	if d.renewed || !d.known.Newest.After(change.VersionAt(time.Now().Add(farAhead))) {
+		d.renewed = true
+		return nil
+	}
+	m, err := d.readMeta(ctx)
+	if err != nil || m.etag == "" {
+		return err
+	}
+	m.Newest = change.Version{}
+	newest := statement{columns: "c.id, c.version", where: defined(keyProperty), orderBy: "c.version", desc: true, want: 2}
+	err = each(ctx, &view{container: &d.container, session: m.session}, newest, func(f *found) (more bool, _ error) {
+		if more = f.ID == rowID(storage.SentinelKey); !more {
+			m.Newest = f.Version
+		}
+		return more, nil
+	})
+	if err != nil {
+		return err
+	}
+	// The ETag proves that no row has changed since the query.
+	if m, err = d.commit(ctx, m); err == nil {
+		d.known, d.renewed = m, true
+	}
+	return err
+}
+
+func (d *driver) apply(ctx context.Context, batch storage.Batch) error {
 	a := &applier{driver: d, batch: batch, most: batchOperations - 1, before: d.known.Newest}
 	for conflicts := 0; ; {
 		finished, err := a.step(ctx)
@@ -132,8 +170,9 @@ func (a *applier) take() (writes []write, err error) {
 // of absent rows, which would fail the transaction. It raises newest over the rest.
 func (a *applier) winners(ctx context.Context, writes []write, newest *change.Version) (operations []operation, err error) {
 	var doubtful []any
+	sentinel := rowID(storage.SentinelKey)
 	for _, w := range writes {
-		if !w.version.After(a.before) {
+		if !w.version.After(a.before) || w.id == sentinel {
 			doubtful = append(doubtful, w.id)
 		}
 	}
@@ -147,7 +186,7 @@ func (a *applier) winners(ctx context.Context, writes []write, newest *change.Ve
 		if version, exists := stored[w.id]; w.version.After(version) || w.Type == "Delete" && exists {
 			operations = append(operations, w.operation)
 		}
-		if w.version.After(*newest) {
+		if w.version.After(*newest) && w.id != sentinel {
 			*newest = w.version
 		}
 	}

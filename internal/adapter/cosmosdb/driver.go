@@ -15,12 +15,15 @@ type driver struct {
 	container
 	// sessions says that a query without a session token may read a replica that is behind.
 	sessions bool
+	guard    storage.IndexGuard
 
 	// These belong to the one writer.
 	encoder *encoder
 	// known is the meta as last seen, or has no ETag. It is a guess that each write
 	// checks, and never answers a read.
 	known meta
+	// renewed says that the meta's Newest was found, or made, to be of use.
+	renewed bool
 }
 
 // view asks the primary replica for a session token if queries need one. A token

@@ -280,3 +280,28 @@ func TestTheLargestRowFitsARequest(t *testing.T) {
 		testkit.Equal(t, s.value(row.Key), string(row.Value))
 	}
 }
+
+func TestTheSentinelDoesNotMakeWritesReadFirst(t *testing.T) {
+	g := newGateway(t)
+	s := open(t, g.url)
+	future := change.VersionAt(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
+	testkit.Must(t, s.apply(&change.Change{Op: change.Delete, Key: storage.SentinelKey, Version: future}, put("k", 5, "5")))
+	isOneRequest := func(version int) {
+		t.Helper()
+		before := g.requests.Load()
+		testkit.Must(t, s.apply(put("other", version, "1")))
+		testkit.Equal(t, g.requests.Load()-before, 1)
+	}
+	isOneRequest(6)
+
+	// The first release stored the sentinel's version as the newest.
+	s.known.Newest = future
+	_, err := s.commit(t.Context(), s.known)
+	testkit.Must(t, err)
+	reopened, err := connect(t, g.url).Open(t.Context(), storage.Spec{Name: "a"})
+	testkit.Must(t, err)
+	s.driver = reopened.(*driver)
+	testkit.Must(t, s.apply(put("k", 4, "older")))
+	testkit.Equal(t, []any{s.value("k"), s.known.Newest}, []any{"5", change.Version{Time: 6}})
+	isOneRequest(7)
+}

@@ -26,7 +26,7 @@ type meta struct {
 	Partition string        `json:"pk"`
 	Format    int           `json:"format"`
 	Marks     storage.Marks `json:"marks"`
-	// Newest is at least the version of every row. A change past it needs no read.
+	// Newest is at least the version of every row but the sentinel. A change past it needs no read.
 	Newest change.Version `json:"newest"`
 
 	// etag is empty if the item does not exist.

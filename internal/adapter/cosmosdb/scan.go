@@ -31,6 +31,10 @@ type scan struct {
 }
 
 func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+	return d.guard.Scan(ctx, plan, yield, d.scan)
+}
+
+func (d *driver) scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
 	v, err := d.view(ctx)
 	if err != nil {
 		return storage.Report{}, err

@@ -47,10 +47,7 @@ func (c *collection) open(ctx context.Context) error {
 	if m.Format == 0 {
 		return c.create(ctx, false)
 	}
-	if err := c.declare(ctx, m); err != nil {
-		return err
-	}
-	return c.dropUndeclared(ctx)
+	return nil
 }
 
 // checkCollation refuses a collection that someone made with a default collation.

@@ -21,13 +21,16 @@ type driver struct {
 	volume *volume
 	name   string
 
-	indexes  []query.Index
-	indexIDs []string
-	declared string // what meta.Declared must be for this driver to write
+	indexes    []query.Index
+	indexIDs   []string
+	declared   string // what meta.Declared must be for this driver to write
+	indexGuard storage.IndexGuard
 
 	// These belong to the one writer.
 	indexer  *query.Indexer
 	creation *creation
+	// pruned says that the indexes which are not declared were dropped.
+	pruned bool
 	// unsifted is how many large batches are yet to go without a search for new keys.
 	unsifted int
 }
@@ -79,7 +82,9 @@ func (d *driver) Marks(ctx context.Context) (storage.Marks, error) {
 }
 
 func (d *driver) Apply(ctx context.Context, b storage.Batch) error {
-	return d.use(ctx, func(ctx context.Context, c *collection) error { return c.apply(ctx, b) })
+	return d.indexGuard.Apply(ctx, d, b, func() error {
+		return d.use(ctx, func(ctx context.Context, c *collection) error { return c.apply(ctx, b) })
+	})
 }
 
 // Sync has nothing to do: every write waits for the journal.
@@ -94,6 +99,13 @@ func (d *driver) Get(ctx context.Context, keys []string) (rows []change.Change, 
 }
 
 func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+	if l := d.volume.link.Load(); l != nil && l.transactions {
+		return d.scan(ctx, plan, yield)
+	}
+	return d.indexGuard.Scan(ctx, plan, yield, d.scan)
+}
+
+func (d *driver) scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
 	s := &scan{plan: plan, filter: translate(plan.Filter), yield: yield}
 	err := d.read(ctx, s.run)
 	return s.report, err

@@ -64,6 +64,8 @@ func (c *collection) editMeta(ctx context.Context, test, fields bson.D) error {
 }
 
 func (c *collection) dropUndeclared(ctx context.Context) error {
+	ctx, cancel := c.trip(ctx)
+	defer cancel()
 	stored, err := c.rows.Indexes().ListSpecifications(ctx)
 	if err != nil {
 		return err
@@ -80,11 +82,15 @@ func (c *collection) dropUndeclared(ctx context.Context) error {
 
 func (c *collection) buildIndexes(ctx context.Context) (ready []query.Index, err error) {
 	m, err := c.readMeta(ctx)
-	switch at := slices.IndexFunc(c.indexIDs, func(id string) bool { return !m.Indexes[id].Ready }); {
-	case err != nil || m.Format == 0:
+	if err != nil || m.Format == 0 {
 		return nil, err
-	case m.Declared != c.declared:
-		err = c.declare(ctx, m)
+	}
+	switch at := slices.IndexFunc(c.indexIDs, func(id string) bool { return !m.Indexes[id].Ready }); {
+	case m.Declared != c.declared || !c.pruned:
+		if err = c.declare(ctx, m); err == nil {
+			err = c.dropUndeclared(ctx)
+		}
+		c.pruned = err == nil
 	case at >= 0:
 		m.Indexes[c.indexIDs[at]], err = c.buildStep(ctx, at, m.Indexes[c.indexIDs[at]])
 	}

@@ -42,7 +42,8 @@ func startServer(t *testing.T, replicated bool) *server {
 	s := &server{Server: testserver.MongoDB(t, args...), replicated: replicated}
 	s.db = dial(t, s.URL+"?directConnection=true&heartbeatFrequencyMS=500")
 	s.initiate(t)
-	s.volume = connect(t, s.URL, "")
+	// Every test shows that these are overridden: no write would be answered, and no server found to read from.
+	s.volume = connect(t, s.URL+"?w=0&journal=false&readPreference=secondary&readConcernLevel=available", "")
 	return s
 }
 

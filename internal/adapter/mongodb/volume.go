@@ -90,12 +90,17 @@ func (v *volume) dial() (*link, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), v.timeout)
 	defer cancel()
 	var hello struct {
-		SetName string `bson:"setName"`
-		Role    string `bson:"msg"`
+		SetName   string `bson:"setName"`
+		Role      string `bson:"msg"`
+		Secondary bool   `bson:"secondary"`
 	}
 	if err := client.Database(v.database).RunCommand(ctx, field("hello", 1)).Decode(&hello); err != nil {
 		disconnect(client)
 		return nil, err
+	}
+	if hello.Secondary { // which directConnection lets through, whatever the read preference
+		disconnect(client)
+		return nil, errors.New("the server is a secondary; name the members of the replica set, without directConnection")
 	}
 	if hello.SetName != "" || hello.Role == "isdbgrid" {
 		return &link{db: client.Database(v.database), transactions: true}, nil

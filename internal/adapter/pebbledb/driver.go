@@ -67,10 +67,11 @@ type driver struct {
 	reclaimer reclaimer
 
 	// These belong to the one writer.
-	indexer *query.Indexer
-	purge   purge
-	gauge   gauge
-	scratch []byte
+	declared bool
+	indexer  *query.Indexer
+	purge    purge
+	gauge    gauge
+	scratch  []byte
 }
 
 func (d *driver) load() error {
@@ -83,7 +84,20 @@ func (d *driver) load() error {
 		return err
 	}
 	d.meta.Store(m)
-	return d.write(d.declareIndexes)
+	if stored != nil {
+		return nil
+	}
+	return d.declareOnce()
+}
+
+// declareOnce comes before the driver's first write.
+func (d *driver) declareOnce() error {
+	if d.declared {
+		return nil
+	}
+	err := d.write(d.declareIndexes)
+	d.declared = err == nil
+	return err
 }
 
 // write commits one batch together with the meta that edit leaves.
@@ -112,6 +126,9 @@ func (d *driver) writeAbout(size int, edit func(*pebble.Batch, *meta) error) err
 func (d *driver) Marks(context.Context) (storage.Marks, error) { return d.meta.Load().Marks, nil }
 
 func (d *driver) Apply(_ context.Context, b storage.Batch) error {
+	if err := d.declareOnce(); err != nil {
+		return err
+	}
 	d.gauge.measure(d.db)
 	d.purge.behind += len(b.Changes)
 	size := 0

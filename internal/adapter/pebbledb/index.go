@@ -85,6 +85,9 @@ func (d *driver) setEntry(batch *pebble.Batch, id uint32, indexKey []byte, key s
 }
 
 func (d *driver) BuildIndexes(ctx context.Context) (ready []query.Index, err error) {
+	if err := d.declareOnce(); err != nil {
+		return nil, err
+	}
 	if at := slices.IndexFunc(d.meta.Load().Indexes, func(ix index) bool { return !ix.Ready }); at >= 0 {
 		err = d.write(func(batch *pebble.Batch, m *meta) (err error) {
 			m.Indexes = slices.Clone(m.Indexes)

@@ -12,13 +12,21 @@ import (
 	"github.com/freshet-hub/freshet/internal/daprstate"
 )
 
-// ReadDapr implements daprstate.Reader. The cursor is that of SCAN, which may give a key twice.
+// ReadDapr implements daprstate.Reader. The cursor is that of SCAN, which may give a key twice,
+// and the id of the server's run: after a restart SCAN has another order, and begins again.
 func (v *volume) ReadDapr(ctx context.Context, source daprstate.Source, cursor string) (rows []daprstate.Row, next string, err error) {
-	at, _ := strconv.ParseUint(cursor, 10, 64) // zero at the start
 	err = v.link.do(ctx, func(client rueidis.Client) error {
+		info, err := vet(ctx, client)
+		if err != nil {
+			return err
+		}
+		var at uint64
+		if number, sameRun := strings.CutSuffix(cursor, " "+info["run_id"]); sameRun {
+			at, _ = strconv.ParseUint(number, 10, 64) // zero starts again
+		}
 		page, err := client.Do(ctx, client.B().Scan().Cursor(at).Count(100).Build()).AsScanEntry()
 		if rows, next = nil, ""; page.Cursor != 0 {
-			next = strconv.FormatUint(page.Cursor, 10)
+			next = strconv.FormatUint(page.Cursor, 10) + " " + info["run_id"]
 		}
 		for i := 0; i < len(page.Elements) && err == nil; i++ {
 			stored := page.Elements[i]

@@ -34,7 +34,10 @@ type driver struct {
 	// keys are the storage's Redis keys, as every script takes them.
 	keys []string
 
+	guard storage.IndexGuard
+
 	// These belong to the one writer.
+	renewed bool
 	indexer *query.Indexer
 	// syncLink is apart because waiting for the disk holds up a whole connection.
 	syncLink *link
@@ -111,7 +114,13 @@ func (d *driver) Get(ctx context.Context, keys []string) ([]change.Change, stora
 }
 
 func (d *driver) Apply(ctx context.Context, b storage.Batch) error {
-	_, err := d.run(ctx, d.scripts.apply, d.encode(b)...)
+	if err := d.renewNewest(ctx); err != nil {
+		return err
+	}
+	err := d.guard.Apply(ctx, d, b, func() error {
+		_, err := d.run(ctx, d.scripts.apply, d.encode(b)...)
+		return err
+	})
 	switch marks := d.unsynced[b.Partition]; {
 	case err == nil:
 		d.unsynced[b.Partition] = append(marks[:0], b.To)
@@ -124,6 +133,21 @@ func (d *driver) Apply(ctx context.Context, b storage.Batch) error {
 	return err
 }
 
+// renewNewest repairs, before the driver's first write, a storage whose newest version
+// is the sentinel's. The first release wrote those.
+func (d *driver) renewNewest(ctx context.Context) error {
+	for from, newest := "", ""; !d.renewed; {
+		reply, err := d.run(ctx, d.scripts.renew, from, newest, strconv.Itoa(stepRows), strconv.Itoa(pageBytes))
+		if err != nil {
+			return err
+		}
+		if d.renewed = len(reply) == 0; !d.renewed {
+			from, newest = reply[0], reply[1]
+		}
+	}
+	return nil
+}
+
 // encode returns the arguments of lua/apply.lua. They share no buffer with the
 // next batch, since a command may be sent after its context has ended.
 func (d *driver) encode(b storage.Batch) []string {
@@ -131,7 +155,7 @@ func (d *driver) encode(b storage.Batch) []string {
 	size := 0
 	for _, c := range b.Changes {
 		size += 32 + len(c.ContentType) + len(c.Value)
-		if c.Version.After(newest) {
+		if c.Version.After(newest) && c.Key != storage.SentinelKey {
 			newest = c.Version
 		}
 	}

@@ -3,11 +3,9 @@
 package redis_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"regexp"
 	"strconv"
 	"strings"
@@ -42,7 +40,7 @@ func tryOpen(t *testing.T, url, dir string) error {
 	if err != nil {
 		return err
 	}
-	return d.Close()
+	return errors.Join(d.Reset(t.Context()), d.Close())
 }
 
 // command runs one command behind the driver's back.
@@ -83,7 +81,6 @@ type store struct {
 	t      *testing.T
 	server *testserver.Server
 	volume storage.Volume
-	log    bytes.Buffer
 	mark   storage.Mark
 	clock  uint64
 }
@@ -91,9 +88,10 @@ type store struct {
 func open(t *testing.T, server *testserver.Server, parameters string) *store {
 	t.Helper()
 	s := &store{t: t, server: server}
-	s.volume = connect(t, storage.Address{URL: server.URL + parameters, Logger: slog.New(slog.NewTextHandler(&s.log, nil))})
+	s.volume = connect(t, storage.Address{URL: server.URL + parameters, Logger: testkit.Logger()})
 	s.reopen(byN)
 	t.Cleanup(func() { testkit.Must(t, s.Close()) })
+	testkit.Must(t, s.Reset(t.Context()))
 	return s
 }
 

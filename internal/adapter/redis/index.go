@@ -13,7 +13,7 @@ import (
 // callers may take steps at once. A scan does, if it finds its index lost.
 func (d *driver) BuildIndexes(ctx context.Context) (ready []query.Index, err error) {
 	if len(d.indexes) == 0 {
-		return nil, nil
+		return nil, d.declare(ctx, "keep")
 	}
 	// Each index has two: the token of its build, or "" once it is built, and the last key done.
 	progress, err := d.run(ctx, d.scripts.progress)

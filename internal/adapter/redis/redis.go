@@ -5,10 +5,7 @@
 package redis
 
 import (
-	"cmp"
 	"context"
-	"log/slog"
-	"sync"
 
 	"github.com/redis/rueidis"
 
@@ -18,23 +15,22 @@ import (
 type volume struct {
 	link    *link
 	scripts scripts
-	logger  *slog.Logger
-	// warned keeps the warning that Sync cannot reach a disk to one a volume.
-	warned sync.Once
+	// durable is false if the URL says that what Redis loses need not come back.
+	durable bool
 }
 
 // Connect returns the volume at a redis:// or rediss:// URL.
 func Connect(address storage.Address) (storage.Volume, error) {
-	options, err := parseAddress(address)
+	options, durable, err := parseAddress(address)
 	if err != nil {
 		return nil, err
 	}
-	return &volume{link: &link{options: options}, scripts: newScripts(), logger: cmp.Or(address.Logger, slog.Default())}, nil
+	return &volume{link: &link{options: options}, scripts: newScripts(), durable: durable}, nil
 }
 
 func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, error) {
 	d := newDriver(v, spec)
-	if err := d.declare(ctx, "keep"); err != nil {
+	if _, err := d.Marks(ctx); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -42,7 +38,17 @@ func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, e
 
 // Ping implements storage.Pinger.
 func (v *volume) Ping(ctx context.Context) error {
-	return v.link.do(ctx, func(client rueidis.Client) error { return client.Do(ctx, client.B().Ping().Build()).Error() })
+	return v.link.do(ctx, func(client rueidis.Client) error {
+		info, err := vet(ctx, client)
+		if err != nil || !v.durable || info.appends() {
+			return err
+		}
+		// Redis checks the right to a command before its arguments, so this saves nothing.
+		if forbidden(client.Do(ctx, client.B().Arbitrary("BGSAVE", "NOT-NOW").Build()).Error()) {
+			return errCannotSave
+		}
+		return nil
+	})
 }
 
 func (*volume) Traits() storage.Traits { return storage.Traits{} }

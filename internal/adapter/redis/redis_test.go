@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/daprstate"
 	"github.com/freshet-hub/freshet/internal/search"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/internal/testserver"
@@ -145,6 +146,8 @@ func TestADeletedIndexIsBuiltAgain(t *testing.T) {
 		s.expect(2500)
 	}
 	s.reopen()
+	_, err := s.BuildIndexes(t.Context())
+	testkit.Must(t, err)
 	testkit.Equal(t, slices.Sorted(slices.Values(redisKeys(t, s.server, "*"))), []string{prefix + "keys", prefix + "rows", prefix + "tombstones"})
 }
 
@@ -189,4 +192,53 @@ func TestAFullRedisTakesABatchWholeOrNotAtAll(t *testing.T) {
 
 	_, err = s.Purge(t.Context(), time.Now())
 	testkit.Must(t, errors.Join(err, s.Sync(t.Context()), s.Reset(t.Context())))
+}
+
+func TestTheSentinelDoesNotMakeWritesReadFirst(t *testing.T) {
+	s := open(t, testserver.Redis(t), "")
+	s.reopen()
+	future := change.VersionAt(time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC))
+	sentinel := &change.Change{Op: change.Delete, Key: storage.SentinelKey, Version: future}
+	testkit.Must(t, s.Apply(t.Context(), storage.Batch{Changes: []*change.Change{sentinel}}))
+	readsNothing := func() {
+		t.Helper()
+		command(t, s.server, "CONFIG", "RESETSTAT")
+		testkit.Must(t, s.write(2500, 0))
+		testkit.Equal(t, infoNumber(t, s.server, "cmdstat_hget:calls="), 0)
+	}
+	readsNothing()
+
+	// The first release stored the sentinel's version as the newest. The true one is on the last page.
+	last := &change.Change{Op: change.Put, Key: "z", Version: change.Version{Time: 50}, Value: []byte("newer")}
+	testkit.Must(t, s.Apply(t.Context(), storage.Batch{From: s.mark, To: s.mark, Changes: []*change.Change{last}}))
+	command(t, s.server, "HSET", prefix+"rows", "\x00newest", string(future.AppendBytes(nil)))
+	s.reopen()
+	older := &change.Change{Op: change.Put, Key: "z", Version: change.Version{Time: 49}, Value: []byte("older")}
+	testkit.Must(t, s.Apply(t.Context(), storage.Batch{From: s.mark, To: s.mark, Changes: []*change.Change{older}}))
+	rows, _, err := s.Get(t.Context(), []string{"z"})
+	testkit.Must(t, err)
+	testkit.Equal(t, string(rows[0].Value), "newer")
+	s.clock = 50
+	readsNothing()
+}
+
+func TestADaprCursorOfAnEarlierRunStartsAgain(t *testing.T) {
+	s := open(t, testserver.Redis(t), "")
+	command(t, s.server, "EVAL", "for i = 1, 1000 do redis.call('SET', 'shop||' .. i, i) end return 1", "0")
+	command(t, s.server, "SAVE")
+	keys, cursor := map[string]bool{}, ""
+	for page := 0; page == 0 || cursor != ""; page++ {
+		if page == 5 {
+			s.server.Kill()
+			s.server.Start()
+			s.awaitServer()
+		}
+		rows, next, err := s.volume.(daprstate.Reader).ReadDapr(t.Context(), daprstate.Source{Prefix: "shop"}, cursor)
+		testkit.Must(t, err)
+		for _, row := range rows {
+			keys[row.Key] = true
+		}
+		cursor = next
+	}
+	testkit.Equal(t, len(keys), 1000)
 }

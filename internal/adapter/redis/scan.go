@@ -19,9 +19,16 @@ const (
 	pageSpans = 256
 )
 
-// Scan reads page by page. Each page is one state of the storage, but Redis has no
+func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+	if plan.Index != nil {
+		plan.AnyOrder, plan.Goal = false, nil // so that batches need not wait for it
+	}
+	return d.guard.Scan(ctx, plan, yield, d.scan)
+}
+
+// scan reads page by page. Each page is one state of the storage, but Redis has no
 // snapshots, so batches may be applied between pages.
-func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (report storage.Report, err error) {
+func (d *driver) scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (report storage.Report, err error) {
 	c, err := d.newCursor(plan)
 	if err != nil {
 		return report, err

@@ -13,7 +13,7 @@ var sources embed.FS
 
 // scripts are the files in lua/. Each says what it takes and returns.
 type scripts struct {
-	declare, marks, apply, purge, page, progress, fill *rueidis.Lua
+	declare, marks, apply, purge, page, progress, fill, renew *rueidis.Lua
 }
 
 func newScripts() scripts {
@@ -27,7 +27,7 @@ func newScripts() scripts {
 	script := func(name string) *rueidis.Lua { return rueidis.NewLuaScript(source("layout") + source(name)) }
 	return scripts{
 		declare: script("declare"), marks: script("marks"), apply: script("apply"), purge: script("purge"),
-		page: script("page"), progress: script("progress"), fill: script("fill"),
+		page: script("page"), progress: script("progress"), fill: script("fill"), renew: script("renew"),
 	}
 }
 

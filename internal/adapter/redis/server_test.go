@@ -33,7 +33,6 @@ func TestAHostedSetupIsAccepted(t *testing.T) {
 	s := open(t, testserver.Redis(t, strings.Fields(args)...), "")
 	testkit.Must(t, errors.Join(s.write(3, 0), s.Sync(t.Context())))
 	s.expect(3)
-	testkit.Equal(t, strings.Contains(s.log.String(), "allow WAITAOF"), true)
 }
 
 func TestAServerThatTurnsToEvictingIsRefused(t *testing.T) {
@@ -65,7 +64,6 @@ func TestAServerThatTurnsToEvictingIsRefused(t *testing.T) {
 func TestADriverOutlivesItsServer(t *testing.T) {
 	s := open(t, testserver.Redis(t, "--appendonly", "yes"), "")
 	testkit.Must(t, errors.Join(s.write(3, 0), s.Sync(t.Context())))
-	testkit.Equal(t, s.log.String(), "")
 	s.server.Kill()
 	testkit.Equal(t, s.write(4, 0) != nil, true)
 	s.server.Start()
@@ -84,11 +82,41 @@ func TestADriverOutlivesItsServer(t *testing.T) {
 	s.expect(2)
 }
 
-func TestSyncWithoutAFileWarnsOnceAndTellsOfALoss(t *testing.T) {
+func TestARedisThatCannotBeMadeToSaveIsRefusedUnlessItIsACache(t *testing.T) {
+	for _, args := range [][]string{
+		strings.Fields("--user default on nopass ~freshet_* +@all -@dangerous +info"), {"--rename-command", "BGSAVE", ""},
+	} {
+		server := testserver.Redis(t, args...)
+		s := open(t, server, "")
+		for _, err := range []error{s.Sync(t.Context()), s.volume.(storage.Pinger).Ping(t.Context())} {
+			testkit.ErrorHas(t, err, "appendonly yes", "+bgsave", "durable=false")
+		}
+		s = open(t, server, "?durable=false")
+		testkit.Must(t, errors.Join(s.write(1, 0), s.Sync(t.Context()), s.volume.(storage.Pinger).Ping(t.Context())))
+	}
+}
+
+func TestSyncDoesNotTakeAnEarlierSnapshotForItsOwn(t *testing.T) {
+	s := open(t, testserver.Redis(t, "--rdb-key-save-delay", "50000"), "")
+	testkit.Must(t, s.write(1, 0))
+	command(t, s.server, "BGSAVE")
+	testkit.Must(t, errors.Join(s.write(2, 0), s.Sync(t.Context())))
+	s.server.Kill()
+	s.server.Start()
+	s.awaitServer()
+	s.expect(2)
+}
+
+func TestSyncFailsWithItsSnapshot(t *testing.T) {
 	s := open(t, testserver.Redis(t), "")
-	testkit.Must(t, errors.Join(s.write(1, 0), s.Sync(t.Context()), s.Sync(t.Context())))
-	testkit.Equal(t, strings.Count(s.log.String(), "appendonly yes"), 1)
-	command(t, s.server, "SAVE")
+	testkit.Must(t, errors.Join(s.write(1, 0), os.RemoveAll(s.server.Data())))
+	testkit.ErrorHas(t, s.Sync(t.Context()), "snapshot", "failed")
+}
+
+func TestSyncSavesAStockRedisAndTellsOfALoss(t *testing.T) {
+	s := open(t, testserver.Redis(t), "")
+	testkit.Must(t, errors.Join(s.volume.(storage.Pinger).Ping(t.Context()), s.write(1, 0), s.Sync(t.Context()), s.Sync(t.Context())))
+	testkit.Equal(t, infoNumber(t, s.server, "rdb_saves:"), 1)
 	saved := s.mark
 	testkit.Must(t, s.write(2, 0))
 	s.server.Kill()

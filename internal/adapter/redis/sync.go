@@ -13,25 +13,18 @@ import (
 	"github.com/freshet-hub/freshet/storage"
 )
 
-// diskTimeout is several of the one-second periods at which Redis syncs by default.
-const diskTimeout = 5 * time.Second
+const (
+	// diskTimeout is several of the one-second periods at which Redis syncs by default.
+	diskTimeout = 5 * time.Second
+	// fsyncDelay is the longest that Redis puts off a sync under appendfsync everysec.
+	fsyncDelay = 2 * time.Second
+	savePoll   = 20 * time.Millisecond
+)
 
-// Sync waits until the append-only file is on disk. A Redis without that file, or
-// without WAITAOF, can promise nothing. Failing there would keep the log for ever,
-// so Sync warns and leaves it to the marks to show a loss.
-//
-// Either way it fails with storage.ErrMoved if Redis has already lost a batch.
+// Sync waits until Redis has all that was applied on its disk: in the append-only file,
+// or else in a snapshot. It fails with storage.ErrMoved if Redis has already lost a batch.
 func (d *driver) Sync(ctx context.Context) error {
-	var marks storage.Marks
-	err := d.syncLink.do(ctx, func(client rueidis.Client) (err error) {
-		marks, err = d.flush(ctx, client)
-		return err
-	})
-	if errors.Is(err, errRefused) {
-		// The server was set anew while it ran. Have every call vet it again.
-		d.link.drop(d.link.current.Load())
-		d.syncLink.drop(d.syncLink.current.Load())
-	}
+	marks, err := d.persist(ctx)
 	if err != nil {
 		return err
 	}
@@ -44,21 +37,45 @@ func (d *driver) Sync(ctx context.Context) error {
 	return nil
 }
 
-// flush returns marks that are as durable as the server can make them.
+// SyncBeside implements storage.SlowSyncer. A snapshot takes as long as Redis is large.
+func (d *driver) SyncBeside(ctx context.Context) error {
+	_, err := d.persist(ctx)
+	return err
+}
+
+// persist returns marks that are durable.
+func (d *driver) persist(ctx context.Context) (marks storage.Marks, err error) {
+	err = d.syncLink.do(ctx, func(client rueidis.Client) (err error) {
+		marks, err = d.flush(ctx, client)
+		return err
+	})
+	if errors.Is(err, errRefused) {
+		// The server was set anew while it ran. Have every call vet it again.
+		d.link.drop(d.link.current.Load())
+		d.syncLink.drop(d.syncLink.current.Load())
+	}
+	return marks, err
+}
+
+// flush uses one connection, so a restart of the server cannot pass for a finished save.
 func (d *driver) flush(ctx context.Context, client rueidis.Client) (storage.Marks, error) {
 	info, err := vet(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	// WAITAOF waits for this connection's last write, and so for all before it.
-	reply, err := d.scripts.marks.Exec(ctx, client, d.keys, []string{"write"}).AsStrSlice()
-	if err != nil {
-		return nil, err
+	var args []string
+	if d.durable && info.appends() {
+		args = []string{"write"} // WAITAOF waits for this connection's last write, and so for all before it
 	}
-	if info["aof_enabled"] == "1" {
+	reply, err := d.scripts.marks.Exec(ctx, client, d.keys, args).AsStrSlice()
+	switch {
+	case err != nil:
+		return nil, err
+	case !d.durable:
+	case info.appends():
 		err = d.waitForDisk(ctx, client)
-	} else {
-		d.warn("set appendonly yes")
+	default:
+		err = save(ctx, client)
 	}
 	return decodeMarks(reply[0]), err
 }
@@ -69,8 +86,9 @@ func (d *driver) waitForDisk(ctx context.Context, client rueidis.Client) error {
 	wait := client.B().Arbitrary("WAITAOF").Args("1", "0", strconv.FormatInt(max(1, patience.Milliseconds()), 10)).Build()
 	synced, err := client.Do(ctx, wait).AsIntSlice()
 	switch {
-	case replied(err, "unknown command") || replied(err, "NOPERM"):
-		d.warn("use Redis 7.2 or later, and allow WAITAOF")
+	case forbidden(err):
+		_, err = awaitInfo(ctx, client, fsyncDelay, func(i info) bool { return !i.has("aof_pending_bio_fsync") && !i.has("aof_buffer_length") })
+		return err
 	case err != nil:
 		return err
 	case len(synced) == 0 || synced[0] == 0:
@@ -79,9 +97,50 @@ func (d *driver) waitForDisk(ctx context.Context, client rueidis.Client) error {
 	return nil
 }
 
-func (v *volume) warn(remedy string) {
-	v.warned.Do(func() {
-		v.logger.Warn("Redis cannot confirm that writes are on disk, so what a crash takes must come from the log or another storage; "+remedy,
-			"server", v.link.options.InitAddress[0])
-	})
+var errCannotSave = errors.New("this Redis has no append-only file and does not allow BGSAVE, so the hub cannot make its writes durable; " +
+	"set appendonly yes, or allow that command (+bgsave). If the storage is a cache whose keys may be lost, add durable=false to its URL")
+
+// save has Redis write a snapshot, and waits for it. One that is under way does not
+// count, because it began before the last write.
+func save(ctx context.Context, client rueidis.Client) error {
+	idle := func(i info) bool { return !i.has("rdb_bgsave_in_progress") && !i.has("aof_rewrite_in_progress") }
+	for pause := time.Duration(0); ; pause = savePoll {
+		before, err := awaitInfo(ctx, client, pause, idle)
+		if err != nil || before["rdb_changes_since_last_save"] == "0" {
+			return err
+		}
+		switch err := client.Do(ctx, client.B().Bgsave().Build()).Error(); {
+		case forbidden(err):
+			return errCannotSave
+		case replied(err, "Background save already") || replied(err, "Another child process"):
+			continue
+		case err != nil:
+			return fmt.Errorf("asking Redis for a snapshot: %w", err)
+		}
+		after, err := awaitInfo(ctx, client, 0, idle)
+		if err != nil {
+			return err
+		}
+		if after["rdb_last_bgsave_status"] != "ok" {
+			return errors.New("the snapshot of Redis failed; see its log, and check its disk and memory")
+		}
+		// A save that is cancelled leaves the status and the time of the one before.
+		if after.number("rdb_last_save_time") >= before.number("server_time_usec")/1e6 {
+			return nil
+		}
+	}
+}
+
+// awaitInfo returns the first INFO, after a pause, that shows a state.
+func awaitInfo(ctx context.Context, client rueidis.Client, pause time.Duration, reached func(info) bool) (info, error) {
+	for ; ; pause = savePoll {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+		if found, err := vet(ctx, client); err != nil || reached(found) {
+			return found, err
+		}
+	}
 }

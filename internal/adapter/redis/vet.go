@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/redis/rueidis"
@@ -12,16 +13,31 @@ import (
 // errRefused is wrapped by the errors of a server that must not hold storages.
 var errRefused = errors.New("this Redis is refused")
 
+// info holds the fields of a server's INFO.
+type info map[string]string
+
+// number is zero for a field that the server lacks.
+func (i info) number(name string) int64 {
+	n, _ := strconv.ParseInt(i[name], 10, 64)
+	return n
+}
+
+func (i info) has(name string) bool { return i.number(name) != 0 }
+func (i info) appends() bool        { return i.has("aof_enabled") }
+
+// forbidden reports whether a server lacks a command, or keeps it from this user.
+func forbidden(err error) bool { return replied(err, "NOPERM") || replied(err, "unknown command") }
+
 // vet checks that a server can hold storages, and returns the fields of its INFO.
 // It does not use CONFIG, which hosted servers forbid.
-func vet(ctx context.Context, client rueidis.Client) (map[string]string, error) {
+func vet(ctx context.Context, client rueidis.Client) (info, error) {
 	text, err := client.Do(ctx, client.B().Info().Build()).ToString()
-	if replied(err, "NOPERM") || replied(err, "unknown command") {
+	if forbidden(err) {
 		return nil, fmt.Errorf("%w: only INFO tells whether it evicts keys; allow that command (+info)", errRefused)
 	} else if err != nil {
 		return nil, fmt.Errorf("asking Redis for its INFO: %w", err)
 	}
-	info := map[string]string{}
+	info := info{}
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
 		info[name] = value

@@ -83,6 +83,14 @@ func (s *store) checkFormat(ctx context.Context) error {
 	return nil
 }
 
+// prepareOnce comes before the driver's first write.
+func (s *store) prepareOnce(ctx context.Context) error {
+	if s.prepared {
+		return nil
+	}
+	return s.prepare(ctx)
+}
+
 // prepare creates what is missing, and makes the indexes those of the spec. With
 // nothing to do it changes no table, and so waits for no reader.
 func (s *store) prepare(ctx context.Context) error {
@@ -99,7 +107,12 @@ func (s *store) prepare(ctx context.Context) error {
 		steps = append(steps, dropTable(s.notes), s.createTable(s.rows.name, fixedColumns()))
 	}
 	steps = append(steps, s.createTable(s.notes, []column{{keyColumn, keyType}, {"value", textType}}), s.addNote(formatNote, storageFormat))
-	return s.define(ctx, append(steps, s.declareIndexes(columns)...))
+	err := s.define(ctx, append(steps, s.declareIndexes(columns)...))
+	if _, postgres := s.dialect.(postgresDialect); postgres && err == nil {
+		err = s.repairHexRows(ctx)
+	}
+	s.prepared = err == nil
+	return err
 }
 
 // define runs statements one by one, since one may need the table that another makes.

@@ -31,6 +31,8 @@ type store struct {
 
 	// These belong to the one writer.
 	encoder, copier encoder
+	// prepared says that the tables were made to fit the spec.
+	prepared bool
 	progress
 }
 
@@ -60,6 +62,9 @@ func newStore(v *volume, spec storage.Spec) *store {
 }
 
 func (s *store) Apply(ctx context.Context, b storage.Batch) error {
+	if err := s.prepareOnce(ctx); err != nil {
+		return err
+	}
 	err := s.db.transact(ctx, replayable, func(tx *transaction) error {
 		if b.From == "" {
 			tx.queue(s.addNote(markKey(b.Partition), ""))

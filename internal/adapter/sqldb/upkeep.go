@@ -33,6 +33,9 @@ func (s *store) indexColumn(index query.Index) name {
 // BuildIndexes makes one pass over the rows for all indexes that are not ready.
 // Every batch keeps an index up from the moment that it is declared.
 func (s *store) BuildIndexes(ctx context.Context) (ready []query.Index, err error) {
+	if err := s.prepareOnce(ctx); err != nil {
+		return nil, err
+	}
 	next := ""
 	err = s.db.transact(ctx, replayable, func(tx *transaction) (err error) {
 		n := notes{}

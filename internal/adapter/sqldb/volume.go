@@ -29,7 +29,7 @@ func Connect(address storage.Address) (storage.Volume, error) {
 
 func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, error) {
 	s := newStore(v, spec)
-	if err := s.prepare(ctx); err != nil {
+	if err := s.checkFormat(ctx); err != nil {
 		return nil, err
 	}
 	return s, nil

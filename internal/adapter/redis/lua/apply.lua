@@ -22,13 +22,6 @@ for i = #markList + 1, partition do markList[i] = '' end
 if markList[partition] ~= from then return ELSEWHERE end
 if not declared() then return UNDECLARED end
 
--- Versions are compared as numbers, since Lua compares strings by the server's locale.
-local VERSION = '>I4I4I4'
-local function after(a1, a2, a3, b1, b2, b3)
-  if a1 ~= b1 then return a1 > b1 end
-  if a2 ~= b2 then return a2 > b2 end
-  return a3 > b3
-end
 local n1, n2, n3 = struct.unpack(VERSION, newest)
 
 -- reindex gives each key of names the entry that entryAt returns for its place, or none.
@@ -59,7 +52,7 @@ local function store(first, last)
   for at = first, last, stride do
     local key, state = ARGV[at], ARGV[at + 1]
     local v1, v2, v3 = struct.unpack(VERSION, state, 2)
-    local old = not after(v1, v2, v3, n1, n2, n3) and redis.call('HGET', rows, key)
+    local old = (key == SENTINEL or not after(v1, v2, v3, n1, n2, n3)) and redis.call('HGET', rows, key)
     if not old or after(v1, v2, v3, struct.unpack(VERSION, old, 2)) then
       n = n + 1
       won[n], fields[2 * n - 1], fields[2 * n] = at, key, state

@@ -21,13 +21,23 @@ local indexCount = (#KEYS - 3) / 2
 
 local FORMAT = '\0format'
 local MARKS = '\0marks' -- by partition, joined by the byte 255
-local NEWEST = '\0newest' -- no row has a newer version
+local NEWEST = '\0newest' -- no row has a newer version, but for the SENTINEL
 local INDEXES = '\0indexes' -- the Redis keys of the indexes that batches keep up
 local EPOCH = '\0epoch' -- differs after each reset
 
 -- A state starts with a byte of flags, whose low bits are the operation, and the version.
 local PUT, EXPIRES = 1, 8
 local function isPut(state) return string.byte(state) % 4 == PUT end
+
+local SENTINEL = '\2' -- storage.SentinelKey
+
+-- Versions are compared as numbers, since Lua compares strings by the server's locale.
+local VERSION = '>I4I4I4'
+local function after(a1, a2, a3, b1, b2, b3)
+  if a1 ~= b1 then return a1 > b1 end
+  if a2 ~= b2 then return a2 > b2 end
+  return a3 > b3
+end
 
 -- Lua passes at most about 8,000 arguments in one call.
 local CHUNK = 1000
