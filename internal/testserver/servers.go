@@ -25,6 +25,21 @@ func PostgreSQL(t testing.TB, args ...string) *Server {
 	})
 }
 
+// PgBouncer starts a pooler in transaction mode in front of a server of PostgreSQL. It has
+// few connections to that, and takes them in turn, so a client's session changes often.
+func PgBouncer(t testing.TB, postgres *Server) *Server {
+	t.Helper()
+	host, port, _ := strings.Cut(postgres.Addr, ":")
+	return start(t, recipe{
+		url: "postgres://postgres@127.0.0.1:PORT/postgres?sslmode=disable",
+		settings: "[databases]\n* = host=" + host + " port=" + port + " user=postgres\n" +
+			"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = PORT\nunix_socket_dir =\nauth_type = any\n" +
+			"pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_login_retry = 1\n",
+		serve: []string{"pgbouncer", "DIR/settings"},
+		ready: "process up", stop: syscall.SIGKILL, notRoot: true,
+	})
+}
+
 // MySQL starts a server with an empty database named test.
 func MySQL(t testing.TB, args ...string) *Server {
 	t.Helper()

@@ -38,6 +38,8 @@ type Server struct {
 type recipe struct {
 	url         string
 	init, serve []string
+	// settings is the text of the file DIR/settings.
+	settings string
 	// ready is what the server prints once it takes connections.
 	ready string
 	// stop ends the server at once, together with its children.
@@ -57,6 +59,7 @@ func start(t testing.TB, r recipe) *Server {
 		s.Kill()
 		testkit.Must(t, os.RemoveAll(dir))
 	})
+	testkit.Must(t, os.WriteFile(filepath.Join(dir, "settings"), []byte(s.expand(r.settings)), 0o644))
 	s.Erase()
 	s.Start()
 	return s

@@ -7,9 +7,11 @@ import (
 	"crypto/x509"
 	"database/sql"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,21 +31,8 @@ func connectMySQL(address storage.Address) (pool, error) {
 		return nil, err
 	}
 	config.Timeout = cmp.Or(config.Timeout, dialTimeout)
-	config.ClientFoundRows, config.InterpolateParams = true, false
 	config.Logger = slog.NewLogLogger(cmp.Or(address.Logger, slog.Default()).Handler(), slog.LevelDebug)
-	err = config.Apply(
-		// Parameters are bytes, which the server must neither check nor convert.
-		mysql.Charset("binary", ""),
-		mysql.AddParam("sql_mode", "'ANSI_QUOTES,STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"),
-		mysql.AddParam("autocommit", "1"),
-		// A connection that is lost in silence must not keep its locks for hours.
-		mysql.AddParam("wait_timeout", "300"),
-		mysql.AddParam("net_write_timeout", "300"),
-		// A sort fails unless its buffer holds 15 rows, and needs its terms whole.
-		mysql.AddParam("sort_buffer_size", "2097152"),
-		mysql.AddParam("max_sort_length", "1024"),
-	)
-	if err != nil {
+	if err := pinMySQLOptions(config); err != nil {
 		return nil, err
 	}
 	connector, err := mysql.NewConnector(config)
@@ -55,6 +44,42 @@ func connectMySQL(address storage.Address) (pool, error) {
 	db.SetMaxIdleConns(maxConnections)
 	db.SetConnMaxIdleTime(time.Minute)
 	return mysqlPool{db}, nil
+}
+
+// harmlessVariables are the session variables that a URL may set. The isolation
+// level is set again once the connection is made.
+const harmlessVariables = "time_zone lock_wait_timeout innodb_lock_wait_timeout max_execution_time max_statement_time " +
+	"transaction_isolation tx_isolation"
+
+// pinMySQLOptions leaves a URL its say in how the server is reached, and none in what is
+// stored or read. The library sends any option that it does not know as a session variable.
+func pinMySQLOptions(config *mysql.Config) error {
+	pinned := map[string]string{
+		"sql_mode":         "'ANSI_QUOTES,STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+		"autocommit":       "1",
+		"sql_select_limit": "18446744073709551615",
+		// A connection that is lost in silence must not keep its locks for hours.
+		"wait_timeout":      "300",
+		"net_write_timeout": "300",
+		// A sort fails unless its buffer holds 15 rows, and needs its terms whole.
+		"sort_buffer_size": "2097152",
+		"max_sort_length":  "1024",
+	}
+	for name, value := range config.Params {
+		switch name = strings.ToLower(name); {
+		case pinned[name] != "":
+		case slices.Contains(strings.Fields(harmlessVariables), name) && !strings.Contains(value, ","):
+			pinned[name] = value
+		default:
+			// The name is not quoted, since it may be part of a password that was not escaped.
+			return fmt.Errorf("its URL has an unknown option, or sets a session variable that could change what is stored or read; "+
+				"remove it. The variables that may be set are: %s", harmlessVariables)
+		}
+	}
+	config.Params, config.ClientFoundRows, config.Loc = pinned, true, time.UTC
+	config.InterpolateParams, config.MultiStatements, config.ParseTime, config.AllowAllFiles = false, false, false, false
+	// Parameters are bytes, which the server must neither check nor convert.
+	return config.Apply(mysql.Charset("binary", ""), mysql.TimeTruncate(0), mysql.TinyInt1IsBool(false))
 }
 
 // mysqlConfig reads a URL. It passes on no parser's error, which may quote it.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"strconv"
@@ -39,13 +38,8 @@ func connectPostgres(url string) (pool, error) {
 	conn := config.ConnConfig
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, dialTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "freshet")
-	conn.RuntimeParams["client_encoding"] = "UTF8"
-	config.AfterConnect = func(_ context.Context, conn *pgx.Conn) error {
-		if encoding := conn.PgConn().ParameterStatus("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
-			return fmt.Errorf("the database has the encoding %s, which cannot hold every key; use one created with ENCODING 'UTF8'", encoding)
-		}
-		return nil
-	}
+	pinSettings(conn.RuntimeParams)
+	vetSessions(config)
 	connections, err := pgxpool.NewWithConfig(context.Background(), config)
 	return postgresPool{connections}, err
 }

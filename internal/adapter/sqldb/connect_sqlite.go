@@ -31,6 +31,11 @@ func connectSQLite(address storage.Address) (pool, error) {
 	file = address.Path(file)
 	source := "file:" + url.PathEscape(filepath.ToSlash(file)) + "?_pragma=busy_timeout(5000)"
 	writer, writerErr := sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=cache_size(-32768)")
+	// The last connection to close moves the write-ahead log into the file and deletes it,
+	// unless it is read-only. A reader, such as a check, leaves the log as it found it.
+	if _, err := os.Stat(file + "-wal"); err == nil {
+		source += "&mode=ro"
+	}
 	readers, readersErr := sql.Open("sqlite", source+"&_pragma=query_only(1)")
 	if err := errors.Join(writerErr, readersErr); err != nil {
 		return nil, err
