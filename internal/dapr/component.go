@@ -105,7 +105,7 @@ func (s settings) flag(name string) bool {
 
 // harmless settings tune what Freshet does in its own way.
 const harmless = `timeout timeoutInSeconds operationTimeout busyTimeout cleanupInterval cleanupIntervalInSeconds metadataTableName
-	maxConns connectionMaxIdleTime queryExecMode writeConcern readConcern queryIndexes contentType redisMaxRetries maxRetries
+	maxConns connectionMaxIdleTime writeConcern readConcern queryIndexes contentType redisMaxRetries maxRetries
 	maxRetryBackoff redisMinRetryInterval redisMaxRetryInterval dialTimeout readTimeout writeTimeout poolSize poolTimeout maxConnAge
 	minIdleConns idleCheckFrequency idleTimeout redeliverInterval processingTimeout`
 

@@ -38,9 +38,14 @@ func TestComponentsBecomeVolumes(t *testing.T) {
 		"postgres:///?dbname=shop&host=db&password=a%20%27b": component("state.postgresql", `connectionString: host=db dbname=shop password='a \'b'`),
 		"mysql://app:p%40ss@db:3306/dapr_state_store":        component("state.mysql", "connectionString: app:p@ss@tcp(db:3306)/"),
 		"mongodb://app:secret@db:27017/daprStore":            component("state.mongodb", "host: db:27017", "username: app", "password: secret"),
-		"rediss://:007@db:6379/2":                            component("state.redis", "redisHost: db:6379", "redisPassword: 007", "redisDB: 2", "enableTLS: true"),
-		"redis://:1.50@db:6379/0":                            component("state.redis", "redisHost: db:6379", "redisPassword: 1.50"),
-		"cosmos://:a%2Fb==@account:443/shop":                 component("state.azure.cosmosdb", "url: https://account:443/", "masterKey: a/b==", "database: shop", "collection: state"),
+		"mongodb+srv://app:secret@db.example.invalid/shop?retryWrites=true&database=daprStore": component("state.mongodb",
+			"connectionString: mongodb+srv://app:secret@db.example.invalid/shop?retryWrites=true"),
+		"mongodb://app:secret@a:1,b/?database=state":      component("state.mongodb", "connectionString: mongodb://app:secret@a:1,b", "databaseName: state"),
+		"postgres://db/shop?default_query_exec_mode=exec": component("state.postgresql", "connectionString: postgres://db/shop", "queryExecMode: exec"),
+		"redis://db:6379/0?durable=false":                 component("state.redis", "redisHost: db:6379", "durable: false"),
+		"rediss://:007@db:6379/2":                         component("state.redis", "redisHost: db:6379", "redisPassword: 007", "redisDB: 2", "enableTLS: true"),
+		"redis://:1.50@db:6379/0":                         component("state.redis", "redisHost: db:6379", "redisPassword: 1.50"),
+		"cosmos://:a%2Fb==@account:443/shop":              component("state.azure.cosmosdb", "url: https://account:443/", "masterKey: a/b==", "database: shop", "collection: state"),
 	} {
 		for _, saved := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), "# mine\n---\n" + text + "---\n"} {
 			c, _, err := read(t, saved)

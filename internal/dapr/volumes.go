@@ -24,7 +24,8 @@ func volumeOf(store *config.DaprStore, s settings) (string, error) {
 		return sqliteURL(s.take("connectionString", "url"))
 	case "postgresql", "postgres":
 		store.Existing = cmp.Or(s.take("tableName"), s.take("tablePrefix")+"state")
-		return postgresURL(s.take("connectionString", "url"))
+		address, err := postgresURL(s.take("connectionString", "url"))
+		return withOption(address, "default_query_exec_mode", s.take("queryExecMode")), err
 	case "mysql":
 		store.Existing = cmp.Or(s.take("tableName"), "state")
 		return mysqlURL(s)
@@ -34,10 +35,24 @@ func volumeOf(store *config.DaprStore, s settings) (string, error) {
 	case "redis":
 		return redisURL(s)
 	case "azure.cosmosdb", "cosmosdb":
-		store.Existing = s.take("collection")
+		if store.Existing = s.take("collection"); store.Existing == "" {
+			return "", errors.New("it needs the collection that holds Dapr's state")
+		}
 		return cosmosURL(s)
 	}
 	return "", fmt.Errorf("its type %s is none of in-memory, sqlite, postgresql, mysql, mongodb, redis and azure.cosmosdb", store.Type)
+}
+
+// withOption adds an option to a URL, unless its value is empty.
+func withOption(address, name, value string) string {
+	if value == "" {
+		return address
+	}
+	separator := "?"
+	if strings.Contains(address, "?") {
+		separator = "&"
+	}
+	return address + separator + name + "=" + url.QueryEscape(value)
 }
 
 var errNoConnection = errors.New("its connectionString is missing, or cannot be read")
@@ -101,14 +116,15 @@ func mongoURL(s settings) (string, error) {
 		address.User = url.UserPassword(user, password)
 	}
 	if connection := s.take("connectionString"); connection != "" {
-		var err error
-		if address, err = url.Parse(connection); err != nil {
+		// The string's own database is where the user is known, unless an option, the mechanism or
+		// the TXT record of a mongodb+srv host says otherwise. So the string stays as it is.
+		if !strings.Contains(connection, "://") {
 			return "", errNoConnection
 		}
-		// The string's own database is only where the user is known.
-		if address.User != nil && !strings.Contains(strings.ToLower(address.RawQuery), "authsource=") {
-			address.RawQuery = strings.TrimPrefix(address.RawQuery+"&authSource="+cmp.Or(strings.Trim(address.Path, "/"), "admin"), "&")
+		if base, _, _ := strings.Cut(connection, "?"); strings.Count(base, "/") == 2 {
+			connection = base + "/" + connection[len(base):]
 		}
+		return withOption(connection, "database", database), nil
 	}
 	if address.Path = "/" + database; address.Host == "" {
 		return "", errors.New("it needs a host, a server or a connectionString")
@@ -130,7 +146,7 @@ func redisURL(s settings) (string, error) {
 	if address.Host == "" {
 		return "", errors.New("it needs a redisHost")
 	}
-	return address.String(), nil
+	return withOption(address.String(), "durable", s.take("durable")), nil
 }
 
 func cosmosURL(s settings) (string, error) {

@@ -30,7 +30,8 @@ const (
 
 // Connect returns the volume at a mongodb:// or mongodb+srv:// URL.
 func Connect(address storage.Address) (storage.Volume, error) {
-	v := &volume{url: anchorFiles(address), timeout: roundTripTimeout}
+	v := &volume{timeout: roundTripTimeout}
+	v.url, v.database = cutDatabase(anchorFiles(address))
 	direct := withoutSRV(v.url)
 	parsed, err := connstring.ParseAndValidate(direct)
 	if err == nil {
@@ -39,7 +40,7 @@ func Connect(address storage.Address) (storage.Volume, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; write mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, with any of :/?#@%% in the password percent-escaped", err)
 	}
-	v.database, v.timeout = cmp.Or(parsed.Database, defaultDatabase), cmp.Or(parsed.Timeout, v.timeout)
+	v.database, v.timeout = cmp.Or(v.database, parsed.Database, defaultDatabase), cmp.Or(parsed.Timeout, v.timeout)
 	if strings.ContainsAny(v.database, "/\\. \"$\x00") {
 		return nil, errors.New(`a database's name may hold no space and none of /\."$`)
 	}
@@ -61,6 +62,19 @@ func editOptions(address string, edit func(name, value string) string) string {
 		return base
 	}
 	return base + "?" + strings.Join(kept, "&")
+}
+
+// cutDatabase takes out Freshet's own option "database", which names the database of
+// the storages where the URL's path has to name the one that knows the user.
+func cutDatabase(address string) (rest, database string) {
+	rest = editOptions(address, func(name, value string) string {
+		if unescaped, err := url.QueryUnescape(value); name == "database" && err == nil {
+			database = unescaped
+			return ""
+		}
+		return name + "=" + value
+	})
+	return rest, database
 }
 
 // anchorFiles makes the paths of certificates and keys absolute.

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/dns"
 
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -55,5 +56,23 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 		if _, err := Connect(storage.Address{URL: url, Dir: t.TempDir()}); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s gave %v", url, err)
 		}
+	}
+}
+
+// Atlas names the database of its users in a TXT record, which an authSource in the URL would overrule.
+func TestTheOptionDatabaseLeavesTheLoginToTheURLAndDNS(t *testing.T) {
+	forbidDNS(t)
+	connected, err := Connect(storage.Address{URL: "mongodb+srv://app:pass@db.example.invalid/shop?database=state"})
+	testkit.Must(t, err)
+	v := connected.(*volume)
+	testkit.Equal(t, v.database, "state")
+	for record, source := range map[string]string{"authSource=admin&replicaSet=rs0": "admin", "replicaSet=rs0": "shop"} {
+		dns.DefaultResolver = &dns.Resolver{
+			LookupSRV: func(_, _, _ string) (string, []*net.SRV, error) {
+				return "", []*net.SRV{{Target: "a.example.invalid.", Port: 27017}}, nil
+			},
+			LookupTXT: func(string) ([]string, error) { return []string{record}, nil },
+		}
+		testkit.Equal(t, options.Client().ApplyURI(v.url).Auth.AuthSource, source)
 	}
 }
