@@ -1,8 +1,11 @@
 package cache_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"strconv"
@@ -17,6 +20,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/internal/testserver"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -190,4 +194,17 @@ func BenchmarkHit(b *testing.B) {
 	for i := 0; b.Loop(); i++ {
 		must(c.Get(b.Context(), 1000+i%1000))
 	}
+}
+
+func TestACacheWhoseTokenReadsOnlySomeOfItsKeysKeepsNothing(t *testing.T) {
+	h := hubtest.New(t, "")
+	h.AdminToken = "the-admin-token-of-the-tests"
+	h.Restart()
+	narrow, err := h.CreateToken(t.Context(), "narrow", wire.Rights{Read: []keyexpr.Expr{keyexpr.MustParse("users/1")}})
+	testkit.Must(t, err)
+	warnings, log := io.Pipe()
+	users := must(cache.FromHub[int, int](h.As(narrow.Secret), "users/*", cache.Options{Logger: slog.New(slog.NewTextHandler(log, nil))}))
+	defer users.Close()
+	warning := must(bufio.NewReader(warnings).ReadString('\n'))
+	testkit.Equal(t, []bool{strings.Contains(warning, "lacks the read right on all of users/*"), users.Stats().Live}, []bool{true, false})
 }

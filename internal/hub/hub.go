@@ -40,9 +40,10 @@ type Hub struct {
 	streams      *stream.Streams
 	queryTimeout time.Duration
 	sizes        sizeHints
-	// logReads bounds what watchers fetch from the log's disk, and counts what wildcards fetch to count their keys.
+	// logReads bounds what watchers and links fetch from the log's disk.
 	logReads admit.Gate
-	counts   *admit.Budget
+	// counts is the memory for counting the keys of wildcards.
+	counts *admit.Budget
 	calls
 	// parts has the Part of each core.
 	parts sync.Map

@@ -3,7 +3,6 @@ package watch
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -156,7 +155,7 @@ func (w *follower) advance(ctx context.Context) error {
 // read lets go of a large commit while it waits for the memory to hold it.
 func (w *follower) read(ctx context.Context) ([]*follow.Entry, error) {
 	for {
-		entries, err := w.fetch(ctx)
+		entries, err := w.Feed.ReadThrough(ctx, w.LogReads, w.at.Index, readBytes)
 		if err != nil || len(entries) == 0 {
 			return nil, err
 		}
@@ -168,27 +167,6 @@ func (w *follower) read(ctx context.Context) ([]*follow.Entry, error) {
 			return nil, err
 		}
 	}
-}
-
-// fetch reads the next entries. Those from the disk are the watcher's own copy, so it waits for its turn.
-func (w *follower) fetch(ctx context.Context) ([]*follow.Entry, error) {
-	if entries, ok := w.Feed.Recent(w.at.Index, readBytes); ok {
-		return entries, nil
-	}
-	err := w.LogReads.Enter(ctx)
-	for errors.Is(err, admit.ErrBusy) {
-		err = w.LogReads.Enter(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	entries, err := w.Feed.Read(ctx, w.at.Index, readBytes)
-	size := 0
-	for _, e := range entries {
-		size += e.Bytes
-	}
-	w.LogReads.Leave(size)
-	return entries, err
 }
 
 func (w *follower) send(commit *change.Commit, position change.Position) error {
