@@ -187,8 +187,10 @@ func (c *csvReader) next(record *Record) error {
 		}
 		c.totals.keep(record.Raw)
 		if c.quoteInDoubt && (c.line-record.Line > 1 || next == stop) && c.mayBeRows(record.Raw) {
-			return unreadable(record.Line, `a quote joins this line and the next %d into one row, but they also read as rows of their own; `+
-				`set quote to "none" (--quote none) if quotes are just text, or to "double" (--quote double) if they enclose cells`, countLines(record.Raw))
+			return unreadable(record.Line,
+				`a quote joins this line and the next %d into one row, but they also read as rows of their own; `+
+					`set quote to "none" (--quote none) if quotes are just text, or to "double" (--quote double) if they enclose cells`,
+				countLines(record.Raw))
 		}
 		return nil
 	}

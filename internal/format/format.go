@@ -212,7 +212,8 @@ func (r *Reader) checkText(record *Record) {
 	switch {
 	case r.decoded && bytes.ContainsRune(record.Raw, utf8.RuneError):
 		record.Cut, record.NotText = true, true
-		record.Fault = &schema.Error{Reason: "the text is not " + r.Reading.Charset + "; set charset (--charset) to the encoding that it was saved in"}
+		const advice = "; set charset (--charset) to the encoding that it was saved in"
+		record.Fault = &schema.Error{Reason: "the text is not " + r.Reading.Charset + advice}
 	case !utf8.Valid(record.Raw):
 		record.Fault, record.NotText = &schema.Error{Reason: "the text is not UTF-8; " + option}, true
 	}

@@ -161,7 +161,8 @@ func (r *Reader) takeHeader(header *row) error {
 	}
 	notInSingleQuotes := func(name string) bool { return len(name) < 2 || name[0] != '\'' || name[len(name)-1] != '\'' }
 	if c.quoteInDoubt && !slices.ContainsFunc(header.cells, notInSingleQuotes) {
-		return unreadable(header.line, `the header is in single quotes; set quote to "single" (--quote single), or to "double" to keep them as text`)
+		return unreadable(header.line,
+			`the header is in single quotes; set quote to "single" (--quote single), or to "double" to keep them as text`)
 	}
 	c.spaced = len(header.cells) > 1 && bytes.Count(r.Header.Raw, []byte{c.separator, ' '}) >= len(header.cells)-1
 	c.header = r.Header.Raw
@@ -170,7 +171,8 @@ func (r *Reader) takeHeader(header *row) error {
 		// The header is kept as if it had its empty first name, so that one rejected row is read in the same way.
 		header.cells, r.Header.Raw = slices.Insert(header.cells, 0, ""), slices.Concat([]byte{c.separator}, r.Header.Raw)
 		c.width++
-		r.Notes = append(r.Notes, "the header is one name shorter than the rows, so their first cells are taken for row names, in "+schema.UnnamedColumn(0))
+		r.Notes = append(r.Notes,
+			"the header is one name shorter than the rows, so their first cells are taken for row names, in "+schema.UnnamedColumn(0))
 	}
 	for i, name := range header.cells {
 		header.cells[i] = strings.TrimSpace(name)
@@ -224,7 +226,8 @@ func matchHeader(readers []*csvReader, plan *schema.Plan, firstLine bool) row {
 			r := c.rowAt(at, line)
 			n := matches(plan, r)
 			likelyHeader := most > 1 && (2*most > best.filled || most+1 >= len(plan.Fields))
-			if likelyHeader && n == 0 && c == best.reader && len(r.cells) == len(best.cells) && r.filled > 1 && !slices.ContainsFunc(best.cells, isLabel) {
+			likelyRecord := n == 0 && c == best.reader && len(r.cells) == len(best.cells) && r.filled > 1
+			if likelyHeader && likelyRecord && !slices.ContainsFunc(best.cells, isLabel) {
 				return best // its first record has come, and a slow input must not wait for more
 			}
 			// A row of data may name a field by chance, but not with most of its cells.

@@ -141,7 +141,9 @@ func (r row) isProse() bool {
 
 // namesEachColumn reports whether no cell but the first is without a value, as in a header.
 func (r row) namesEachColumn() bool {
-	return !slices.ContainsFunc(r.cells[1:], func(cell string) bool { return strings.TrimSpace(cell) == "" || schema.IsNullMarker([]byte(cell)) })
+	return !slices.ContainsFunc(r.cells[1:], func(cell string) bool {
+		return strings.TrimSpace(cell) == "" || schema.IsNullMarker([]byte(cell))
+	})
 }
 
 // isValue reports whether a cell is a number or a date.

@@ -161,11 +161,14 @@ func (c *csvReader) compare(cells []string) (result comparison) {
 				tolerance = 1e-4
 			}
 			number = number || ok
-			equal = equal || ok && s.addends >= min(2, result.rows) && s.addends > 0 && math.Abs(value-s.total) <= tolerance*max(math.Abs(value), s.largest)
+			near := math.Abs(value-s.total) <= tolerance*max(math.Abs(value), s.largest)
+			equal = equal || ok && near && s.addends > 0 && s.addends >= min(2, result.rows)
 			beyond = beyond || ok && s.addends > 100 && math.Abs(value) > max(math.Abs(s.total), 20*s.largest)
 		}
 		result.filled += count(len(bytes.TrimSpace([]byte(cell))) > 0)
-		result.numbers, result.equal, result.beyond = result.numbers+count(number), result.equal+count(equal), result.beyond+count(beyond)
+		result.numbers += count(number)
+		result.equal += count(equal)
+		result.beyond += count(beyond)
 	}
 	return result
 }

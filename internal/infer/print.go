@@ -130,8 +130,8 @@ func (p *printer) fits(s *shape) (kinds []schema.Kind) {
 	}
 	if n := &s.asNumber[s.mark]; s.mayBeNumber() && (n.width != 0 || s.prior != nil) {
 		kinds = append(kinds, n.fits()...)
-		if s.prior != nil && s.prior.Kind != schema.Double && n.wide && slices.Contains(kinds, schema.Double) {
-			kinds = append(kinds, schema.Decimal) // stored values cannot become doubles, and text would serve worse
+		if s.prior != nil && s.prior.Kind != schema.Double && !n.no && n.wide && n.fraction && !n.special {
+			kinds = append(kinds, schema.Decimal) // stored numbers cannot become doubles, and as text they would not sort
 		}
 	}
 	if !s.shortYears {
@@ -168,6 +168,7 @@ func (p *printer) hint(s *shape, path string) {
 // fieldNames returns a distinct name for each member, and whether any two wanted the same.
 func fieldNames(members []*shape) (names []string, collided bool) {
 	names, taken := make([]string, len(members)), map[string]bool{}
+	numbered := map[string]int{}
 	// Fields that exist keep their names, and then so do members that need no change.
 	for _, claims := range []func(*shape) bool{
 		func(m *shape) bool { return m.prior != nil },
@@ -183,8 +184,9 @@ func fieldNames(members []*shape) (names []string, collided bool) {
 				wanted = m.prior.Name
 			}
 			names[i] = wanted
-			for n := 2; taken[schema.Fold(names[i])]; n++ {
-				names[i], collided = fmt.Sprint(wanted, "_", n), true
+			for taken[schema.Fold(names[i])] {
+				numbered[wanted]++
+				names[i], collided = fmt.Sprint(wanted, "_", numbered[wanted]+1), true
 			}
 			taken[schema.Fold(names[i])] = true
 		}
@@ -208,7 +210,9 @@ func fieldName(header string, index int) string {
 	if otherWords.MatchString(name) {
 		return schema.UnnamedColumn(index)
 	}
-	switch name = strings.Trim(notWord.ReplaceAllString(name, "_"), "_"); {
+	const maxBytes = 200 // the json_name keeps the whole header
+	name = notWord.ReplaceAllString(name, "_")
+	switch name = strings.Trim(name[:min(len(name), maxBytes)], "_"); {
 	case name == "":
 		return schema.UnnamedColumn(index)
 	case name[0] <= '9':

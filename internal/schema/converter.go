@@ -159,7 +159,9 @@ func (c *Converter) appendMessage(dst []byte, p *Plan, value func(dst []byte, f 
 		if i > 0 {
 			dst = append(dst, ',')
 		}
-		dst = append(dst, f.label...)
+		if dst = append(dst, f.label...); len(dst) > c.limit {
+			return dst, c.fits(dst)
+		}
 		start := len(dst)
 		c.column = &columns[i]
 		var err *Error

@@ -3,10 +3,8 @@ package schema
 import (
 	"bytes"
 	"strconv"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/freshet-hub/freshet/internal/rawjson"
 )
@@ -28,11 +26,19 @@ func nestsPast(value []byte, depth int) bool {
 }
 
 func (c *Converter) jsonMessage(dst []byte, p *Plan, object []byte) ([]byte, *Error) {
+	return c.jsonFields(dst, p, object, false)
+}
+
+// jsonFields is jsonMessage for an object that may be an Any, whose "@type" is no field.
+func (c *Converter) jsonFields(dst []byte, p *Plan, object []byte, inAny bool) ([]byte, *Error) {
 	base, next := len(c.members), 0
 	c.members = append(c.members, make([][]byte, len(p.Fields))...)
 	var unknown []byte
 	defer func() { c.members = c.members[:base] }()
 	for name, value := range rawjson.Members(object) {
+		if inAny && string(name) == "@type" {
+			continue
+		}
 		var f *Field
 		if next < len(p.Fields) && p.Fields[next].Name == string(name) {
 			f = p.Fields[next]
@@ -77,6 +83,10 @@ func (c *Converter) jsonList(dst []byte, t *Type, array []byte) ([]byte, *Error)
 	var err *Error
 	i := 0
 	for element := range rawjson.Elements(array) {
+		if c.skipsElement(t, element) {
+			i++
+			continue
+		}
 		if dst, err = c.jsonValue(rawjson.Separate(dst), t, element); err != nil {
 			return dst, err.within(strconv.Itoa(i))
 		}
@@ -106,6 +116,9 @@ func (c *Converter) jsonMap(dst []byte, f *Field, object []byte) ([]byte, *Error
 		}
 		if err != nil {
 			return dst, err.within(string(name))
+		}
+		if err = c.fits(dst); err != nil {
+			return dst, err
 		}
 	}
 	return append(dst, '}'), nil
@@ -143,7 +156,7 @@ func (c *Converter) jsonValue(dst []byte, t *Type, value []byte) ([]byte, *Error
 }
 
 func mismatch(t *Type, value []byte) *Error {
-	return refuse("%s is %s, and the field is of type %s", Clip(value), rawjson.KindOf(value), t.name())
+	return refuse("%s is %s, and the field is of type %s", Clip(value), rawjson.KindOf(value), Clip(t.name()))
 }
 
 func (t *Type) name() string {
@@ -198,50 +211,4 @@ func (c *Converter) jsonObject(dst []byte, t *Type, object []byte) ([]byte, *Err
 		}
 	}
 	return dst, mismatch(t, object)
-}
-
-func (c *Converter) jsonAny(dst, object []byte) ([]byte, *Error) {
-	var url, value []byte
-	rest := []byte{'{'}
-	for name, member := range rawjson.Members(object) {
-		if string(name) == "@type" && rawjson.KindOf(member) == rawjson.String {
-			url = rawjson.Unquote(member)
-			continue
-		}
-		if rest = append(rawjson.AppendName(rest, name), member...); string(name) == "value" {
-			value = member
-		}
-	}
-	if url == nil && len(rest) == 1 {
-		return append(dst, "{}"...), nil
-	}
-	return c.appendAny(dst, url, func(dst []byte, t *Type) ([]byte, *Error) {
-		if t.Kind == Message {
-			return c.jsonValue(dst, t, append(rest, '}'))
-		}
-		return c.jsonValue(dst, t, value)
-	})
-}
-
-// appendAny appends "@type" beside the fields of a message, or beside a "value".
-func (c *Converter) appendAny(dst, url []byte, content func([]byte, *Type) ([]byte, *Error)) ([]byte, *Error) {
-	name := string(url)[strings.LastIndexByte(string(url), '/')+1:]
-	t := c.plan.known[protoreflect.FullName(name)]
-	if t == nil || t.Kind == Enum {
-		return dst, refuse("the schema has no message of type %q", Clip(url))
-	}
-	dst = rawjson.AppendQuoted(append(dst, `{"@type":`...), url)
-	if t.Kind != Message {
-		dst, err := content(append(dst, `,"value":`...), t)
-		return append(dst, '}'), err
-	}
-	start := len(dst)
-	dst, err := content(dst, t)
-	if err != nil {
-		return dst, err
-	} else if len(t.Plan.Fields) == 0 {
-		return append(dst[:start], '}'), nil
-	}
-	dst[start] = ','
-	return dst, nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/freshet-hub/freshet/internal/rawjson"
@@ -87,35 +86,4 @@ func appendBool(dst, text []byte) ([]byte, *Error) {
 		return append(dst, "false"...), nil
 	}
 	return dst, refuse("%q is not true or false", Clip(text))
-}
-
-func (c *Converter) appendEnum(dst []byte, e *enum, text []byte) ([]byte, *Error) {
-	name, ok := e.byName[string(text)]
-	if !ok {
-		if number, err := strconv.ParseInt(string(text), 10, 32); err == nil {
-			return c.appendEnumNumber(dst, e, int32(number))
-		}
-		name = e.byFold[Fold(string(text))]
-	}
-	if name == "" {
-		return dst, refuse("%q is not a value of the enum; %s", Clip(text), suggest(string(text), e.names))
-	}
-	return appendEnumName(dst, e, name), nil
-}
-
-func (c *Converter) appendEnumNumber(dst []byte, e *enum, number int32) ([]byte, *Error) {
-	if name, ok := e.byNumber[number]; ok {
-		return appendEnumName(dst, e, name), nil
-	}
-	if !c.reading.IgnoreUnknown {
-		return dst, refuse("the enum has no value %d; to keep such numbers, set ignore_unknown (--ignore-unknown)", number)
-	}
-	return strconv.AppendInt(dst, int64(number), 10), nil
-}
-
-func appendEnumName(dst []byte, e *enum, name string) []byte {
-	if e.null {
-		return appendNull(dst)
-	}
-	return append(append(append(dst, '"'), name...), '"')
 }

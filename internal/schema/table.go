@@ -80,13 +80,8 @@ func (p *Plan) Column(header string) []*Field {
 		return only(f)
 	}
 	// Only the longest name that fits is tried at each level, so the work is linear.
-	folded, best := Fold(header), (*Field)(nil)
-	for _, f := range p.Fields {
-		name := Fold(f.Name)
-		if f.nests() && name != "" && strings.HasPrefix(folded, name) && (best == nil || len(name) > len(Fold(best.Name))) {
-			best = f
-		}
-	}
+	folded := Fold(header)
+	best := p.nestedAtStart(folded)
 	if best == nil {
 		return nil
 	}
@@ -119,6 +114,7 @@ func (p *Plan) Bind(header []string, ignoreUnknown bool) (*Table, *Error) {
 		t.width = len(p.Fields)
 		return t, nil
 	}
+	boundFields := 0
 	for i, name := range ColumnNames(header) {
 		path := p.Column(name)
 		if first := p.Column(header[i]); path == nil && name != header[i] && first != nil {
@@ -135,6 +131,9 @@ func (p *Plan) Bind(header []string, ignoreUnknown bool) (*Table, *Error) {
 		case path == nil:
 			return nil, refuse("the schema has no field for column %q; %s To pass over it, set ignore_unknown (--ignore-unknown)", Clip(name), p.suggest(name))
 		default:
+			if boundFields += t.root.growth(path); boundFields > maxBoundFields {
+				return nil, refuse("the nested messages that the columns name are past the limit of %d fields; load them as JSON", maxBoundFields)
+			}
 			if other := t.root.bind(path, i+1); other > 0 {
 				return nil, refuse("columns %q and %q both name the field %q; rename one", Clip(header[other-1]), Clip(name), path[len(path)-1].Name)
 			}
