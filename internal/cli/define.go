@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"strings"
 	"time"
@@ -159,6 +160,14 @@ func (l *load) announce(old *stream.Stream) error {
 		}
 		if evolution.Rewrite {
 			news = append(news, "Its stored records are rewritten to fit.")
+		}
+	}
+	// A file that is going to be held must not change the stream.
+	if f := l.files[0]; old != nil && len(l.earlier.Fields) > 0 {
+		if err := l.scan("reading", f, func(plain io.Reader) error {
+			return l.stream.CheckHeader(l.ctx, stream.Input{Body: plain, ContentType: f.contentType, Options: l.options(f, true)}, l.earlier)
+		}); err != nil {
+			return err
 		}
 	}
 	if !l.DryRun {

@@ -28,7 +28,7 @@ type provenance struct {
 	// Options is a checksum of the upload's options, and Values one of what the records became.
 	Options uint32 `json:"options,omitzero"`
 	Values  uint32 `json:"values,omitzero"`
-	// Replaced is as the stream's history had it.
+	// Replaced is when the stream had last been replaced.
 	Replaced change.Version `json:"replaced,omitzero"`
 }
 
@@ -40,8 +40,9 @@ type batch struct {
 	rejections []rejection
 	// after holds, for each rejection, how many changes came before it.
 	after []int
-	// headings are those that the rejections share, once the batch is submitted.
-	headings []commitlog.Record
+	// records are logged with the rejections, and last says that the input ends with this batch.
+	records []commitlog.Record
+	last    bool
 	// progress is as it will be once the batch is logged.
 	progress progress
 }

@@ -49,7 +49,8 @@ type shipment struct {
 	// Cursors are written with it, if they are still as in Expect.
 	Expect, Cursors []commitlog.Record
 	Rejections      []placed
-	Headings        []commitlog.Record
+	// Records are written with it in any case.
+	Records []commitlog.Record
 	// Receipt is written under ReceiptName, if that is set, with the commit's version.
 	Receipt     receipt
 	ReceiptName string
@@ -95,7 +96,7 @@ func (s *shipment) load(ctx context.Context, c *partition.Core, commit change.Co
 		}
 		commit.Changes = nil
 	}
-	request := &sequencer.Request{Commit: commit, Expect: append(slices.Clip(s.Expect), shape), Records: slices.Concat(s.Cursors, s.Headings)}
+	request := &sequencer.Request{Commit: commit, Expect: append(slices.Clip(s.Expect), shape), Records: slices.Concat(s.Cursors, s.Records)}
 	if len(s.Rejections) > 0 || s.ReceiptName != "" {
 		request.Stamped = func(first change.Version) []commitlog.Record { return s.stamped(first, c.Clock.Now()) }
 	}

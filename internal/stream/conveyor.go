@@ -140,14 +140,14 @@ func (c *conveyor) send(s *Stream, to string, b *batch, common shipment) {
 		if shard.number != anchor {
 			continue
 		}
-		part.Headings = b.headings
+		part.Records = b.records
 		for j, r := range b.rejections {
 			part.Rejections = append(part.Rejections, placed{r, s.Name + "/" + r.id.String(), min(b.after[j], len(changes))})
 		}
 	}
 	c.start(&trip{bytes: b.bytes(), progress: b.progress}, func(i int, shard *shard) error {
 		part := &shipments[i]
-		if len(part.Commit.Changes)+len(part.Cursors)+len(part.Rejections) == 0 {
+		if len(part.Commit.Changes)+len(part.Cursors)+len(part.Rejections)+len(part.Records) == 0 {
 			return nil
 		}
 		position, err := c.ship.On(c.ctx, shard.number, *part)

@@ -167,7 +167,7 @@ func (r *resumption) origin() provenance {
 	return provenance{
 		Options:  max(1, crc32.Checksum(text, castagnoli)),
 		Values:   crc32.Checksum(fmt.Append(nil, u.Options.To, "/", u.stream.TTL), castagnoli),
-		Replaced: u.history.Replaced,
+		Replaced: u.replaced,
 	}
 }
 

@@ -190,5 +190,5 @@ func (ss *Streams) Remove(ctx context.Context, name string, allowed func(*Stream
 	if err := ss.fence(ctx, &gone); err != nil {
 		return err
 	}
-	return ss.hub.Write(ctx, ss.anchor(s), nil, histories.Delete(name))
+	return ss.hub.Write(ctx, ss.anchor(s), nil, histories.Delete(name), replacements.Delete(name))
 }

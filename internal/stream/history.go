@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,12 +12,15 @@ import (
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/schema"
-	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// histories are named by their stream, and kept in the partition of its rejected records.
-const histories = catalog.Table[history]("stream-histories")
+// These tables are named by their stream, and kept in the partition of its rejected records.
+const (
+	histories = catalog.Table[history]("stream-histories")
+	// replacements has the place in time of the last one.
+	replacements = catalog.Table[change.Version]("stream-replacements")
+)
 
 // history is what a stream remembers of its earlier inputs. A broker's messages do not count as those.
 type history struct {
@@ -30,20 +32,14 @@ type history struct {
 	Columns []string `json:"columns,omitempty"`
 	// Mixed lists the fields that an option had read in both ways. Earlier inputs say nothing about those.
 	Mixed []string `json:"mixed,omitempty"`
-	// Replaced is the place in time of the last replacement.
-	Replaced change.Version `json:"replaced,omitzero"`
 }
 
-func readHistory(from commitlog.Catalog, s *Stream) (history, commitlog.Record, error) {
-	record, err := histories.Read(from, s.Name)
-	if err != nil {
-		return history{}, record, err
-	}
-	h, err := histories.Decode(record, time.Time{})
+func readHistory(from commitlog.Catalog, s *Stream) (history, error) {
+	h, err := histories.Get(from, s.Name, time.Time{})
 	if h == nil || h.Born != s.born {
-		return history{Born: s.born}, record, err
+		return history{Born: s.born}, err
 	}
-	return *h, record, nil
+	return *h, nil
 }
 
 // Earlier returns the decimal marks and date orders of a stream's earlier inputs, as wire.Reading.Columns has them.
@@ -58,42 +54,57 @@ func (ss *Streams) History(ctx context.Context, s *Stream) (wire.Earlier, error)
 	if err != nil {
 		return wire.Earlier{}, err
 	}
-	h, _, err := readHistory(from, s)
+	h, err := readHistory(from, s)
 	return wire.Earlier{Fields: h.Fields, Columns: h.Columns}, err
 }
 
-// updateHistory logs an edit, unless it changes nothing. Edit must not write to the lists that it is given.
-func (u *upload) updateHistory(edit func(*history)) error {
-	anchor := u.anchor(u.stream)
-	for from := u.hub.Mirror(anchor); ; {
-		before, record, err := readHistory(from, u.stream)
-		after := before
-		edit(&after)
-		if err != nil || reflect.DeepEqual(before, after) {
-			return err
-		}
-		err = u.hub.Write(u.ctx, anchor, []commitlog.Record{record}, histories.Put(u.stream.Name, after))
-		if !errors.Is(err, sequencer.ErrChanged) {
-			return err
-		}
-		if from, err = u.hub.Catalog(u.ctx, anchor); err != nil {
+// recallHistory reads what the upload is compared with.
+func (u *upload) recallHistory() (err error) {
+	if u.Cursor != "" || u.hub.Peers != nil {
+		if err := u.catchUp(); err != nil {
 			return err
 		}
 	}
+	from := u.hub.Mirror(u.anchor(u.stream))
+	replaced, err := replacements.Get(from, u.stream.Name, time.Time{})
+	if replaced != nil {
+		u.replaced = *replaced
+	}
+	if err == nil && !u.Replay {
+		u.history, err = readHistory(from, u.stream)
+	}
+	return err
 }
 
-// remember adds an input that was read to its end to the history. Only one
-// that is loaded in its turn becomes the previous table.
+// historyUpdate returns the record that adds an input, which was read to its end, to the history, unless
+// that would change nothing. Only an input that is loaded in its turn becomes the previous table.
+func (u *upload) historyUpdate() ([]commitlog.Record, error) {
+	if u.remembered || u.Replay || u.Options.DryRun || u.batch.progress.Accepted <= u.skip.Accepted {
+		return nil, nil
+	}
+	u.remembered = true
+	before, err := readHistory(u.hub.Mirror(u.anchor(u.stream)), u.stream)
+	after := before
+	if fields := u.tableFields(); fields != nil && (u.At.IsZero() || before.Fields == nil) {
+		after.Fields = fields
+	}
+	after.learn(u.converter.Columns())
+	if err != nil || reflect.DeepEqual(before, after) {
+		return nil, err
+	}
+	return []commitlog.Record{histories.Put(u.stream.Name, after)}, nil
+}
+
+// remember logs the update of the history, unless the input's last batch has taken it along.
 func (u *upload) remember() error {
-	fields, columns := u.tableFields(), u.converter.Columns()
-	return u.updateHistory(func(h *history) {
-		if fields != nil && (u.At.IsZero() || h.Fields == nil) {
-			h.Fields = fields
-		}
-		h.learn(columns)
-	})
+	records, err := u.historyUpdate()
+	if len(records) == 0 {
+		return err
+	}
+	return u.hub.Write(u.ctx, u.anchor(u.stream), nil, records...)
 }
 
+// learn does not write to the lists that h has, which a copy may share.
 func (h *history) learn(columns []string) {
 	known := readingsOf(h.Columns)
 	for _, entry := range columns {

@@ -59,6 +59,8 @@ type intake struct {
 	has, astray func(n int, key []byte) bool
 	// refusal, if set, is why every record is rejected.
 	refusal *schema.Error
+	// headerOnly ends the input before its first record.
+	headerOnly bool
 	// resumption, if set, checks the input against its cursor.
 	resumption *resumption
 	// history is what the input is compared with. AsEarlier reads as it says, and assumed says that a record needed that.
@@ -124,6 +126,7 @@ func (in *intake) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	in.batch.last = cut == nil
 	in.flush()
 	return cmp.Or(in.failure, cut)
 }
@@ -146,7 +149,7 @@ func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 		defer plain.Close()
 		body = Until(ctx, plain)
 	}
-	if err := in.open(body); err != nil {
+	if err := in.open(body); err != nil || in.headerOnly {
 		return nil, err
 	}
 	for in.failure == nil {
@@ -231,10 +234,24 @@ func (in *intake) report(result wire.Upload, p progress, err error) (wire.Upload
 	return result, &named
 }
 
+// offline returns an intake that follows some earlier inputs, and delivers nowhere.
+func (s *Stream) offline(input Input, earlier wire.Earlier) *intake {
+	return &intake{
+		stream: s, Input: input, clock: change.NewClock(0, time.Now), deliver: func(*batch) error { return nil },
+		history: history{Fields: earlier.Fields, Columns: earlier.Columns},
+	}
+}
+
 // DryRun reads an input as an upload would after some earlier ones, and writes nothing.
 func (s *Stream) DryRun(ctx context.Context, input Input, earlier wire.Earlier) (wire.Upload, error) {
-	in := &intake{stream: s, Input: input, clock: change.NewClock(0, time.Now), deliver: func(*batch) error { return nil }}
-	in.history = history{Fields: earlier.Fields, Columns: earlier.Columns}
+	in := s.offline(input, earlier)
 	err := in.run(ctx)
 	return in.report(wire.Upload{}, in.delivered, err)
+}
+
+// CheckHeader is DryRun as far as the first record.
+func (s *Stream) CheckHeader(ctx context.Context, input Input, earlier wire.Earlier) error {
+	in := s.offline(input, earlier)
+	in.headerOnly = true
+	return in.run(ctx)
 }

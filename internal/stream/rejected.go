@@ -207,7 +207,7 @@ func (ss *Streams) Retry(ctx context.Context, s *Stream, options wire.RetryOptio
 }
 
 func (ss *Streams) retryPage(ctx context.Context, s *Stream, page []*rejection, options wire.RetryOptions, result *wire.Retry) error {
-	earlier, _, err := readHistory(ss.hub.Mirror(ss.anchor(s)), s)
+	earlier, err := readHistory(ss.hub.Mirror(ss.anchor(s)), s)
 	if err != nil {
 		return err
 	}

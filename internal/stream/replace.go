@@ -38,7 +38,7 @@ type replacement struct {
 	// pending is the next commit.
 	pending batch
 	bytes   int
-	// began is the replacement's place in time, and marked says that the stream's history has that.
+	// began is the replacement's place in time, and marked says that it is recorded.
 	began  change.Version
 	marked bool
 }
@@ -109,7 +109,7 @@ func (r *replacement) mark() error {
 		return nil
 	}
 	r.marked = true
-	return r.updateHistory(func(h *history) { h.Replaced = r.began })
+	return r.hub.Write(r.ctx, r.anchor(r.stream), nil, replacements.Put(r.stream.Name, r.began))
 }
 
 func (r *replacement) stage(side string, rows []change.Change) error {

@@ -45,6 +45,9 @@ type upload struct {
 	Uploader
 	// cursorName is empty for an upload that has none.
 	cursorName string
+	// replaced is when the stream was last replaced, and remembered says that its history has this input.
+	replaced   change.Version
+	remembered bool
 }
 
 // Upload reads an input into a stream, and returns once its records can be read.
@@ -68,7 +71,7 @@ func (ss *Streams) Upload(ctx context.Context, by Uploader, s *Stream, input Inp
 	result := wire.Upload{Position: position, Replace: replaced}
 	if err == nil && u.resumption != nil && u.resumption.outdated != "" {
 		result.Outdated = u.resumption.outdated
-	} else if err == nil && reached.Accepted > u.skip.Accepted && !options.DryRun && !u.Replay {
+	} else if err == nil {
 		err = u.remember()
 	}
 	if errors.Is(err, sequencer.ErrChanged) {
@@ -86,7 +89,7 @@ func (u *upload) load() (*wire.Replacement, error) {
 		return nil, err
 	}
 	switch {
-	case !u.At.IsZero() && u.history.Replaced.After(u.At):
+	case !u.At.IsZero() && u.replaced.After(u.At):
 		return nil, ErrMayBeDeleted
 	case u.Options.Mode == wire.ModeReplace:
 		u.at = u.At
@@ -100,19 +103,6 @@ func (u *upload) load() (*wire.Replacement, error) {
 		u.at = u.At
 	}
 	return nil, u.append()
-}
-
-func (u *upload) recallHistory() (err error) {
-	if u.Cursor != "" || u.hub.Peers != nil {
-		if err := u.catchUp(); err != nil {
-			return err
-		}
-	}
-	u.history, _, err = readHistory(u.hub.Mirror(u.anchor(u.stream)), u.stream)
-	if u.Replay {
-		u.history.Fields, u.history.Columns = nil, nil
-	}
-	return err
 }
 
 // admitter returns the check of each typed record. It builds no key string for
@@ -206,6 +196,13 @@ func (u *upload) submit(b *batch) error {
 	if b.changes, err = u.Present.subtract(u.ctx, b.changes); err != nil {
 		return err
 	}
+	if b.last {
+		update, err := u.historyUpdate()
+		if err != nil {
+			return err
+		}
+		b.records = append(b.records, update...)
+	}
 	common := shipment{Late: !u.at.IsZero(), Force: u.stream.Template.Keyless}
 	if u.resumption != nil {
 		common.ReceiptName = u.resumption.receiptName
@@ -227,12 +224,12 @@ func (u *upload) prepareRejections(b *batch) error {
 			b.rejections[i].Uploader = &u.Caller.Rights
 		}
 	}
-	b.headings = shareHeadings(u.stream, u.clock, b.rejections)
+	b.records = shareHeadings(u.stream, u.clock, b.rejections)
 	more := usage{records: len(b.rejections)}
 	for _, r := range b.rejections {
 		more.bytes += len(rejections.Put("", r).Value)
 	}
-	for _, record := range b.headings {
+	for _, record := range b.records {
 		more.bytes += len(record.Value)
 	}
 	return u.reserve(u.stream, more)

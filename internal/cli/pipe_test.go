@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// startLoad runs a load of standard input into stream s. End closes the pipe, and returns what the command printed.
+func startLoad(t *testing.T, h *hubtest.Hub, command loadCommand) (feed io.Writer, end func() (string, error)) {
+	in, pipe := io.Pipe()
+	var printed strings.Builder
+	s := &session{ctx: t.Context(), hub: h.Client, address: h.URL, options: client.Options{}, in: in, out: bufio.NewWriter(&printed), err: &printed}
+	command.Args = []string{"s", "-"}
+	done := make(chan error, 1)
+	go func() {
+		done <- command.Run(s)
+		in.Close()
+	}()
+	return pipe, func() (string, error) {
+		pipe.Close()
+		err := <-done
+		testkit.Must(t, s.out.Flush())
+		return printed.String(), err
+	}
+}
+
+func TestRecordsOfASlowPipeAreReadableBeforeItCloses(t *testing.T) {
+	// Each piece completes one record, and may begin the next.
+	for name, test := range map[string]struct {
+		format string
+		pieces []string
+	}{
+		"a table":       {"csv", []string{"Report\nid,text\n1,a\n2,\"b\n", "b\"\n3", ",c\r\n"}},
+		"lines of JSON": {"jsonl", []string{`{"id":1,"text":"a"}` + "\n" + `{"id":2,`, `"text":"b\nb"}` + "\n", `{"id":3,"text":"c"}` + "\n"}},
+		"pretty JSON":   {"json", []string{"{\n\"id\":1,\n\"text\":\"a\"\n}\n{\n\"id\":2,\n", `"text":"b\nb"` + "\n}\n", `{"id":3,"text":"c"}` + "\n"}},
+		"Protobuf":      {"protobuf-delimited", []string{"\x05\x08\x01\x12\x01a\x07\x08", "\x02\x12\x03b\nb", "\x05\x08\x03\x12\x01c"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := hubtest.Start(t, "")
+			h.Define("s", "s/{id}", "int32 id = 1; string text = 2;")
+			feed, end := startLoad(t, h, loadCommand{fileFlags: fileFlags{Format: test.format}})
+			for i, text := range []string{`"a"`, `"b\nb"`, `"c"`} {
+				fmt.Fprint(feed, test.pieces[i])
+				want := fmt.Sprintf(`{"id":%d,"text":%s}`, i+1, text)
+				testkit.Eventually(t, want+" can be read", func() bool { return h.Value(fmt.Sprint("s/", i+1)) == want })
+			}
+			printed, err := end()
+			testkit.Must(t, err)
+			testkit.Equal(t, strings.Contains(printed, `"accepted":3,"rejected":0`), true)
+		})
+	}
+}
+
+func TestASlowPipeWidensAnInferredStreamAndNamesItsOwnLines(t *testing.T) {
+	h := hubtest.Start(t, "")
+	_, err := h.DefineStream(t.Context(), "s", wire.Stream{Schema: hubtest.Schema("int64 id = 1; int64 n = 2;"), Inferred: true})
+	testkit.Must(t, err)
+	feed, end := startLoad(t, h, loadCommand{fileFlags: fileFlags{Format: "csv"}})
+	for i, piece := range []string{"id,n\n1,1\n", "2,many\n", "3,3,3\n4,4\n"} {
+		fmt.Fprint(feed, piece)
+		testkit.Eventually(t, "the piece is loaded", func() bool { return len(h.Dump("s/*", "")) == i+1 })
+	}
+	printed, err := end()
+	testkit.Equal(t, err, errReported)
+	for _, want := range []string{"widened field n", "stdin line 4: the row has 3 cells", `"accepted":3,"rejected":1`} {
+		if !strings.Contains(printed, want) {
+			t.Errorf("%q is not in:\n%s", want, printed)
+		}
+	}
+}
+
+func TestAPipeIsCutOnlyBetweenWholeRecords(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.Define("s", "s/{id}", "int32 id = 1; string text = 2;")
+	l := &load{loadCommand: new(loadCommand), session: &session{ctx: t.Context(), hub: h.Client}}
+	var err error
+	l.stream, err = l.existing("s")
+	testkit.Must(t, err)
+	for _, test := range [][3]string{
+		{wire.CSV, "", "id,text\n"},
+		{wire.CSV, "id,text\n1,a\n", "2,\"b\n3,c\n"},
+		{wire.CSV, "id,text\r1,a\r", "2,b\r"},
+		{wire.CSV, "", "\xff\xfei\x00d\x00\n\x001\x00\n\x00"},
+		{wire.JSON, "", "[\n{\"id\":1},\n{\"id\":2},\n"},
+		{wire.JSON, "", "{\"type\":\"FeatureCollection\",\"features\":[\n{\"type\":\"Feature\"},\n{\"type\":\"Feature\"},\n"},
+		{wire.JSONLines, "{\"id\":1}\n{\"id\" broken\n{\"id\":3}\n", `{"id":4}`},
+	} {
+		f := &file{contentType: test[0], pipe: strings.NewReader(test[1] + test[2])}
+		f.data, f.close, err = tempFile()
+		testkit.Must(t, err)
+		defer f.close()
+		testkit.Must(t, f.finish())
+		end, err := (&pipe{load: l, part: f}).wholeRecords()
+		testkit.Must(t, err)
+		testkit.Equal(t, (test[1] + test[2])[:end.bytes], test[1])
+	}
+}

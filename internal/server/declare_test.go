@@ -1,0 +1,113 @@
+package server_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const twoStreams = "streams: [{name: a, schema: a.proto, key: 'a/{id}'}, {name: b, schema: b.proto, key: 'b/{id}'}]\n"
+
+func writeSchema(t *testing.T, dir, name, fields string) {
+	t.Helper()
+	testkit.Must(t, os.WriteFile(filepath.Join(dir, name+".proto"), []byte(hubtest.Schema(fields)), 0o600))
+}
+
+func TestADeclaredStreamThatDoesNotFitFailsAlone(t *testing.T) {
+	const fields = "int64 id = 1; int64 n = 2;"
+	h := hubtest.New(t, twoStreams+"sinks: [{name: out, stream: a, url: 'target:out'}]")
+	writeSchema(t, h.Dir, "a", fields)
+	writeSchema(t, h.Dir, "b", fields)
+	h.Restart()
+	h.Load("a", "id,n\n1,1\n")
+	upload := func() error {
+		_, err := h.Upload(t.Context(), "a", hubtest.Input(wire.CSV, "id\n2\n"))
+		return err
+	}
+	for changed, cause := range map[string]string{
+		"int64 id = 1; int64 m = 2;": `"n" is gone`, "int64 id = 1; int32 n = 2;": "from int64 to int32", "int64 n = 2;": `"id"`,
+	} {
+		writeSchema(t, h.Dir, "a", changed)
+		h.Restart()
+		streams := h.State().Streams
+		testkit.Equal(t, strings.Contains(streams[0].Error, cause) && streams[1].Error == "", true)
+		testkit.ErrorHas(t, upload(), "takes no input", cause)
+		testkit.Equal(t, h.Value("a/1"), `{"id":1,"n":1}`)
+		testkit.Equal(t, h.Load("b", "id,n\n1,1\n").Accepted, 1)
+		h.AwaitSink("out", wire.Live)
+	}
+
+	// It recovers by itself once nothing is in its way.
+	writeSchema(t, h.Dir, "a", "int64 id = 1;")
+	h.Restart()
+	_, err := h.Delete(t.Context(), "a/1")
+	testkit.Must(t, err)
+	testkit.ErrorHas(t, upload(), "send it again")
+	testkit.Must(t, upload())
+	testkit.Equal(t, h.State().Streams[0].Error, "")
+}
+
+// contents returns every file under a folder.
+func contents(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	files := map[string]string{}
+	testkit.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if files[path] = ""; err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		files[path] = string(text)
+		return err
+	}))
+	return files
+}
+
+func TestCheckFindsAStreamThatDoesNotFitItsRecordsAndChangesNothing(t *testing.T) {
+	dir := t.TempDir()
+	testkit.Must(t, os.WriteFile(filepath.Join(dir, "freshet.yaml"), []byte("listen: 127.0.0.1:0\n"+twoStreams), 0o600))
+	settings, err := config.Load(filepath.Join(dir, "freshet.yaml"))
+	testkit.Must(t, err)
+	check := func(fields string) (failed []string) {
+		t.Helper()
+		writeSchema(t, dir, "a", fields)
+		writeSchema(t, dir, "b", fields)
+		findings, err := server.Check(t.Context(), settings, server.Adapters{})
+		testkit.Must(t, err)
+		for _, f := range findings {
+			failed = append(failed, f.What+" "+f.Name+": "+f.Error)
+		}
+		return failed
+	}
+	testkit.Equal(t, check("int64 id = 1; int64 n = 2;"), nil)
+	testkit.Equal(t, len(contents(t, dir)), 4)
+
+	node, err := server.Start(t.Context(), settings, server.Options{Logger: testkit.Logger()})
+	testkit.Must(t, err)
+	defer node.Close()
+	hub, err := client.New(node.URL, client.Options{})
+	testkit.Must(t, err)
+	defer hub.Close()
+	for _, name := range []string{"a", "b"} {
+		_, err = hub.Upload(t.Context(), name, hubtest.Input(wire.CSV, "id,n\n1,1\n"))
+		testkit.Must(t, err)
+	}
+	_, err = hub.Delete(t.Context(), "b/1") // any change is fine for a stream with no records
+	testkit.Must(t, err)
+
+	gone := []string{`stream a: field "n" is gone, but stored records have it; keep it in the schema`}
+	testkit.Equal(t, check("int64 id = 1; string n = 2; bool more = 3;"), nil)
+	testkit.Equal(t, check("int64 id = 1;"), gone)
+	testkit.Must(t, node.Close())
+	before := contents(t, dir)
+	testkit.Equal(t, check("int64 id = 1;"), gone)
+	testkit.Equal(t, contents(t, dir), before)
+}
