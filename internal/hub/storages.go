@@ -34,6 +34,9 @@ func (h *Hub) Storage(ctx context.Context, c *auth.Caller, name string) (wire.St
 	} else if !c.MaySome(auth.Any, all[at].Keys) {
 		return wire.StorageStatus{}, c.Lacks(auth.Any, fmt.Sprintf("the keys of storage %q", name))
 	}
+	if all[at].Error != "" && Root(c) != nil {
+		all[at].Error = wire.Withheld
+	}
 	return all[at], nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
@@ -58,6 +59,10 @@ func (w *worker) checkAdoption(had mark) error {
 	if had.StripPrefix != nil && *had.StripPrefix != w.StripPrefix {
 		return wire.Errorf(wire.Conflict, "%s was written with strip_prefix %q; declare it so, or its keys would be misread", w, *had.StripPrefix)
 	}
+	if since := had.Position.Version.Wall(); w.serving.settled == nil && w.inherited(had) && w.set.Clock.Now().Sub(since) > w.set.Tombstones {
+		return wire.Errorf(wire.Conflict, "%s was left behind on %s, so it may hold keys that were deleted since; run: freshet storage rebuild %s",
+			w, since.Format(time.DateOnly), w.Name)
+	}
 	return nil
 }
 
@@ -78,8 +83,9 @@ func (w *worker) adopt(ctx context.Context) error {
 	if horizon.After(had.Position.Version) {
 		horizon = had.Position.Version
 	}
+	// A missing row means a delete only if the storage was whole, with these very keys, in this log's history.
 	var shared change.Version
-	if had.Descends {
+	if had.Descends && had.Phase == whole && had.Wants == w.serving.wants.print() {
 		shared = horizon
 	}
 	if err := w.set.recordAdoption(ctx, w.instance, shared); err != nil {

@@ -33,6 +33,7 @@ type instance struct {
 
 	// reading keeps the driver open under a read. It is closed only after a new epoch.
 	reading sync.RWMutex
+	gates   gates
 
 	// poked wakes the worker to look at its duty and at the two flags.
 	poked           chan struct{}
@@ -167,7 +168,7 @@ func (s *instance) read(ctx context.Context, a *arrangement, patience time.Durat
 	defer s.reading.RUnlock()
 	var marks storage.Marks
 	if s.view.Load().epoch == v.epoch {
-		marks, err = read(v)
+		marks, err = read(s.gates.around(v))
 	}
 	switch {
 	case ctx.Err() != nil:

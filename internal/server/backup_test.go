@@ -266,6 +266,7 @@ func TestASinkOfARestoredHubGoesOnFromItsPlaceInTheBackup(t *testing.T) {
 	dir, _ := backUp(t, h)
 	again := restored(t, dir, h.Settings)
 	again.Restart()
+	takeOver(t, again)
 	again.Set("a/3", "3")
 	testkit.Equal(t, arrived(again, "out"), []string{"put a/2 2", "put a/3 3"})
 }

@@ -20,10 +20,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/rest"
-	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/storage"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // Options are what a node is made of besides its configuration.
@@ -101,10 +99,7 @@ func (n *Node) Close() (err error) {
 }
 
 func (n *Node) start(ctx context.Context) (err error) {
-	declared, err := declaredStreams(ctx, n.config)
-	if err != nil {
-		return err
-	}
+	declared := compileDeclared(ctx, n.config)
 	if n.disk, err = pebbledb.NewDisk(n.FS, n.config.Path(n.config.Data), n.Logger); err != nil {
 		return fmt.Errorf("the data folder: %w", err)
 	}
@@ -177,23 +172,11 @@ func (n *Node) openFront(declared map[string]*stream.Stream) error {
 	if n.streams, err = stream.Open(n.partitions, n.embedded.OpenScratch); err != nil {
 		return err
 	}
+	if err := n.streams.VetDeclared(declared); err != nil {
+		return err
+	}
 	n.Hub = hub.New(n.partitions, n.streams, tokens, hub.NewMetrics(n.disk.Usage), time.Duration(n.config.QueryTimeout.Value))
 	return n.openPipes(declared)
-}
-
-func declaredStreams(ctx context.Context, c *config.Config) (map[string]*stream.Stream, error) {
-	declared := map[string]*stream.Stream{}
-	for _, s := range c.Streams {
-		source, imports, err := schema.ReadFiles(c.Path(s.Schema))
-		if err != nil {
-			return nil, fmt.Errorf("stream %s: %w", s.Name, err)
-		}
-		definition := wire.Stream{Schema: source, Imports: imports, Message: s.Message, Key: s.Key, TTL: s.TTL.Value, Reading: s.Reading}
-		if declared[s.Name], err = stream.Compile(ctx, s.Name, definition); err != nil {
-			return nil, fmt.Errorf("%s: %w", cmp.Or(c.File, "streams"), err)
-		}
-	}
-	return declared, nil
 }
 
 func (n *Node) connect() error {

@@ -4,7 +4,10 @@ package machine
 
 import (
 	"errors"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -13,16 +16,18 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// The files. The disk is full while the first exists, and the second holds the clock's error.
+// The files. The disk is full while the first exists. The second holds the size of the
+// disk in bytes, if it is to be small, and the third the clock's error.
 const (
 	FullFile = "disk-is-full"
+	SizeFile = "disk-size"
 	SkewFile = "clock-skew"
 )
 
 type machine struct {
 	vfs.FS
-	full atomic.Bool
-	skew atomic.Int64
+	full       atomic.Bool
+	skew, size atomic.Int64
 }
 
 // Start returns the two. A file's writes stay in the process until they are synced, so
@@ -41,7 +46,10 @@ func Start() (vfs.FS, func() time.Time) {
 func (m *machine) look() {
 	_, err := os.Stat(FullFile)
 	m.full.Store(err == nil)
-	text, _ := os.ReadFile(SkewFile)
+	text, _ := os.ReadFile(SizeFile)
+	size, _ := strconv.ParseInt(string(text), 10, 64)
+	m.size.Store(size)
+	text, _ = os.ReadFile(SkewFile)
 	if skew, err := time.ParseDuration(string(text)); err == nil {
 		m.skew.Store(int64(skew))
 	}
@@ -49,10 +57,23 @@ func (m *machine) look() {
 
 func (m *machine) GetDiskUsage(path string) (vfs.DiskUsage, error) {
 	usage, err := m.FS.GetDiskUsage(path)
+	if size := m.size.Load(); size > 0 {
+		usage.TotalBytes, usage.AvailBytes = uint64(size), uint64(max(0, size-bytesUnder(path)))
+	}
 	if m.full.Load() {
 		usage.AvailBytes = 0
 	}
 	return usage, err
+}
+
+func bytesUnder(dir string) (total int64) {
+	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil { // a file may go while it is counted
+			total += info.Size()
+		}
+		return nil
+	})
+	return total
 }
 
 func (m *machine) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
