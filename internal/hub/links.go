@@ -62,13 +62,15 @@ func (h *Hub) AnswerLink(ctx context.Context, c *auth.Caller, request wire.LinkR
 	ctx, release := h.lasting(ctx, c)
 	defer release()
 	if core := h.partitions.Sole(); core != nil {
-		answer, err = link.Answer(ctx, core.Writer, &request, lease.Grower(ctx))
+		answer, err = admit.Fetch(ctx, lease, func(hold func(int) error) (wire.LinkAnswer, error) {
+			return link.Answer(ctx, core.Writer, &request, &h.logReads, hold)
+		})
 	} else if answer, err = h.link.On(ctx, partitions[0], request); err == nil {
 		err = lease.Grow(ctx, 3*len(answer.Commits))
 	}
 	return answer, cmp.Or(err, c.Revoked())
 }
 
-func answerLink(ctx context.Context, core *partition.Core, request wire.LinkRequest) (wire.LinkAnswer, error) {
-	return link.Answer(ctx, core.Writer, &request, func(int) error { return nil })
+func (h *Hub) answerLink(ctx context.Context, core *partition.Core, request wire.LinkRequest) (wire.LinkAnswer, error) {
+	return link.Answer(ctx, core.Writer, &request, &h.logReads, func(int) error { return nil })
 }

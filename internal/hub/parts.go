@@ -78,7 +78,7 @@ func (h *Hub) defineCalls() {
 		status:  define(h, "status", (*Part).status),
 		rebuild: define(h, "rebuild", (*Part).rebuild), adopt: define(h, "adopt", (*Part).adopt), align: define(h, "align", (*Part).align),
 		takeOver: define(h, "take-over", (*Part).takeOver), replace: define(h, "replace", (*Part).replace),
-		reseed: define(h, "reseed", (*Part).reseed), link: partition.Define(h.partitions, "link", answerLink),
+		reseed: define(h, "reseed", (*Part).reseed), link: partition.Define(h.partitions, "link", h.answerLink),
 		defineSink: define(h, "define-sink", (*Part).defineSink), removeSink: define(h, "remove-sink", (*Part).removeSink),
 		sinkRejected: define(h, "sink-rejected", (*Part).sinkRejected),
 		retrySink:    define(h, "retry-sink", (*Part).retrySink), dropSinkRejected: define(h, "drop-sink-rejected", (*Part).dropSinkRejected),

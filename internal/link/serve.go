@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/align"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
@@ -31,8 +32,8 @@ func side(w *writer.Writer, keys keyexpr.Expr, share *wire.Share, horizon change
 
 // Answer is the side of the hub that is followed. It keeps no place for its
 // followers, so they hold its log back no more than watchers do. Grow is asked for
-// the memory of the answer.
-func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, grow func(bytes int) error) (answer wire.LinkAnswer, err error) {
+// the memory of the answer, and logReads for a turn to read the log.
+func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, logReads *admit.Gate, grow func(bytes int) error) (answer wire.LinkAnswer, err error) {
 	if request.Follower != "" {
 		if err := markLinked(ctx, w); err != nil {
 			return answer, err
@@ -50,7 +51,7 @@ func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, gr
 	case len(request.Spans) > maxSpans:
 		err = wire.Errorf(wire.LimitExceeded, "a request may have %d spans", maxSpans)
 	case !request.After.IsZero():
-		commits, err = read(ctx, w, request, &answer)
+		commits, err = read(ctx, w, request, logReads, &answer)
 	case request.Spans != nil:
 		answer.Differing, err = own.Differing(ctx, request.Spans)
 	case request.Have != nil:
@@ -76,7 +77,7 @@ func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, gr
 }
 
 // read returns the next commits that the follower lacks, and sets how far they reach.
-func read(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, answer *wire.LinkAnswer) (commits []change.Commit, err error) {
+func read(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, logReads *admit.Gate, answer *wire.LinkAnswer) (commits []change.Commit, err error) {
 	feed, timeout := w.Keeper.Feed, time.After(pollTime)
 	var at commitlog.Point
 	if at, err = feed.Resolve(ctx, request.After); err != nil {
@@ -85,7 +86,7 @@ func read(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, answ
 	for {
 		now := w.Clock.Now()
 		head, grown := feed.Head()
-		entries, err := feed.Read(ctx, at.Index, pageBytes)
+		entries, err := feed.ReadThrough(ctx, logReads, at.Index, pageBytes)
 		if err != nil {
 			return nil, err
 		}

@@ -76,6 +76,7 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"DELETE /v1/streams/{name}":               {"/v1/streams/s", "", 204, admins},
 		"POST /v1/streams/{name}/records":         {"/v1/streams/s/records", `{"id": 2}`, 200, writers},
 		"DELETE /v1/streams/{name}/uploads/{key}": {"/v1/streams/s/uploads/u", "", 204, writers + " part"},
+		"GET /v1/streams/{name}/earlier":          {"/v1/streams/s/earlier", "", 200, involved},
 		"GET /v1/streams/{name}/rejected":         {"/v1/streams/s/rejected", "", 200, readers},
 		"DELETE /v1/streams/{name}/rejected":      {"/v1/streams/s/rejected", "", 200, writers},
 		"POST /v1/streams/{name}/rejected/retry":  {"/v1/streams/s/rejected/retry", "", 200, admins},

@@ -45,7 +45,7 @@ volumes: {pg: %q, redis: %q}
 default_volume: %s
 storages:
   - {name: void, keys: "void/**", volume: none}
-  - {name: e, keys: "e/**"}
+  - {name: e, keys: "e/**", volume: embedded}
   - {name: e-copy, keys: "e/**", volume: redis}
 %s
 streams:
@@ -101,7 +101,7 @@ func (o *operator) clientOf(address string) *client.Client {
 }
 
 func (o *operator) configure() {
-	home, replica := `  - {name: p, keys: "p/**", volume: pg, indexes: [n]}`, `  - {name: p-copy, keys: "p/**"}`
+	home, replica := `  - {name: p, keys: "p/**", volume: pg, indexes: [n]}`, `  - {name: p-copy, keys: "p/**", volume: embedded}`
 	if o.replicaFirst {
 		home, replica = replica, home
 	}
