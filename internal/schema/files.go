@@ -55,6 +55,9 @@ func (r *fileReader) read(path string) (string, error) {
 	if r.size += len(text); r.size > MaxSourceBytes {
 		return "", fmt.Errorf("%s: %w", path, errTooLong)
 	}
+	if _, err := countTokens(path, text); err != nil {
+		return "", err
+	}
 	file, err := parseFile(path, text)
 	if err != nil {
 		return "", err

@@ -41,7 +41,7 @@ func CheckLimits(source string, imports map[string]string) error {
 	if _, err := c.addFile(mainFile); err != nil {
 		return err
 	}
-	if c.steps+c.memberSearches*c.mostMembers > maxSearchSteps {
+	if c.steps+c.memberSearches*c.mostMembers >= maxSearchSteps {
 		return errors.New("the schema is past the limit of 200 million steps to look up its names; " +
 			"leave out the imports, options, oneofs and extensions that its records do not need")
 	}
@@ -65,6 +65,25 @@ func textsOf(source string, imports map[string]string) (map[string]string, error
 	return texts, nil
 }
 
+// countTokens also refuses brackets that nest too deep. That cannot wait for the syntax
+// tree, since the parser takes kilobytes for each one that is open.
+func countTokens(path, text string) (count int64, err error) {
+	depth := 0
+	for next := range tokens(text) {
+		count++
+		if isOneOf(next, "{", "[", "<") {
+			depth++
+		} else if isOneOf(next, "}", "]", ">") {
+			depth--
+		}
+		if depth > maxNesting {
+			line := 1 + strings.Count(text[:next.offset], "\n")
+			return 0, fmt.Errorf("%s:%d: the schema nests past the limit of %d", path, line, maxNesting)
+		}
+	}
+	return count, nil
+}
+
 // cost adds up what the files of a schema would cost the compiler.
 type cost struct {
 	texts map[string]string
@@ -78,24 +97,26 @@ type cost struct {
 
 // importCost is the steps that it takes to look for one name in a file and in those that it
 // imports publicly. The compiler follows each path of such imports, so diamonds multiply.
-type importCost struct{ steps int64 }
+type importCost struct{ steps, visits int64 }
 
 func (c *cost) addFile(path string) (*importCost, error) {
 	const stepsToVisit = 10
 	if known := c.files[path]; known != nil {
 		return known, nil
 	}
-	own := &importCost{steps: stepsToVisit}
+	own := &importCost{steps: stepsToVisit, visits: 1}
 	c.files[path] = own
 	text, given := c.texts[path]
 	if !given {
 		return own, nil
 	}
-	for range tokens(text) {
-		if c.tokens++; c.tokens > maxTokens {
-			return nil, fmt.Errorf("the schema and its imports are past the limit of %d tokens; "+
-				"leave out the messages that its records do not need", maxTokens)
-		}
+	count, err := countTokens(path, text)
+	if err != nil {
+		return nil, err
+	}
+	if c.tokens += count; c.tokens > maxTokens {
+		return nil, fmt.Errorf("the schema and its imports are past the limit of %d tokens; "+
+			"leave out the messages that its records do not need", maxTokens)
 	}
 	file, err := parseFile(path, text)
 	if err != nil {
@@ -115,11 +136,12 @@ func (c *cost) addFile(path string) (*importCost, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Finding the import compares its path with those before it.
-		steps := imported.steps + int64(i*(1+len(node.Name.AsString())/64))
+		// The import's path is compared with those before it, and this file's with that of each file visited.
+		steps := imported.steps + int64(i*(1+len(node.Name.AsString())/64)) + imported.visits*int64(1+len(path)/64)
 		search = min(search+steps, maxSearchSteps)
 		if own.steps++; node.Public != nil {
 			own.steps = min(own.steps+steps, maxSearchSteps)
+			own.visits = min(own.visits+imported.visits, maxSearchSteps)
 		}
 	}
 	c.steps += w.references * w.packageScopes * search
@@ -142,30 +164,29 @@ func (w *costWalk) addRoot() error {
 			scope, w.packageScopes = len(name), int64(2+strings.Count(name, "."))
 		}
 	}
-	return w.add(w.file.root, scope, 0)
+	return w.add(w.file.root, scope)
 }
 
 // add counts a node and all below it. Scope is the length of the names that enclose it.
-func (w *costWalk) add(node ast.Node, scope, depth int) error {
+func (w *costWalk) add(node ast.Node, scope int) error {
 	parent, ok := node.(ast.CompositeNode)
 	if !ok {
 		return w.addToken(node, scope)
 	}
 	w.addSearches(node)
-	name, members, levels := outline(node)
+	name, members := outline(node)
 	scope += len(name)
-	depth += levels
 	w.mostMembers = max(w.mostMembers, int64(members))
-	switch {
-	case depth > maxNesting:
-		return w.file.errorAt(node, "the schema nests past the limit of %d", maxNesting)
+	switch option, isOptionName := node.(*ast.OptionNameNode); {
+	case isOptionName && len(option.Parts) > maxNesting:
+		return w.file.errorAt(node, "the option's name nests past the limit of %d", maxNesting)
 	case members > maxMembers:
 		return w.file.errorAt(node, "%s is past the limit of %d declarations; split it", Clip(name), maxMembers)
 	case w.tokens > maxTokens:
 		return w.file.errorAt(node, "with their options repeated for each, extension ranges pass the limit of %d tokens", maxTokens)
 	}
 	for _, child := range parent.Children() {
-		if err := w.add(child, scope, depth); err != nil {
+		if err := w.add(child, scope); err != nil {
 			return err
 		}
 	}
@@ -188,28 +209,23 @@ func (w *costWalk) addToken(node ast.Node, scope int) error {
 	return nil
 }
 
-// outline returns the name that a node gives to its contents, how many members it declares,
-// and how many levels of nesting it opens.
-func outline(node ast.Node) (name string, members, levels int) {
+// outline returns the name that a node gives to its contents, and how many members it declares.
+func outline(node ast.Node) (name string, members int) {
 	switch node := node.(type) {
 	case *ast.MessageNode:
-		return node.Name.Val, countMembers(node.Decls), 1
+		return node.Name.Val, countMembers(node.Decls)
 	case *ast.GroupNode:
-		return node.Name.Val, countMembers(node.Decls), 1
+		return node.Name.Val, countMembers(node.Decls)
 	case *ast.EnumNode:
-		return node.Name.Val, len(node.Decls), 1
+		return node.Name.Val, len(node.Decls)
 	case *ast.ServiceNode:
-		return node.Name.Val, 0, 1
+		return node.Name.Val, 0
 	case *ast.ExtendNode:
-		return string(node.Extendee.AsIdentifier()), 0, 1
+		return string(node.Extendee.AsIdentifier()), 0
 	case *ast.MessageFieldNode:
-		return node.Name.Value(), 0, 0
-	case *ast.MessageLiteralNode, *ast.ArrayLiteralNode:
-		return "", 0, 1
-	case *ast.OptionNode:
-		return "", 0, len(node.Name.Parts) - 1
+		return node.Name.Value(), 0
 	}
-	return "", 0, 0
+	return "", 0
 }
 
 func countMembers(declarations []ast.MessageElement) (count int) {
@@ -236,13 +252,13 @@ func (w *costWalk) addSearches(node ast.Node) {
 		}
 	case *ast.MapTypeNode:
 		w.addType(node.ValueType)
-	case *ast.RPCTypeNode:
+	case *ast.RPCTypeNode, *ast.OptionNode: // an option has the type of its options looked up
 		w.references++
 	case *ast.OneofNode, *ast.MessageLiteralNode:
 		w.memberSearches++
 	case *ast.ExtendNode:
 		w.references += int64(len(node.Decls))
-		w.memberSearches += int64(len(node.Decls))
+		w.memberSearches += 10 * int64(len(node.Decls)) // each step through the ranges is slow
 	case *ast.ArrayLiteralNode:
 		w.memberSearches += int64(len(node.Elements))
 	case *ast.FieldReferenceNode:
