@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -92,6 +93,10 @@ func readText(path string, limit int64) (string, error) {
 	defer file.Close()
 	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
 	text, err := io.ReadAll(io.LimitReader(decoded, limit))
+	if !bytes.ContainsRune(text, '\n') {
+		// The parser ends a comment only at a line feed, and would take all the rest for one.
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
 	return string(text), err
 }
 

@@ -58,3 +58,10 @@ func TestGooglesFilesAreBuiltInAndMixWithAProjectsCopies(t *testing.T) {
 		testkit.Must(t, err)
 	}
 }
+
+func TestCarriageReturnsAloneEndLines(t *testing.T) {
+	writeFiles(t, map[string]string{"r.proto": "// A record.\rmessage R {}\r"})
+	source, _, err := schema.ReadFiles("r.proto")
+	testkit.Must(t, err)
+	testkit.Equal(t, compile(t, source).Name, "R")
+}
