@@ -1,109 +1,100 @@
 package ingest
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"slices"
+	"strconv"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/freshet-hub/freshet/internal/format"
-	"github.com/freshet-hub/freshet/internal/source"
 )
 
-// headBytes is how much of an object is looked at to tell whether it may be a known one.
-const headBytes = 4 << 10
+// A fingerprint names some unpacked bytes by their family, size and hash. The family is the hash of the
+// first headBytes, or "-" for fewer. A family's fingerprints sort by size, so the catalog tells
+// at which sizes a file may start with a known content.
+const (
+	headBytes = 4 << 10
+	// maxStarts is how many contents of a file's family are tried as its start.
+	maxStarts = 1000
+	// keptBytes is the size up to which a file is kept in memory, and not fetched again to be loaded.
+	keptBytes = 4 << 20
+)
 
-// content is one pass over an object's bytes, unpacked.
-type content struct {
-	fetched fetch
-	plain   *bufio.Reader
-	closers []io.Closer
-	// head is its first headBytes, or all of it.
-	head []byte
-	// size and sum are of what has been read.
-	size int64
-	sum  *xxhash.Digest
-}
+type readerFunc func([]byte) (int, error)
 
-// fetch tells a failure of the way to an object from a fault in it.
-type fetch struct {
-	io.Reader
-	err error
-}
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-func (f *fetch) Read(p []byte) (int, error) {
-	n, err := f.Reader.Read(p)
-	if err != io.EOF {
-		f.err = cmp.Or(f.err, err)
+// read calls use with the file's content. A failure to fetch it outranks the error of use.
+func (v *visit) read(ctx context.Context, use func(io.Reader) error) error {
+	if v.kept != nil {
+		return use(bytes.NewReader(v.kept))
 	}
-	return n, err
-}
-
-// openContent returns as a fault what is wrong with the object, and as an error what may pass.
-func openContent(ctx context.Context, object source.Object, encoding string) (c *content, fault, err error) {
-	body, err := object.Open(ctx)
+	body, err := v.object.Open(ctx)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	c = &content{fetched: fetch{Reader: body}, closers: []io.Closer{body}, sum: xxhash.New()}
-	plain, fault := format.Decompress(&c.fetched, encoding)
-	if fault == nil {
-		c.plain, c.closers = bufio.NewReaderSize(plain, headBytes), append(c.closers, plain)
-		head, _ := c.plain.Peek(headBytes) // a fault comes again when it is read
-		c.head = bytes.Clone(head)
+	defer body.Close()
+	var fetchErr error
+	plain, err := format.Decompress(readerFunc(func(p []byte) (int, error) {
+		n, err := body.Read(p)
+		if err != io.EOF {
+			fetchErr = cmp.Or(fetchErr, err)
+		}
+		return n, err
+	}), v.input.Encoding)
+	if err != nil {
+		return cmp.Or(fetchErr, error(held{err}))
 	}
-	if fault != nil || c.fetched.err != nil {
-		c.close()
-		return nil, fault, c.fetched.err
-	}
-	return c, nil, nil
+	defer plain.Close()
+	err = use(plain)
+	return cmp.Or(fetchErr, err)
 }
 
-func (c *content) Read(p []byte) (int, error) {
-	n, err := c.plain.Read(p)
-	c.size += int64(n)
-	_, _ = c.sum.Write(p[:n]) // it never fails
-	return n, err
+// fingerprints returns those of the file's starts that may be known, in order, and last that of
+// the whole. Of a file that cannot be unpacked to its end, the whole is what could be.
+func (v *visit) fingerprints(ctx context.Context) (prints []string, err error) {
+	err = v.read(ctx, func(plain io.Reader) error {
+		start, fault := io.ReadAll(io.LimitReader(plain, keptBytes))
+		if fault == nil && len(start) < keptBytes {
+			v.kept = start
+		}
+		head, family := start[:min(len(start), headBytes)], "-"
+		if len(head) == headBytes {
+			family = fmt.Sprintf("%016x", xxhash.Sum64(head))
+		}
+		size, sum := int64(0), xxhash.New()
+		for line := range bytes.Lines(head[:min(len(head), headBytes-1)]) {
+			n, _ := sum.Write(line) // it never fails
+			size += int64(n)
+			prints = append(prints, fmt.Sprintf("-/%016x%016x", size, sum.Sum64()))
+		}
+		if family == "-" {
+			return nil
+		}
+		input := io.MultiReader(bytes.NewReader(start[size:]), plain)
+		sizes, err := v.knownSizes(family)
+		for _, next := range append(sizes, 1<<62) {
+			if n, _ := io.CopyN(sum, input, next-size); n > 0 { // the load meets any fault again
+				size += n
+				prints = append(prints, fmt.Sprintf("%s/%016x%016x", family, size, sum.Sum64()))
+			}
+		}
+		return err
+	})
+	return prints, err
 }
 
-func (c *content) close() {
-	for _, closer := range slices.Backward(c.closers) {
-		closer.Close()
-	}
-}
-
-// A print names some bytes. It is their family, their size and their hash. All that
-// are shorter than headBytes are of one family, and the others of that of their head.
-// So a family's prints sort by size, and an object whose family is unknown is new.
-const shortFamily = "-"
-
-func printOf(family string, size int64, sum uint64) string {
-	return fmt.Sprintf("%s/%016x%016x", family, size, sum)
-}
-
-func shortPrint(text []byte) string {
-	return printOf(shortFamily, int64(len(text)), xxhash.Sum64(text))
-}
-
-func (c *content) family() string {
-	if len(c.head) < headBytes {
-		return shortFamily
-	}
-	return fmt.Sprintf("%016x", xxhash.Sum64(c.head))
-}
-
-// print returns that of what has been read, which must be at least the head.
-func (c *content) print() string { return printOf(c.family(), c.size, c.sum.Sum64()) }
-
-// finish reads the rest, and returns the print of the whole, or "" if that cannot be unpacked.
-func (c *content) finish() (string, error) {
-	if _, fault := io.Copy(io.Discard, c); fault != nil {
-		return "", c.fetched.err
-	}
-	return c.print(), nil
+// knownSizes returns the sizes of a family's contents, in order.
+func (v *visit) knownSizes(family string) (sizes []int64, err error) {
+	prefix := v.name + "/" + family + "/"
+	err = contents.Scan(v.catalog(), contents.Span(prefix), func(name string, _ *file) bool {
+		size, _ := strconv.ParseInt(name[len(prefix):][:16], 16, 64) // fingerprints wrote it
+		sizes = append(sizes, size)
+		return len(sizes) < maxStarts
+	})
+	return sizes, err
 }

@@ -5,30 +5,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"strings"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/infer"
+	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// The functions here return as a fault what is wrong with the object, and as an error what may pass.
+func (v *visit) snapshot() bool { return v.definition.Mode == source.Snapshot }
 
-// describe works out how the object is to be read.
-func (v *visit) describe() (fault error) {
+// adds reports whether each record adds a row, so that loading one twice could double it.
+func (v *visit) adds() bool { return v.stream.Template.Keyless && !v.snapshot() }
+
+// describe works out how the file is to be read.
+func (v *visit) describe() {
 	name := format.ParseName(path.Base(v.object.Name))
-	v.input = stream.Input{ContentType: v.contentType(name), Encoding: cmp.Or(v.object.Encoding, name.Encoding), Options: wire.UploadOptions{File: v.object.Name}}
+	v.input = stream.Input{ContentType: v.contentType(name), Encoding: cmp.Or(v.object.Encoding, name.Encoding)}
+	v.input.Options = wire.UploadOptions{File: v.object.Name, StopIfAmbiguous: true}
 	if v.snapshot() {
 		v.input.Options.Mode = wire.ModeReplace
 	}
-	if name.Spreadsheet {
-		return errors.New("it is a spreadsheet; save the sheet as CSV")
-	} else if v.input.ContentType == "" {
-		return errors.New("its name does not tell its format; rename it, or set the source's format to " + format.Names)
-	}
-	return nil
 }
 
 func (v *visit) contentType(name format.Name) string {
@@ -44,60 +45,36 @@ func (v *visit) contentType(name format.Name) string {
 	return v.object.ContentType
 }
 
-func (v *visit) open(ctx context.Context) (c *content, fault, err error) {
-	if c, v.unread = v.unread, nil; c != nil {
-		return c, nil, nil
-	}
-	return openContent(ctx, v.object, v.input.Encoding)
+// untilReplay holds a file that only an operator can decide on.
+func (v *visit) untilReplay(reason string) error {
+	return held{fmt.Errorf("%s; to load it all the same, run: freshet source replay %s --match NAME", reason, v.name)}
 }
 
-func (v *visit) uploader() stream.Uploader {
-	return stream.Uploader{
-		Caller: v.caller, Cursor: cmp.Or(v.record.Cursor, v.object.Name), Lasting: true,
-		Counted: func(accepted, rejected int) { v.count(v.stream, accepted, rejected) },
+// load gives the stream the records of the file that its cursor has not counted.
+func (v *visit) load(ctx context.Context) error {
+	f := &v.file
+	if err := v.checkOwner(ctx); err != nil {
+		return err
+	} else if format.ParseName(f.Name).Spreadsheet {
+		return held{errors.New("it is a spreadsheet; save the sheet as CSV")}
+	} else if v.input.ContentType == "" {
+		return held{errors.New("its name does not tell its format; rename it, or set the source's format to " + format.Names)}
 	}
-}
-
-var errDoubles = errors.New("it was rewritten, and was not loaded again: the stream has no key, so its rows would double; " +
-	"give new records a new file, or use mode: snapshot")
-
-// loadNew loads what the stream lacks of an object, which may be known in another generation.
-//
-// An object's cursor is named without its generation. A keyless stream keeps it for
-// good, so an object that has only grown adds just its new records, and one that was
-// rewritten is told by the cursor's checksum.
-func (v *visit) loadNew(ctx context.Context) (fault, err error) {
-	began := v.Partitions.Clock.Reserve(1)
-	result, fault, err := v.loadSettled(ctx)
-	if errors.Is(fault, errDoubles) {
-		if again, err := v.startAfresh(ctx, result); !again || err != nil {
-			return fault, err
-		}
-		result, fault, err = v.loadSettled(ctx)
+	// From here on the file is known, also if it is moved in the middle of its load.
+	f.Under = ""
+	if err := v.save(ctx); err != nil {
+		return err
 	}
-	if fault != nil || err != nil {
-		return fault, err
-	}
-	if r := result.Replace; r != nil && r.Withheld > 0 {
+	result, err := v.uploadSettled(ctx)
+	switch {
+	case errors.Is(err, stream.ErrMayBeDeleted):
+		return v.untilReplay("it is older than the last snapshot or than the deletes that the hub remembers, so it could bring back deleted keys")
+	case err == nil && result.Accepted == 0 && len(result.Errors) > 0:
+		v.note = fmt.Errorf("none of its records fits the stream: %s; see: freshet rejected %s", result.Errors[0].Reason, v.stream.Name)
+	case err == nil && result.Replace != nil && result.Replace.Withheld > 0:
 		v.note = v.withheld(result)
 	}
-	if v.before.Generation != "" && result.Resumed == 0 {
-		err = v.Streams.Supersede(ctx, v.stream, v.uploader(), began)
-	}
-	return nil, err
-}
-
-// startAfresh frees the object from a cursor that counts other records, unless rows would double.
-func (v *visit) startAfresh(ctx context.Context, counted wire.Upload) (bool, error) {
-	if !v.grows() || counted.Accepted == 0 {
-		return true, v.Streams.Forget(ctx, v.stream, v.uploader(), v.partition)
-	}
-	moved, err := v.movedAway()
-	if moved {
-		v.renewCursor()
-		v.note, v.records, v.record.Prints = nil, nil, v.before.Prints
-	}
-	return moved, err
+	return err
 }
 
 func (v *visit) withheld(result wire.Upload) error {
@@ -108,62 +85,79 @@ func (v *visit) withheld(result wire.Upload) error {
 	return fmt.Errorf("%d keys that it lacks were not deleted, because %s", result.Replace.Withheld, next)
 }
 
-// loadSettled does as freshet load: only if a cell has two readings is the whole object
-// read for the answer. Nobody is there to ask, so a cell that is still open is rejected.
-func (v *visit) loadSettled(ctx context.Context) (result wire.Upload, fault, err error) {
-	input := v.input
-	input.Options.StopIfAmbiguous = true
-	first, fault, err := v.upload(ctx, input)
-	// An upload is unreadable too if numbers that it has taken turn out to be misread.
-	// Those can be taken again, unless that would double them.
-	misread := wire.CodeOf(fault) == wire.Unreadable && !v.grows() && v.stream.Decimal == ""
-	if wire.CodeOf(fault) != wire.Ambiguous && !misread {
-		return first, fault, err
-	}
-	if input.Options.Reading, err = v.settle(ctx); err != nil || misread && input.Options.Decimal == "" {
-		return first, fault, err
-	} else if misread {
-		if err := v.Streams.Forget(ctx, v.stream, v.uploader(), v.partition); err != nil {
-			return first, nil, err
+func (v *visit) uploader(f file) stream.Uploader {
+	return stream.Uploader{Caller: v.caller, Cursor: cmp.Or(f.Cursor, v.object.Name), Lasting: true}
+}
+
+// keepsEarlier reports whether the records that the file's cursor counts cannot be loaded
+// again: they are those of an earlier content, or their rows would double.
+func (v *visit) keepsEarlier() bool {
+	return v.file.Grown && !v.file.Replay || v.adds() && v.file.ID.IsZero()
+}
+
+// uploadSettled does as freshet load: only if a cell has two readings is the whole file read for
+// the answer. That is done first where a record that was misread could not be put right.
+func (v *visit) uploadSettled(ctx context.Context) (result wire.Upload, err error) {
+	fromStart := v.file.Replay
+	if !v.keepsEarlier() {
+		result, err = v.upload(ctx, v.input, fromStart)
+		if v.fresh && result.Resumed > 0 {
+			v.file.ID = change.Version{} // the first release began it, and drew the ids
 		}
+		// An upload is unreadable too if numbers that it has taken turn out to be misread.
+		if code := wire.CodeOf(err); code != wire.Ambiguous && code != wire.Unreadable {
+			return result, err
+		}
+		fromStart = false
 	}
-	input.Options.StopIfAmbiguous = false
-	result, fault, err = v.upload(ctx, input)
-	result.Resumed = first.Resumed
-	return result, fault, err
+	earlier, err := v.Streams.Earlier(ctx, v.stream)
+	if err != nil {
+		return result, err
+	}
+	input := v.input
+	kind, stated, _ := format.Parse(input.ContentType)
+	err = v.read(ctx, func(plain io.Reader) (err error) {
+		input.Options.Columns, err = infer.Columns(plain, kind, stated.Over(v.stream.Reading), earlier, v.stream.Plan)
+		if wire.CodeOf(err) == wire.Ambiguous {
+			return held{err}
+		}
+		return nil // the upload meets any other fault too
+	})
+	if err != nil {
+		return result, err
+	}
+	return v.upload(ctx, input, fromStart)
 }
 
-// settle leaves a fault of the object to the upload, which meets it too.
-func (v *visit) settle(ctx context.Context) (wire.Reading, error) {
-	c, fault, err := v.open(ctx)
-	if fault != nil || err != nil {
-		return wire.Reading{}, err
+func (v *visit) upload(ctx context.Context, input stream.Input, fromStart bool) (result wire.Upload, err error) {
+	f, by := v.file, v.uploader(v.file)
+	by.At, by.Origin, by.Replay, by.KeepsEarlier = f.Place, f.ID, f.Replay, v.keepsEarlier()
+	by.Counted = func(accepted, rejected int) { v.count(v.stream, accepted, rejected) }
+	if fromStart {
+		err = v.Streams.Restart(ctx, v.stream, by)
 	}
-	defer c.close()
-	kind, stated, _ := format.Parse(v.input.ContentType)
-	settled, _ := infer.Settle(c, kind, stated.Over(v.stream.Reading), v.stream.Plan)
-	return wire.Reading{Decimal: settled.Decimal, DateOrder: settled.DateOrder}, c.fetched.err
-}
-
-func (v *visit) upload(ctx context.Context, input stream.Input) (result wire.Upload, fault, err error) {
-	c, fault, err := v.open(ctx)
-	if fault != nil || err != nil {
-		return result, fault, err
+	if err == nil && v.adds() && f.Replay && f.ID.IsZero() {
+		by.Present, err = v.openInventory(ctx, v.stream)
 	}
-	defer c.close()
-	input.Body, input.Encoding = c, ""
-	result, err = v.Streams.Upload(ctx, v.uploader(), v.stream, input)
-	switch code := wire.CodeOf(err); {
-	case c.fetched.err != nil:
-		return result, nil, c.fetched.err
-	case err == nil && result.Accepted+result.Rejected > 0:
-		return result, nil, v.learn(c)
-	case errors.Is(err, stream.ErrOtherInput):
-		return result, errDoubles, nil
-	case code == wire.Ambiguous || code == wire.Unreadable || code == wire.UnsupportedFormat:
-		return result, wire.Errorf(code, "%s", sourceAdvice.Replace(err.Error())), nil
+	if err != nil {
+		return result, err
 	}
-	return result, nil, err
+	err = v.read(ctx, func(plain io.Reader) error {
+		input.Body, input.Encoding = plain, ""
+		result, err = v.Streams.Upload(ctx, by, v.stream, input)
+		if code := wire.CodeOf(err); code == wire.Ambiguous || code == wire.Unreadable || code == wire.UnsupportedFormat {
+			return held{wire.Errorf(code, "%s", sourceAdvice.Replace(err.Error()))}
+		}
+		return err
+	})
+	switch {
+	case fromStart || !errors.Is(err, stream.ErrOtherInput):
+		return result, err
+	case v.adds() && by.KeepsEarlier && result.Accepted > 0:
+		v.file.ID = change.Version{}
+		return result, v.untilReplay("it was rewritten, and the stream has no key to tell its old records from its new ones")
+	}
+	return v.upload(ctx, input, true)
 }
 
 // sourceAdvice takes the place of advice that names an option which only an upload has.

@@ -1,13 +1,23 @@
 package ingest
 
+// Which files are loaded follows one rule.
+//
+//  1. A file is known by its name and its unpacked content, and each is loaded once; one that
+//     appears as another with its content disappears is that file, moved (identify.go).
+//  2. A file takes its place in time from when it first appeared, so loading it late never
+//     overwrites a later change (load.go).
+//  3. Nothing is loaded again, or from before the hub took over another's data, until an
+//     operator asks for a replay (replay.go).
+
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/source"
@@ -15,163 +25,171 @@ import (
 )
 
 const (
-	// objects are named by their source and their own name. The source's name alone
-	// has the newest one that was loaded into a stream with a key, or as a snapshot.
-	objects    = catalog.Table[loaded](catalog.Objects)
+	// objects are named by their source and their own name.
+	objects = catalog.Table[file](catalog.Objects)
+	// contents has each file again, by its source, fingerprint and name, so that it is found after a move.
+	contents   = catalog.Table[file](catalog.Contents)
 	reports    = catalog.Table[string](catalog.Reports)
 	maxReports = 100
-
-	touchIt = "to load it all the same, touch it or upload it again"
 )
 
-// Why an object was left unloaded until it is touched. The words are stored.
-const (
-	heldAsTwin       = "twin"
-	heldAfterRestore = "restore"
-)
-
-type loaded struct {
-	Generation string `json:"generation"`
-	// Under is set for one that could not be read. It is a print of the settings, with
-	// any others of which it is tried again.
-	Under string `json:"under,omitzero"`
-	Held  string `json:"held,omitzero"`
-	// Cursor is the name of its cursor, if that is not its own name.
-	Cursor string `json:"cursor,omitzero"`
-	// Prints are those of its last contents, the newest first.
+// file is what the catalog keeps of a file.
+type file struct {
+	Name string `json:"name,omitzero"`
+	// Generation and Written are as last listed. They say when to read the file, but not which it is.
+	Generation string    `json:"generation"`
+	Written    time.Time `json:"written,omitzero"`
+	// Prints are the fingerprints of its content and of the one before.
 	Prints []string `json:"prints,omitempty"`
-	// Name and Written are set for the source's newest.
-	Name    string    `json:"name,omitzero"`
-	Written time.Time `json:"written,omitzero"`
+	// Appeared is when its content did. No other hub can have loaded it after Owned.
+	Appeared time.Time `json:"taken,omitzero"`
+	Owned    time.Time `json:"owned,omitzero"`
+	// Cursor is the name of its cursor, if that is not its own name. Grown says that it began on an earlier content.
+	Cursor string `json:"cursor,omitzero"`
+	Grown  bool   `json:"grown,omitzero"`
+	// ID is the stream.Uploader's Origin. It is zero if the file's rows may have other ids.
+	ID change.Version `json:"id,omitzero"`
+	// Place is the stream.Uploader's At, set once later files may overtake this one.
+	// Postponed is the same for a generation that could not be opened.
+	Place     change.Version `json:"place,omitzero"`
+	Postponed change.Version `json:"postponed,omitzero"`
+	// Unfinished says that the file has records to load. If Under is set, it is held while the Revision is that.
+	Unfinished bool   `json:"unfinished,omitzero"`
+	Under      string `json:"under,omitzero"`
+	Replay     bool   `json:"replay,omitzero"`
+	// Held is only in records that have no Owned; see upgrade.
+	Held string `json:"held,omitzero"`
 }
 
-func (l *loaded) print() string {
-	if len(l.Prints) == 0 {
+// held is why a file is not loaded as things are. Any other error may pass by itself.
+type held struct{ error }
+
+func (h held) Unwrap() error { return h.error }
+
+func (s *Source) catalog() commitlog.Catalog { return s.Partitions.Mirror(s.partition) }
+
+// recall returns the record of a file, which is empty if there is none.
+func (s *Source) recall(name string) (file, error) {
+	record, err := objects.Get(s.catalog(), s.name+"/"+name, s.Partitions.Clock.Now())
+	return *cmp.Or(record, new(file)), err
+}
+
+// Revision implements source.Intake.
+func (s *Source) Revision() string {
+	fed, err := s.fed()
+	if err != nil {
 		return ""
 	}
-	return l.Prints[0]
+	return fmt.Sprint(fed[0].Print(), s.definition.Format, s.definition.Replay)
 }
 
-// settingsPrint is equal for equal ways to read objects.
-func (s *Source) settingsPrint(fed *stream.Stream) string { return fed.Print() + s.definition.Format }
-
-// recall returns the record of an object, or with no name that of the newest. It is empty if there is none.
-func (s *Source) recall(name string) (*loaded, error) {
-	record, err := objects.Get(s.Partitions.Mirror(s.partition), strings.TrimSuffix(s.name+"/"+name, "/"), s.Partitions.Clock.Now())
-	return cmp.Or(record, new(loaded)), err
-}
-
-// Wants implements source.Intake.
-func (s *Source) Wants(name, generation string) (bool, error) {
-	before, err := s.recall(name)
-	if before.Generation != generation || before.Under == "" {
-		return before.Generation != generation || before.Held == heldAfterRestore && s.definition.Replay, err
-	}
+// Ordered implements source.Intake.
+func (s *Source) Ordered() bool {
 	fed, err := s.fed()
-	return err == nil && before.Under != s.settingsPrint(fed[0]), err
+	return err != nil || !fed[0].Template.Keyless || s.definition.Mode == source.Snapshot
 }
 
-// visit is the handling of one generation of an object.
+// Wants implements source.Intake. A held file is wanted when its report expires too, to renew that.
+func (s *Source) Wants(name, generation string) (wanted bool, appeared time.Time, err error) {
+	f, err := s.recall(name)
+	switch {
+	case f.Replay && f.Under == "":
+		return true, f.Appeared, err
+	case f.Generation != generation:
+		return true, time.Time{}, err
+	case f.Under == "":
+		return f.Unfinished || f.Held == heldAfterRestore, f.Appeared, err
+	}
+	report, err := reports.Get(s.catalog(), s.name+"/"+name, s.Partitions.Clock.Now())
+	return report == nil || f.Under != s.Revision(), f.Appeared, err
+}
+
+// Postpone implements source.Intake.
+func (s *Source) Postpone(ctx context.Context, name string) error {
+	f, err := s.recall(name)
+	if err != nil || !f.Postponed.IsZero() {
+		return err
+	}
+	if f.Postponed, err = s.place(ctx); err != nil {
+		return err
+	}
+	return s.Partitions.Write(ctx, s.partition, nil, objects.Put(s.name+"/"+name, f))
+}
+
+// visit is the handling of one generation of a file.
 type visit struct {
 	*Source
 	object source.Object
 	stream *stream.Stream
-	// input has no body.
+	// revision is no newer than stream, so a file that is held under it misses no change.
+	revision string
+	// input has no body. kept is the content of a small file.
 	input stream.Input
-	// unread is the object's content, if it was opened and nothing has read it.
-	unread *content
-
-	before, newest *loaded
-	// start is set if the object has grown from a known content.
-	start *origin
-	// record and records are written at the end, and note is then the object's report.
-	record  loaded
+	kept  []byte
+	// fresh says that this visit is the first to know the file.
+	fresh bool
+	file  file
+	// records are written with the file's, and note is its report.
 	records []commitlog.Record
 	note    error
 }
 
 // Object implements source.Intake.
 func (s *Source) Object(ctx context.Context, object source.Object) error {
-	wanted, err := s.Wants(object.Name, object.Generation)
-	if err != nil || !wanted {
-		return err
-	}
+	v := &visit{Source: s, object: object, revision: s.Revision()}
 	fed, err := s.fed()
-	before, beforeErr := s.recall(object.Name)
-	newest, newestErr := s.recall("")
-	if err := cmp.Or(err, beforeErr, newestErr); err != nil {
-		return err
-	}
-	v := &visit{Source: s, object: object, stream: fed[0], before: before, newest: newest}
-	v.record = loaded{Generation: object.Generation, Cursor: before.Cursor, Prints: before.Prints}
-	fault := v.describe()
-	if fault == nil {
-		fault, err = v.take(ctx)
-	}
-	if v.unread != nil {
-		v.unread.close()
-	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", object.Name, err)
-	} else if fault != nil {
-		v.note, v.record.Under = fault, s.settingsPrint(v.stream)
-	}
-	return v.conclude(ctx)
-}
-
-func (v *visit) snapshot() bool { return v.definition.Mode == source.Snapshot }
-
-// grows reports whether the object's cursor is kept, so that it adds only its new records.
-func (v *visit) grows() bool { return v.stream.Template.Keyless && !v.snapshot() }
-
-// take loads the object, unless that would repeat or undo something.
-func (v *visit) take(ctx context.Context) (fault, err error) {
-	if done, err := v.trace(ctx); done || err != nil {
-		return nil, err
-	}
-	older, retried := v.object.Written.Before(v.newest.Written), v.before.Generation == v.object.Generation
-	if older && (v.snapshot() || retried) {
-		v.note = fmt.Errorf("it is older than %s, and was not loaded since it would undo that; %s", v.newest.Name, touchIt)
-		return nil, nil
-	} else if v.repeats() {
-		return v.holdAfterRestore(ctx)
-	}
-	if fault, err = v.loadNew(ctx); fault == nil && !older && !v.grows() {
-		// A time in the future would keep out all that follows.
-		written := slices.MinFunc([]time.Time{v.object.Written, v.Partitions.Clock.Now()}, time.Time.Compare)
-		v.records = append(v.records, objects.Put(v.name, loaded{Name: v.object.Name, Written: written}))
-	}
-	return fault, err
-}
-
-// learn records the object as the origin of its content.
-func (v *visit) learn(c *content) error {
-	fingerprint, err := c.finish()
-	if fingerprint == "" {
 		return err
 	}
-	v.claim(fingerprint)
-	return v.remember(fingerprint)
+	v.stream = fed[0]
+	if err := v.run(ctx); err != nil {
+		return fmt.Errorf("%s: %w", object.Name, err)
+	}
+	return nil
 }
 
-// conclude writes what became of the object. Its cursor goes too, unless it grows or
-// will be tried again, so that all of its next generation is loaded.
-func (v *visit) conclude(ctx context.Context) error {
-	name := v.name + "/" + v.object.Name
+func (v *visit) run(ctx context.Context) error {
+	v.describe()
+	if err := v.identify(ctx); err != nil {
+		return err
+	}
+	f := &v.file
+	if !f.Unfinished {
+		return v.save(ctx)
+	}
+	failure := v.load(ctx)
+	if failure == nil {
+		f.Unfinished, f.Replay, f.Under, f.Place = false, false, "", change.Version{}
+		return v.save(ctx)
+	}
+	v.closeInventory()
+	place, err := v.place(ctx)
+	if err != nil || ctx.Err() != nil {
+		return failure
+	}
+	f.Place = cmp.Or(f.Place, place)
+	if _, isHeld := errors.AsType[held](failure); isHeld {
+		v.note, f.Under, failure = failure, v.revision, nil
+	}
+	return cmp.Or(v.save(ctx), failure)
+}
+
+// save writes the file's record and its report.
+func (v *visit) save(ctx context.Context) error {
+	f, name := v.file, v.name+"/"+v.object.Name
 	report := reports.Delete(name)
 	if v.note != nil {
-		v.health.Logger.Warn("an object was not loaded in full", "object", v.object.Name, "reason", v.note)
-		report = catalog.Report(v.name, v.object.Name, strings.TrimPrefix(v.note.Error(), v.object.Name+" "), v.Partitions.Clock.Now())
+		// The reason may quote the file, so only those who may read the status get it.
+		v.health.Logger.Warn("a file was not loaded in full; see: freshet status", "file", f.Name)
+		report = catalog.Report(v.name, f.Name, strings.TrimPrefix(v.note.Error(), f.Name+" "), v.Partitions.Clock.Now())
 	}
-	records := slices.Concat(v.records, []commitlog.Record{report, objects.Put(name, v.record)})
-	if v.snapshot() || v.grows() || v.record.Under != "" {
-		return v.Partitions.Write(ctx, v.partition, nil, records...)
-	}
-	return v.Streams.Forget(ctx, v.stream, v.uploader(), v.partition, records...)
+	records := append(v.records, report, objects.Put(name, f), contents.Put(v.contentName(f.Prints[0], f.Name), f))
+	v.records = nil
+	return v.Partitions.Write(ctx, v.partition, nil, records...)
 }
 
 func (s *Source) reports() (texts []string) {
-	err := reports.Scan(s.Partitions.Mirror(s.partition), reports.Span(s.name+"/"), func(_ string, text *string) bool {
+	err := reports.Scan(s.catalog(), reports.Span(s.name+"/"), func(_ string, text *string) bool {
 		texts = append(texts, *text)
 		return len(texts) < maxReports
 	})

@@ -54,6 +54,12 @@ type Source struct {
 	running   context.Context
 	partition int
 
+	// The rest of this group is for files. interrupts has work to do while the source is stopped.
+	probe       partition.Call[probe, probed]
+	interrupts  chan func()
+	inventory   *stream.Inventory
+	inventoried *stream.Stream
+
 	health                  follow.Health
 	lag, accepted, rejected atomic.Int64
 }
@@ -75,13 +81,19 @@ func New(hub *Hub, partition int, name, kind string, definition wire.Source, fro
 	s := &Source{Hub: hub, partition: partition, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
 	s.health.Logger = hub.Partitions.Logger.With("source", name)
 	s.lag.Store(-1)
+	if _, ok := from.(source.Files); ok {
+		s.defineFileCalls()
+	}
 	return s
 }
 
 // Run keeps the source going until ctx ends.
 func (s *Source) Run(ctx context.Context) {
 	for s.running = ctx; ; {
-		err := s.try(ctx)
+		interrupted, err := s.tryUntilInterrupted(ctx)
+		if interrupted {
+			continue
+		}
 		if ctx.Err() != nil || follow.Pause(ctx, s.health.Fail(cmp.Or(err, errEnded))) != nil {
 			return
 		}
@@ -167,6 +179,9 @@ func (s *Source) Status() wire.SourceStatus {
 // Well implements source.Intake.
 func (s *Source) Well(lag int64) {
 	s.lag.Store(lag)
+	if lag == 0 {
+		s.closeInventory()
+	}
 	s.health.Well(wire.Live)
 }
 

@@ -62,6 +62,12 @@ type Source interface {
 	Run(ctx context.Context, intake Intake) error
 }
 
+// Files is a Source of objects, which can therefore be replayed.
+type Files interface {
+	// List visits the objects that Run would offer to an empty hub. It may be called during Run.
+	List(ctx context.Context, visit func(name string, written time.Time) error) error
+}
+
 // Intake is the hub's side of one source. Its calls wait while the log or a home has
 // no room. Messages, Object and Commits may each have one caller at a time.
 type Intake interface {
@@ -71,8 +77,15 @@ type Intake interface {
 	// Next returns the offset to go on from in a lane, if a message of it was taken.
 	Next(lane string) (offset int64, ok bool, err error)
 
-	// Wants reports whether Object would read this generation of an object. It is cheap.
-	Wants(name, generation string) (bool, error)
+	// Wants reports whether Object should get this generation of an object. It is cheap. Those that
+	// the hub has met before come with the time of that, and must be offered first, in that order.
+	Wants(name, generation string) (wanted bool, appeared time.Time, err error)
+	// Revision changes when Wants may answer otherwise for the same generation.
+	Revision() string
+	// Ordered reports whether an object can undo another, so that none may overtake an older one.
+	Ordered() bool
+	// Postpone keeps the place in time of an object that cannot be opened, before later ones are offered.
+	Postpone(ctx context.Context, name string) error
 	// Object loads an object, or what is left of it. A fault of the content is reported
 	// by the hub, and is no error. An error of Open or of its reader is returned.
 	Object(ctx context.Context, object Object) error
@@ -130,7 +143,7 @@ const (
 type Object struct {
 	// Name is its path in the folder or bucket. Its extensions tell its format.
 	Name string
-	// Generation changes whenever the content may have, and only then.
+	// Generation changes whenever the content may have. The hub then reads the object to see if it has.
 	Generation string
 	// Written is when it was last written, and Seen when the source first listed this generation.
 	Written, Seen time.Time
@@ -139,7 +152,7 @@ type Object struct {
 	// Open reads this generation from its start. Its reader must fail, not end, if the
 	// object is changed or cut meanwhile.
 	Open func(ctx context.Context) (io.ReadCloser, error)
-	// Beside reports whether a generation of another object is still there. It must not
-	// count one that is on its way out because this object is its move.
-	Beside func(ctx context.Context, name, generation string) (bool, error)
+	// Replaces reports whether a generation of another object disappeared as this one appeared.
+	// If that is gone and the source cannot tell since when, it did.
+	Replaces func(ctx context.Context, name, generation string) (bool, error)
 }

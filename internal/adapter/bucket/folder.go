@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -101,10 +100,10 @@ func (f folder) checkLink(name string) error {
 	return errors.New("it is a symbolic link, and those are not followed; put a copy or a hard link there")
 }
 
-// describe leaves the inode and its time out of a generation: they change with a file's
-// owner and when a folder is moved, and an old file that is loaded again would undo newer ones.
+// describe puts the inode's time in a generation, since a rewrite can keep the size and the
+// modification time. The hub counts on it to come last.
 func describe(name string, info fs.FileInfo) *entry {
-	generation := strconv.FormatInt(info.Size(), 10) + "@" + strconv.FormatInt(info.ModTime().UnixNano(), 10)
+	generation := fmt.Sprintf("%d@%d@%d", info.Size(), info.ModTime().UnixNano(), changeTime(info))
 	return &entry{name: name, generation: generation, written: info.ModTime(), size: info.Size()}
 }
 

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/source"
 )
@@ -21,6 +23,8 @@ const (
 	retryPolls = 5
 	// moveTime is how long a move in a bucket may take from its copy to its delete.
 	moveTime = 5 * time.Second
+	// moveListings is how many listings a move may span. One that runs meanwhile can miss both names.
+	moveListings = 2
 )
 
 // loader is one run of a source.
@@ -28,8 +32,13 @@ type loader struct {
 	*fileSource
 	files  store
 	intake source.Intake
-	// waiting has the files that the hub wants and has not got. Nothing is kept of the others.
+	// waiting has the files that the hub wants and has not got.
 	waiting map[string]*wanted
+	// listings counts them, and listedAt is when the last began. lastListed has the number
+	// of the last listing that had a file, by a hash of its name and generation.
+	listings   int
+	listedAt   time.Time
+	lastListed map[uint64]int
 }
 
 type wanted struct {
@@ -37,10 +46,15 @@ type wanted struct {
 	// since is when this generation was first seen. Settling goes by it, because a
 	// file's own time may have been preserved by a copy, or come from another clock.
 	since time.Time
+	// listing is the number of that listing, and appeared is when the hub met the file, if it has.
+	listing  int
+	appeared time.Time
 	// trouble is why it could not be read when it was last tried.
 	trouble error
 	tried   time.Time
 }
+
+func (w *wanted) turn() time.Time { return cmp.Or(w.appeared, time.Unix(1<<40, 0)) }
 
 func (l *loader) period() time.Duration {
 	if l.dir != "" {
@@ -65,10 +79,15 @@ func (l *loader) keepPolling(ctx context.Context) error {
 func (l *loader) look(ctx context.Context) (time.Duration, error) {
 	began, before := time.Now(), l.waiting
 	l.waiting = map[string]*wanted{}
-	err := l.files.list(ctx, l.prefix, func(e *entry) error { return l.consider(e, before[e.name]) })
+	err := l.list(ctx, func(e *entry) error { return l.consider(e, before[e.name]) })
 	if err != nil {
 		return 0, err
 	}
+	oldest := l.listings
+	for _, w := range l.waiting {
+		oldest = min(oldest, w.listing)
+	}
+	maps.DeleteFunc(l.lastListed, func(_ uint64, listing int) bool { return listing < oldest-moveListings })
 	pause := l.period()
 	if l.poll == 0 {
 		pause = max(pause, 4*time.Since(began)) // so that a huge listing does not run all the time
@@ -81,26 +100,47 @@ func (l *loader) look(ctx context.Context) (time.Duration, error) {
 	return pause, l.loadReady(ctx, began)
 }
 
+func (l *loader) list(ctx context.Context, visit func(*entry) error) error {
+	if l.lastListed == nil {
+		l.lastListed = map[uint64]int{}
+	}
+	l.listings++
+	l.listedAt = time.Now()
+	return l.files.list(ctx, l.prefix, func(e *entry) error {
+		l.lastListed[generationHash(asText(e.name), e.generation)] = l.listings
+		return visit(e)
+	})
+}
+
+func generationHash(name, generation string) uint64 {
+	return xxhash.Sum64String(name + "\x00" + generation)
+}
+
 // consider puts a file among the waiting if the hub wants it. Known is what waited under its name.
 func (l *loader) consider(e *entry, known *wanted) error {
+	var appeared time.Time
 	if e.fault == nil {
-		if e.size == 0 || !offered(l.prefix, e.name) {
+		if !l.isData(e) {
 			return nil
-		} else if wants, err := l.intake.Wants(asText(e.name), e.generation); err != nil || !wants {
+		}
+		wants, at, err := l.intake.Wants(asText(e.name), e.generation)
+		if err != nil || !wants {
 			return err
 		}
+		appeared = at
 	}
 	if known == nil || known.generation != e.generation {
-		known = &wanted{entry: e, since: time.Now(), trouble: e.fault}
+		known = &wanted{entry: e, since: time.Now(), listing: l.listings, trouble: e.fault}
 	}
+	known.appeared = appeared
 	l.waiting[e.name] = known
 	return nil
 }
 
-// loadReady loads, oldest first, what had settled when a listing began.
+// loadReady loads what had settled when a listing began: first the files that the hub has met, and then the oldest.
 func (l *loader) loadReady(ctx context.Context, listed time.Time) error {
 	queue := slices.SortedFunc(maps.Values(l.waiting), func(a, b *wanted) int {
-		return cmp.Or(a.written.Compare(b.written), cmp.Compare(a.name, b.name))
+		return cmp.Or(a.turn().Compare(b.turn()), a.written.Compare(b.written), cmp.Compare(a.name, b.name))
 	})
 	troubled := slices.ContainsFunc(queue, func(w *wanted) bool { return w.trouble != nil })
 	for _, w := range queue {
@@ -109,7 +149,7 @@ func (l *loader) loadReady(ctx context.Context, listed time.Time) error {
 			continue
 		}
 		if unchanged < l.settle {
-			if listed.Sub(w.written) > l.settle {
+			if listed.Sub(w.written) > l.settle || !w.appeared.IsZero() {
 				break // it was copied with its old time, and the newer ones must not overtake it
 			}
 			continue
@@ -132,7 +172,9 @@ func (l *loader) try(ctx context.Context, w *wanted) error {
 	w.trouble, w.tried = nil, time.Now()
 	if own, ok := errors.AsType[unreadable](err); ok {
 		w.trouble = own.error
-	} else if err == nil || errors.Is(err, errChanged) {
+		return l.intake.Postpone(ctx, asText(w.name))
+	}
+	if err == nil || errors.Is(err, errChanged) {
 		delete(l.waiting, w.name)
 	} else if !errors.Is(err, errWriting) {
 		return err
@@ -158,26 +200,27 @@ func (l *loader) load(ctx context.Context, w *wanted) error {
 			}
 			return l.files.open(ctx, w.entry)
 		},
-		Beside: func(ctx context.Context, name, generation string) (bool, error) {
-			there, err := l.holds(ctx, name, generation)
-			if left := moveTime - time.Since(w.since); there && l.dir == "" && left > 0 {
-				if err := follow.Pause(ctx, left); err != nil {
-					return false, err
-				}
-				return l.holds(ctx, name, generation)
+		Replaces: func(ctx context.Context, name, generation string) (bool, error) {
+			if err := l.awaitMove(ctx, w); err != nil {
+				return false, err
 			}
-			return there, err
+			// A file that no listing has had counts as one of the listing before the first.
+			last := l.lastListed[generationHash(name, generation)]
+			return last < l.listings && last >= w.listing-moveListings, nil
 		},
 	})
 }
 
-// holds counts a file in a folder that cannot be looked at as gone, since a listing does too.
-func (l *loader) holds(ctx context.Context, name, generation string) (bool, error) {
-	e, err := l.files.find(ctx, name)
-	if l.dir != "" {
-		err = nil
+// awaitMove lists a bucket again, once a move that made a file has had time to delete the original.
+func (l *loader) awaitMove(ctx context.Context, w *wanted) error {
+	done := w.since.Add(moveTime)
+	if l.dir != "" || !l.listedAt.Before(done) {
+		return nil
 	}
-	return e != nil && e.generation == generation, err
+	if err := follow.Pause(ctx, time.Until(done)); err != nil {
+		return err
+	}
+	return l.list(ctx, func(*entry) error { return nil })
 }
 
 func (l *loader) report(queue []*wanted) {

@@ -11,11 +11,12 @@ import (
 )
 
 // listen lists once, and then loads what the notifications name. It lists again only
-// where poll is set or an unreadable file waits.
+// where poll is set, an unreadable file waits, or the hub may want a file that it held.
 //
 // A notification may come late, twice and out of order, so it is only a reason to
 // look at what its object is now.
 func (l *loader) listen(ctx context.Context) error {
+	revision := l.intake.Revision()
 	if _, err := l.look(ctx); err != nil {
 		return err
 	}
@@ -39,7 +40,8 @@ func (l *loader) listen(ctx context.Context) error {
 				taken <- err
 			case <-timer.C:
 				pause := l.period()
-				if l.poll != 0 || len(l.waiting) > 0 {
+				if now := l.intake.Revision(); l.poll != 0 || len(l.waiting) > 0 || now != revision {
+					revision = now
 					pause, err = l.look(ctx)
 				}
 				timer.Reset(pause)
@@ -59,7 +61,7 @@ func (l *loader) notified(ctx context.Context, batch []source.Message) error {
 		if event == "" {
 			l.intake.Trouble(fmt.Errorf("notifications: %s is no notification of Cloud Storage; give the source a subscription to the bucket's topic", m.Where))
 		} else if event == "OBJECT_FINALIZE" && m.Headers["bucketid"] == l.host && offered(l.prefix, name) {
-			wants, err := l.intake.Wants(name, m.Headers["objectgeneration"])
+			wants, _, err := l.intake.Wants(name, m.Headers["objectgeneration"])
 			if err != nil {
 				return err
 			} else if wants {
@@ -69,14 +71,15 @@ func (l *loader) notified(ctx context.Context, batch []source.Message) error {
 	}
 	if len(names) == 0 {
 		return nil
-	} else if l.snapshots {
-		// An older snapshot whose notification is still on its way has to go first.
+	} else if l.intake.Ordered() {
+		// An older file whose notification is still on its way has to go first.
 		_, err := l.look(ctx)
 		return err
 	}
 	for name := range names {
 		e, err := l.files.find(ctx, name)
 		if e != nil {
+			l.lastListed[generationHash(name, e.generation)] = l.listings
 			err = l.consider(e, l.waiting[name])
 		}
 		if err != nil {

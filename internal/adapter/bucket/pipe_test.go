@@ -3,7 +3,6 @@ package bucket
 import (
 	"bytes"
 	"compress/gzip"
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -117,7 +116,7 @@ func tellsAMoveFromASecondDelivery(settings string) func(*testing.T, *rig) {
 		r.remove("in/a.csv")
 		r.put("in/c.csv", []byte("n\n2\n"), "")
 		status := h.AwaitSource("in", func(s wire.SourceStatus) bool { return s.Accepted > 2 && drained(s) })
-		testkit.ErrorHas(t, errors.New(fmt.Sprint(status.Reports)), "old/a.csv.gz: it has the same content as ")
+		testkit.ErrorHas(t, errors.New(fmt.Sprint(status.Reports)), "old/a.csv.gz: it was taken for ")
 		testkit.Equal(t, []int{count(t, h, "n = 1"), count(t, h, "n = 2")}, []int{1, 2})
 	}
 }
@@ -128,27 +127,13 @@ func aMoveIsWaitedFor(t *testing.T, r *rig) {
 	r.put("in/a", []byte("1"), "")
 	w.after(0, "in/a=1")
 	r.put("in/b", []byte("1"), "")
-	w.files = &removing{w.files, r}
 	w.before = func(object source.Object) {
-		beside, err := object.Beside(t.Context(), "in/a", w.has["in/a"])
+		r.remove("in/a")
+		moved, err := object.Replaces(t.Context(), "in/a", w.has["in/a"])
 		testkit.Must(t, err)
-		testkit.Equal(t, beside, false)
+		testkit.Equal(t, moved, true)
 	}
 	w.after(0, "in/b=1")
-}
-
-// removing removes a file once it has been found.
-type removing struct {
-	store
-	*rig
-}
-
-func (r *removing) find(ctx context.Context, name string) (*entry, error) {
-	e, err := r.store.find(ctx, name)
-	if e != nil {
-		r.remove(name)
-	}
-	return e, err
 }
 
 func objectsStoredCompressedAreLoaded(t *testing.T, r *rig) {

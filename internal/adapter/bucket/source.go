@@ -21,7 +21,6 @@ type fileSource struct {
 	*location
 	// poll is zero unless it was set.
 	poll, settle time.Duration
-	snapshots    bool
 	events       *gcpubsub.Subscription
 }
 
@@ -31,7 +30,7 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &fileSource{location: at, poll: time.Duration(spec.Poll), snapshots: spec.Mode == source.Snapshot}
+	s := &fileSource{location: at, poll: time.Duration(spec.Poll)}
 	settings := []string{"stream", "format", "mode", "poll", "replay"}
 	switch at.scheme {
 	case "file":
@@ -60,6 +59,20 @@ func (s *fileSource) Check(ctx context.Context) error {
 		return err
 	}
 	return s.events.Check(ctx)
+}
+
+// isData reports whether a listed file is one to load.
+func (s *fileSource) isData(e *entry) bool { return e.size > 0 && offered(s.prefix, e.name) }
+
+func (s *fileSource) List(ctx context.Context, visit func(name string, written time.Time) error) error {
+	return s.with(ctx, func(files store) error {
+		return files.list(ctx, s.prefix, func(e *entry) error {
+			if !s.isData(e) {
+				return nil
+			}
+			return visit(asText(e.name), e.written)
+		})
+	})
 }
 
 func (s *fileSource) Run(ctx context.Context, intake source.Intake) error {

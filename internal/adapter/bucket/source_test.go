@@ -23,18 +23,28 @@ import (
 // intake remembers generations, as the hub does.
 type intake struct {
 	source.Intake
-	mu      sync.Mutex
-	has     map[string]string
-	loaded  []string
-	lag     int64
-	trouble error
+	mu        sync.Mutex
+	has       map[string]string
+	loaded    []string
+	postponed []string
+	ordered   bool
+	lag       int64
+	trouble   error
 	// before is called between an object's listing and its reading.
 	before func(source.Object)
 }
 
-func (in *intake) Wants(name, generation string) (bool, error) {
-	return in.has[name] != generation, nil
+func (in *intake) Wants(name, generation string) (bool, time.Time, error) {
+	return in.has[name] != generation, time.Time{}, nil
 }
+
+func (in *intake) Postpone(_ context.Context, name string) error {
+	in.postponed = append(in.postponed, name)
+	return nil
+}
+
+func (in *intake) Ordered() bool     { return in.ordered }
+func (in *intake) Revision() string  { return "" }
 func (in *intake) Well(lag int64)    { in.lag, in.trouble = lag, nil }
 func (in *intake) Trouble(err error) { in.trouble = err }
 
@@ -127,19 +137,6 @@ func TestFilesAreLoadedOldestFirstOnceTheyHaveSettled(t *testing.T) {
 	w.after(settle, "monday=1", "tuesday=2")
 }
 
-func TestOnlyANewContentIsANewGeneration(t *testing.T) {
-	w, drop := watchingFolder(t, "")
-	path := drop("a", "1", time.Minute)
-	w.after(0)
-	w.after(settle, "a=1")
-	testkit.Must(t, errors.Join(os.Chmod(path, 0o600), os.Link(path, filepath.Join(t.TempDir(), "backup"))))
-	w.after(0)
-	w.after(settle)
-	drop("a", "2", time.Minute-time.Millisecond)
-	w.after(0)
-	w.after(settle, "a=2")
-}
-
 func TestWhatIsNotDataIsPassedOver(t *testing.T) {
 	w, drop := watchingFolder(t, "?prefix=.in/")
 	for name := range strings.FieldsSeq(`.a.csv.Xy12Zq a.csv.part a.csv.crdownload a.CSV.TMP a.csv~ #a.csv# ~$a.xlsx .~lock.a.csv# _SUCCESS Thumbs.db
@@ -226,6 +223,7 @@ func TestAnUnreadableFileHoldsUpNoOther(t *testing.T) {
 	w.after(0)
 	w.after(settle, "b=2")
 	testkit.ErrorHas(t, w.trouble, "a cannot be read", "permission denied")
+	testkit.Equal(t, w.postponed, []string{"a"})
 	rights.name = ""
 	w.after(time.Minute, "a=1")
 	testkit.Must(t, w.trouble)
@@ -272,11 +270,12 @@ func (c *counting) list(ctx context.Context, prefix string, visit func(*entry) e
 }
 
 func TestNotificationsTakeThePlaceOfListing(t *testing.T) {
-	for _, mode := range []string{"append", "snapshot"} {
+	for _, ordered := range []bool{false, true} {
 		r := gcsRig(t)
 		r.put("in/early", []byte("old"), "")
 		r.put("in/early", []byte("1"), "")
-		w := watching(t, r.url("in"), wire.Source{Notifications: notifications, Mode: mode})
+		w := watching(t, r.url("in"), wire.Source{Notifications: notifications})
+		w.ordered = ordered
 		testkit.Must(t, w.Check(t.Context()))
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
@@ -300,7 +299,7 @@ func TestNotificationsTakeThePlaceOfListing(t *testing.T) {
 		stop()
 		running.Wait()
 		testkit.Equal(t, loaded, []string{"in/early=1", "in/late=2", "in/early=3"})
-		testkit.Equal(t, files.listings == 1, mode == "append")
+		testkit.Equal(t, files.listings == 1, !ordered)
 	}
 }
 
