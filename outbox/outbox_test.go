@@ -30,10 +30,15 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "app.db")+"?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)")
+	const options = "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)"
+	return openRig(t, "sqlite", filepath.Join(t.TempDir(), "app.db")+options, outbox.SQLite)
+}
+
+func openRig(t *testing.T, driver, dsn string, dialect outbox.Dialect) *rig {
+	db, err := sql.Open(driver, dsn)
 	testkit.Must(t, err)
 	t.Cleanup(func() { db.Close() })
-	table, err := outbox.NewTable(db, outbox.SQLite, "")
+	table, err := outbox.NewTable(db, dialect, "")
 	testkit.Must(t, err)
 	testkit.Must(t, table.Prepare(t.Context()))
 	return &rig{t, db, table, hubtest.Start(t, "")}

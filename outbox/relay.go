@@ -22,6 +22,9 @@ const (
 	// relay that is told to stop goes on to send what waits.
 	patience = time.Minute
 	farewell = 2 * time.Second
+	// staleAfter is how long a batch may wait for the hub before it is read again. Another
+	// relay may have sent it meanwhile, and the hub must still know its ids when it arrives.
+	staleAfter = time.Hour
 )
 
 // Publish logs commits in order. The method CommitAll of a client.Client is one.
@@ -51,12 +54,17 @@ type Relay struct {
 	lease   *Lease
 	woken   chan struct{}
 	limit   int
+	// slots is Table.slotsName, once a run has read it.
+	slots string
 }
 
 // NewRelay returns a relay that has yet to run.
 func NewRelay(table *Table, publish Publish, options RelayOptions) *Relay {
 	options.Poll, options.Logger = cmp.Or(options.Poll, DefaultPoll), cmp.Or(options.Logger, slog.Default())
-	return &Relay{table, publish, options, table.Lease("relay"), make(chan struct{}, 1), firstBatch}
+	return &Relay{
+		table: table, publish: publish, options: options,
+		lease: table.Lease("relay"), woken: make(chan struct{}, 1), limit: firstBatch,
+	}
 }
 
 // Wake tells the relay that a transaction has just committed. It never waits.
@@ -94,6 +102,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, cancel) })()
 	defer r.lease.Release(ctx)
+	r.slots = ""
 	var reported time.Time
 	for busy := time.Now(); ; {
 		stopping := ctx.Err() != nil
@@ -140,6 +149,11 @@ func (r *Relay) look(ctx context.Context, reported *time.Time) (batch []row, hel
 	if held, err = r.lease.Hold(ctx); !held {
 		return nil, false, err
 	}
+	if r.slots == "" {
+		if r.slots, err = r.table.slotsName(ctx); err != nil {
+			return nil, true, err
+		}
+	}
 	select {
 	case <-r.woken: // this look sees that commit
 	default:
@@ -160,6 +174,7 @@ func (r *Relay) send(ctx context.Context, batch []row) error {
 	if errors.Is(err, errNewer) {
 		return err
 	}
+	assignSlots(r.slots, batch, commits)
 	var logged wire.Logged
 	if err != nil {
 		logged.Refused = wire.Errorf(wire.Invalid, "the row cannot be read: %v", err)
@@ -168,17 +183,22 @@ func (r *Relay) send(ctx context.Context, batch []row) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := r.table.remove(ctx, batch[:logged.Count]); err != nil || logged.Refused == nil {
+	if err := r.table.remove(ctx, logged.Hub, batch[:logged.Count]); err != nil || logged.Refused == nil {
 		return err
 	}
 	refused := &batch[logged.Count]
+	if err := r.table.setAside(ctx, logged.Hub, refused, logged.Refused.Detail); err != nil {
+		return err
+	}
 	r.options.Logger.Error("a commit was refused, and is kept in "+r.table.name+"_refused; remove the cause and resync its tables",
-		"id", refused.id, "reason", logged.Refused.Detail)
-	return r.table.setAside(ctx, refused, logged.Refused.Detail)
+		"id", refused.id, "code", logged.Refused.Code)
+	return nil
 }
 
 // offer publishes commits, or as many of them as the hub takes in one request.
 func (r *Relay) offer(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {
+	ctx, cancel := context.WithTimeout(ctx, staleAfter)
+	defer cancel()
 	logged, err := r.publish(ctx, commits)
 	switch code := wire.CodeOf(err); {
 	case code != wire.TooLarge && code != wire.LimitExceeded:

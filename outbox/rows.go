@@ -68,7 +68,7 @@ func (r *row) decode() (commit wire.Commit, err error) {
 // error is that of the very first.
 func decodeAll(batch []row) (commits []wire.Commit, err error) {
 	changes := 0
-	for i := range batch {
+	for i := 0; i < len(batch) && batch[i].id-batch[0].id < slotCount; i++ {
 		commit, err := batch[i].decode()
 		if err != nil && i == 0 {
 			return nil, err
@@ -81,10 +81,10 @@ func decodeAll(batch []row) (commits []wire.Commit, err error) {
 	return commits, nil
 }
 
-// remove deletes rows that were decoded and sent. It names their commit ids too, since
-// a database that was restored meanwhile may have given their ids to others. If a
-// crash brings them back, they are sent again to no effect.
-func (t *Table) remove(ctx context.Context, sent []row) error {
+// remove deletes rows that were decoded and sent to a hub, unless the outbox belongs to
+// another. It names their commit ids too, since a database that was restored meanwhile may
+// have given their ids to others. If a crash brings them back, they are sent again to no effect.
+func (t *Table) remove(ctx context.Context, hub string, sent []row) error {
 	if len(sent) == 0 {
 		return nil
 	}
@@ -92,28 +92,44 @@ func (t *Table) remove(ctx context.Context, sent []row) error {
 	for i, r := range sent {
 		ids[i], commits[i] = strconv.FormatInt(r.id, 10), r.commitID
 	}
-	where := " WHERE id IN (" + strings.Join(ids, ",") + ") AND commit_id IN ('" + strings.Join(commits, "','") + "')"
-	text, arguments := "DELETE FROM "+t.name+where, []any(nil)
+	// A commit id may spell what Table.sql replaces, so the ids are put in afterwards.
+	where := " WHERE id IN (" + strings.Join(ids, ",") + ") AND commit_id IN ('" + strings.Join(commits, "','") + "') AND "
+	var text string
+	var arguments []any
 	switch t.dialect {
 	case PostgreSQL:
 		// One text for every batch is prepared once.
-		text = "DELETE FROM " + t.name + " WHERE id = ANY($1::text::bigint[]) AND commit_id = ANY($2::text::text[]) AND " + lazyCommit
+		text = t.sql("DELETE FROM OUTBOX WHERE id = ANY(?::text::bigint[]) AND commit_id = ANY(?::text::text[]) AND " +
+			unlessOwned + " AND " + lazyCommit)
 		arguments = []any{"{" + strings.Join(ids, ",") + "}", "{" + strings.Join(commits, ",") + "}"}
 	case MySQL:
 		// A scan of the small table would lock its end, and so hold up every writer.
-		text = "DELETE " + t.name + " FROM " + t.name + " FORCE INDEX (PRIMARY)" + where
+		text = t.sql("DELETE OUTBOX FROM OUTBOX FORCE INDEX (PRIMARY)") + where + t.sql(unlessOwned)
+	default:
+		text = t.sql("DELETE FROM OUTBOX") + where + t.sql(unlessOwned)
 	}
-	_, err := t.db.ExecContext(ctx, text, arguments...)
-	return err
+	result, err := t.db.ExecContext(ctx, text, append(arguments, ownerPattern(hub))...)
+	if err != nil {
+		return err
+	}
+	if deleted, err := result.RowsAffected(); err != nil || deleted > 0 {
+		return err
+	}
+	return t.checkOwner(ctx, hub)
 }
 
-// setAside moves a row to the refused ones. Each of its two steps may be repeated.
-func (t *Table) setAside(ctx context.Context, r *row, reason string) error {
+// setAside moves a row that a hub has refused to the refused ones, unless the outbox belongs
+// to another hub, which may take it. Each of its steps may be repeated.
+func (t *Table) setAside(ctx context.Context, hub string, r *row, reason string) error {
+	if err := t.checkOwner(ctx, hub); err != nil {
+		return err
+	}
 	insert := "INSERT INTO OUTBOX_refused (id, format, commit_id, body, reason) VALUES (?, ?, ?, ?, ?)" + t.unlessThere("id")
 	reason = strings.ReplaceAll(fmt.Sprintf("%.2000s", strings.ToValidUTF8(reason, "?")), "\x00", "?")
 	if _, err := t.db.ExecContext(ctx, t.sql(insert), r.id, r.format, r.commitID, t.body(r.body), reason); err != nil {
 		return err
 	}
-	_, err := t.db.ExecContext(ctx, t.sql("DELETE FROM OUTBOX WHERE id = ? AND commit_id = ?"), r.id, r.commitID)
+	remove := "DELETE FROM OUTBOX WHERE id = ? AND commit_id = ? AND " + unlessOwned
+	_, err := t.db.ExecContext(ctx, t.sql(remove), r.id, r.commitID, ownerPattern(hub))
 	return err
 }

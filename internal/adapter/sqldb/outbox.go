@@ -8,20 +8,29 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/outbox"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 // outboxSource runs the relay of an application's outbox inside the hub.
-type outboxSource struct{ spec source.Spec }
+type outboxSource struct {
+	spec source.Spec
+	// running is the outbox while Run has a connection to it.
+	running atomic.Pointer[outbox.Table]
+}
+
+var _ owner.Fenced = (*outboxSource)(nil)
 
 // ConnectSource is a source.Connect for the addresses that Connect takes.
 func ConnectSource(spec source.Spec) (source.Source, error) {
-	if err := spec.Takes("keys", "table", "poll"); err != nil {
+	if err := spec.Takes("keys", "table", "poll", "shared"); err != nil {
 		return nil, err
 	}
 	if spec.Keys.String() == "" {
@@ -34,7 +43,7 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &outboxSource{spec}, db.close()
+	return &outboxSource{spec: spec}, db.close()
 }
 
 func (s *outboxSource) Endpoints() []string {
@@ -90,6 +99,30 @@ func (s *outboxSource) Check(ctx context.Context) error {
 	return s.use(ctx, lookup, func(*outbox.Table) error { return nil })
 }
 
+// Owner implements owner.Register.
+func (s *outboxSource) Owner(ctx context.Context) (recorded string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, defaultPatience)
+	defer cancel()
+	if table := s.running.Load(); table != nil {
+		return table.Owner(ctx)
+	}
+	err = s.use(ctx, lookup, func(table *outbox.Table) (err error) {
+		recorded, err = table.Owner(ctx)
+		return err
+	})
+	return recorded, err
+}
+
+// SetOwner implements owner.Register.
+func (s *outboxSource) SetOwner(ctx context.Context, from, to string) error {
+	ctx, cancel := context.WithTimeout(ctx, defaultPatience)
+	defer cancel()
+	return s.use(ctx, durable, func(table *outbox.Table) error { return table.SetOwner(ctx, from, to) })
+}
+
+// FencesWrites implements owner.Fenced: the statement that deletes rows checks the owner.
+func (*outboxSource) FencesWrites() {}
+
 func (s *outboxSource) Run(ctx context.Context, intake source.Intake) error {
 	report := func(backlog outbox.Backlog) {
 		if backlog.Refused == 0 {
@@ -99,8 +132,16 @@ func (s *outboxSource) Run(ctx context.Context, intake source.Intake) error {
 		intake.Trouble(fmt.Errorf("%s_refused holds %d refused commits, each with its reason, and later ones go on; "+
 			"remove the cause, resync their tables and delete them", s.table(), backlog.Refused))
 	}
+	publish := func(ctx context.Context, commits []wire.Commit) (wire.Logged, error) {
+		logged, err := intake.Commits(ctx, commits)
+		// The relay deletes rows only while this hub is the owner. For a shared outbox it gets "", and does not check.
+		logged.Hub = owner.FromContext(ctx)
+		return logged, err
+	}
 	return s.use(ctx, durable, func(table *outbox.Table) error {
+		s.running.Store(table)
+		defer s.running.Store(nil)
 		options := outbox.RelayOptions{Poll: time.Duration(s.spec.Poll), Logger: s.spec.Logger, Report: report}
-		return outbox.NewRelay(table, intake.Commits, options).Run(ctx)
+		return outbox.NewRelay(table, publish, options).Run(ctx)
 	})
 }

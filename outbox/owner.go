@@ -1,0 +1,48 @@
+package outbox
+
+import (
+	"context"
+	"strings"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// An outbox belongs to the hub that has it as a source. That hub records its id, a hyphen
+// and a number in the state table. No relay, whether in a hub or in an application, takes a
+// row out of the outbox on the word of any other hub.
+const (
+	ownerState = "owner"
+	// unlessOwned is the condition of every statement that deletes rows. Its parameter is ownerPattern.
+	unlessOwned = "NOT EXISTS (SELECT 1 FROM OUTBOX_state WHERE name = '" + ownerState + "' AND value <> '' AND value NOT LIKE ?)"
+)
+
+// Owner returns the hub that the outbox belongs to, or "" if no hub has claimed it.
+func (t *Table) Owner(ctx context.Context) (string, error) { return t.State(ctx, ownerState) }
+
+// SetOwner is for a hub that claims the outbox. It replaces the owner, if that is still from.
+func (t *Table) SetOwner(ctx context.Context, from, to string) error {
+	_, err := t.SwapState(ctx, ownerState, from, to)
+	return err
+}
+
+// ownerPattern matches the owners that a hub stands for. An application's relay knows only
+// the hub's id, and the hub's own relay its whole name. Given "", it matches every owner.
+func ownerPattern(hub string) string {
+	switch {
+	case hub == "":
+		return "%"
+	case strings.Contains(hub, "-"):
+		return hub
+	}
+	return hub + "-%"
+}
+
+// checkOwner returns an error if the outbox belongs to another hub than this one.
+func (t *Table) checkOwner(ctx context.Context, hub string) error {
+	recorded, err := t.Owner(ctx)
+	if err != nil || hub == "" || recorded == "" || strings.HasPrefix(recorded+"-", hub+"-") {
+		return err
+	}
+	return wire.Errorf(wire.Conflict, "it belongs to another hub (%s) than the one that this relay feeds (%s), so its rows stay; "+
+		"point the relay at that hub or, if that hub is gone for good, delete the row %q of %s_state", recorded, hub, ownerState, t.name)
+}
