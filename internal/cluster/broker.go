@@ -26,6 +26,8 @@ type Spec struct {
 	// Store is empty, and is for the catalogs. Without one the log is only checked:
 	// nothing is made, and no broker is returned.
 	Store Store
+	// Existing makes nothing: if the log does not exist yet, no broker is returned.
+	Existing bool
 	// Noticed is told the key of each catalog record that has been stored. It must be quick.
 	Noticed func(partition int, key string)
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/follow"
-	"github.com/freshet-hub/freshet/internal/format"
 	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/stream"
@@ -34,8 +33,14 @@ func (s *Source) Messages(ctx context.Context, batch []source.Message) error {
 			return err
 		}
 		parcels := make([]stream.Parcel, len(batch))
+		var stated bodyHeaders
+		var body bodyFormat
 		for i := range batch {
-			parcels[i] = s.address(&batch[i], fed)
+			// Neighbours mostly have the same headers.
+			if next := bodyHeadersOf(&batch[i]); i == 0 || next != stated {
+				stated, body = next, next.resolve(s.definition.Format)
+			}
+			parcels[i] = s.address(&batch[i], body, fed)
 		}
 		// After a new schema, or another node's move of a cursor, what is left is read again.
 		err = s.Streams.Post(ctx, stream.Uploader{Caller: s.caller}, fed, parcels, s.count)
@@ -45,23 +50,27 @@ func (s *Source) Messages(ctx context.Context, batch []source.Message) error {
 	}
 }
 
-// address reads from a message's headers where it goes and what it holds.
-func (s *Source) address(m *source.Message, fed []*stream.Stream) stream.Parcel {
-	parcel := stream.Parcel{Stream: fed[0], Body: m.Body, File: m.Where, Encoding: m.Headers[source.EncodingHeader]}
+// address reads from a message's headers where it goes.
+func (s *Source) address(m *source.Message, body bodyFormat, fed []*stream.Stream) stream.Parcel {
+	if m.Tombstone {
+		body = bodyFormat{contentType: wire.JSON} // as Protobuf, no bytes would be a record of zeros
+	}
+	parcel := stream.Parcel{
+		Stream: fed[0], Body: m.Body, File: m.Where, ContentType: body.contentType, Encoding: body.encoding, Fault: body.fault,
+		Skip: m.Skip, Order: m.Order, Source: s.name,
+	}
 	if m.ID != "" {
 		parcel.ID = s.name + "/" + m.ID
 	} else {
 		parcel.Lane, parcel.Offset = s.name+"/"+m.Lane, m.Offset
 	}
-	stated := strings.TrimSpace(m.Headers[source.TypeHeader])
-	parcel.ContentType = cmp.Or(format.Named(stated), stated, format.Named(s.definition.Format), wire.JSON)
 	name := cmp.Or(strings.TrimSpace(m.Headers[source.StreamHeader]), s.definition.Stream)
 	if at := slices.IndexFunc(fed, func(s *stream.Stream) bool { return s.Name == name }); at >= 0 {
 		parcel.Stream = fed[at]
 	} else if name != "" || len(fed) > 1 {
 		parcel.Stray, parcel.Fault = true, fmt.Errorf("its %q header is %.80q, and source %s may feed only %s", source.StreamHeader, name, s.name, strings.Join(Streams(s.definition), ", "))
 	}
-	if to := m.Headers[source.ToHeader]; to != "" && !parcel.Stray {
+	if to := m.Headers[source.ToHeader]; to != "" && parcel.Fault == nil {
 		parcel.To, parcel.Fault = s.Destinations(to, parcel.Stream.Keys)
 	}
 	if parcel.Fault == nil && s.mayRepeat(m.Sent) {

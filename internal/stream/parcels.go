@@ -33,6 +33,12 @@ type Parcel struct {
 	// Either ID is its own, or Offset is above that of the Lane's earlier parcels.
 	ID, Lane string
 	Offset   int64
+	// Skip says that it has no content, and only moves its Lane past Offset.
+	Skip bool
+
+	// Order, if set, is its place in time among the parcels of its Source, which may come in any order.
+	Order  change.Version
+	Source string
 }
 
 const (
@@ -181,18 +187,11 @@ func (p *packer) add(parcel *Parcel) (err error) {
 	}
 	p.open = parcel
 	p.steer(&p.intake, xxhash.Sum64String(parcel.ID)+uint64(parcel.Offset))
-	fault := parcel.Fault
-	if fault == nil {
-		fault = p.unpack(nil)
-	}
-	if fault == nil && len(parcel.Body) == 0 && p.batch.progress.consumed() == 0 {
-		fault = errors.New("it is empty")
-	}
-	if fault != nil && !p.rejectEach(fault) {
-		if err := cmp.Or(p.failure, context.Cause(p.ctx)); err != nil {
-			return err
-		}
-		p.keepWhole(fault)
+	p.keepOrder()
+	if parcel.Skip {
+		p.reset()
+	} else if err := p.consume(); err != nil {
+		return err
 	}
 	if p.fresh {
 		p.behind = parcel
@@ -201,6 +200,24 @@ func (p *packer) add(parcel *Parcel) (err error) {
 	}
 	p.open, p.size = nil, p.size+1+len(parcel.ID)
 	return p.failure
+}
+
+// consume takes the open parcel's records, and keeps as rejected what cannot be read.
+func (p *packer) consume() error {
+	fault := p.open.Fault
+	if fault == nil {
+		fault = p.unpack(nil)
+	}
+	if fault == nil && len(p.open.Body) == 0 && p.batch.progress.consumed() == 0 {
+		fault = errors.New("it is empty")
+	}
+	if fault != nil && !p.rejectEach(fault) {
+		if err := cmp.Or(p.failure, context.Cause(p.ctx)); err != nil {
+			return err
+		}
+		p.keepWhole(fault)
+	}
+	return nil
 }
 
 // rejectEach rejects the open parcel record by record, so that a retry can take them,

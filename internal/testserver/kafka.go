@@ -32,21 +32,25 @@ broker.session.timeout.ms=3000
 
 // Kafka starts a cluster of one Apache Kafka broker, which creates no topic by itself.
 // Its URL names no topic. Settings are further lines of server.properties; one of the
-// form "listeners=SSL://127.0.0.1:1234" adds listeners that are named for their protocol.
+// form "listeners=SSL://127.0.0.1:1234" adds listeners. One that is not named for its protocol
+// also needs a line such as "listener.security.protocol.map=NAME:SSL".
 // A start takes seconds, so the tests of a package should share one.
 func Kafka(t testing.TB, settings ...string) *Server {
 	t.Helper()
 	port, control := FreePort(t), FreePort(t)
 	text, listeners := strings.Replace(kafkaSettings, ":CONTROL\n", ":"+control+"\n", 1), "PLAINTEXT://127.0.0.1:"+port
+	protocols := "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL"
 	for _, line := range settings {
 		if more, ok := strings.CutPrefix(line, "listeners="); ok {
 			listeners += "," + more
+		} else if more, ok := strings.CutPrefix(line, "listener.security.protocol.map="); ok {
+			protocols += "," + more
 		} else {
 			text += line + "\n"
 		}
 	}
 	text += "listeners=" + listeners + ",CONTROLLER://127.0.0.1:" + control + "\n" +
-		"listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL\n"
+		"listener.security.protocol.map=" + protocols + "\n"
 	file := filepath.Join(t.TempDir(), "server.properties")
 	testkit.Must(t, os.WriteFile(file, []byte(text), 0o600))
 	s := start(t, recipe{

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/iam/apiv1/iampb"
@@ -48,6 +49,8 @@ type resource struct {
 	// emulator is the address to use, without TLS or credentials, in place of the service.
 	emulator, endpoint string
 	timeout            time.Duration
+	// receiving is the client of a subscription while it receives.
+	receiving atomic.Pointer[pubsub.Client]
 }
 
 // parse reads a URL. Name is for one that has only a project.
@@ -129,12 +132,16 @@ func (r *resource) probe(ctx context.Context, client *pubsub.Client) error {
 	return r.explain(err)
 }
 
+func (r *resource) place() string {
+	return fmt.Sprintf("Pub/Sub %s %s of project %s", r.noun, r.name, r.project)
+}
+
 // explain adds the place and the next step to an error of the service.
 func (r *resource) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	cause, place := status.Convert(err), fmt.Sprintf("Pub/Sub %s %s of project %s", r.noun, r.name, r.project)
+	cause, place := status.Convert(err), r.place()
 	switch cause.Code() {
 	case codes.NotFound:
 		return fmt.Errorf("%s does not exist; create it, as the hub does not", place)

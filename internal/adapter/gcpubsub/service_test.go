@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -91,18 +92,23 @@ func (s *service) outage() func() {
 	return s.proxy.Mend
 }
 
-func (s *service) guard(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+// permissions has what each method takes, besides publishing and consuming.
+var permissions = map[string]string{
+	"GetTopic": "pubsub.topics.get", "UpdateTopic": "pubsub.topics.update",
+	"GetSubscription": "pubsub.subscriptions.get", "UpdateSubscription": "pubsub.subscriptions.update",
+}
+
+func (s *service) guard(ctx context.Context, request any, call *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	s.mu.Lock()
 	granted, refuse := s.granted, s.refuse
 	s.mu.Unlock()
+	if needed := permissions[path.Base(call.FullMethod)]; granted != nil && needed != "" && !slices.Contains(granted, needed) {
+		return nil, status.Error(codes.PermissionDenied, "not authorized")
+	}
 	switch request := request.(type) {
 	case *iampb.TestIamPermissionsRequest:
 		if granted != nil {
 			return &iampb.TestIamPermissionsResponse{Permissions: slices.DeleteFunc(request.Permissions, func(p string) bool { return !slices.Contains(granted, p) })}, nil
-		}
-	case *pubsubpb.GetTopicRequest, *pubsubpb.GetSubscriptionRequest:
-		if granted != nil {
-			return nil, status.Error(codes.PermissionDenied, "not authorized")
 		}
 	case *pubsubpb.PublishRequest:
 		mixed := slices.ContainsFunc(request.Messages, func(m *pubsubpb.PubsubMessage) bool { return m.OrderingKey != request.Messages[0].OrderingKey })

@@ -31,7 +31,10 @@ type target struct {
 	*resource
 	settings message.Settings
 	sink     string
+	shared   bool
 }
+
+var _ sink.Owned = (*target)(nil)
 
 // ConnectSink is a sink.Connect.
 func ConnectSink(spec sink.Spec) (sink.Target, error) {
@@ -43,14 +46,30 @@ func ConnectSink(spec sink.Spec) (sink.Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &target{topic, settings, spec.Name}, nil
+	return &target{topic, settings, spec.Name, spec.Shared}, nil
 }
 
 func (t *target) Traits(stream *sink.Stream) (sink.Traits, error) {
 	return t.settings.Traits(stream, []string{endpointOf(t.path())})
 }
 
+func (t *target) OpenRegister(ctx context.Context, _ *sink.Stream) (sink.Register, error) {
+	client, err := t.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return register{t.resource, client}, nil
+}
+
 func (t *target) Check(ctx context.Context) error {
+	if err := t.checkPublishing(ctx); err != nil || t.shared {
+		return err
+	}
+	_, err := t.readOwner(ctx)
+	return err
+}
+
+func (t *target) checkPublishing(ctx context.Context) error {
 	return t.check(ctx, func(ctx context.Context, client *pubsub.Client) error {
 		_, err := client.TopicAdminClient.GetTopic(ctx, &pubsubpb.GetTopicRequest{Topic: t.path()}, once)
 		return err
@@ -58,7 +77,7 @@ func (t *target) Check(ctx context.Context) error {
 }
 
 func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, error) {
-	if err := t.Check(ctx); err != nil {
+	if err := t.checkPublishing(ctx); err != nil {
 		return nil, err
 	}
 	client, err := t.dial(ctx)

@@ -109,10 +109,10 @@ func TestOnlyWhatTheTopicsSchemaRefusesIsRejected(t *testing.T) {
 	testkit.Equal(t, len(s.Messages()), 3)
 }
 
-func TestCheckNeedsOnlyTheRoleOfTheWork(t *testing.T) {
+func TestCheckOfASharedSinkNeedsOnlyTheRoleOfTheWork(t *testing.T) {
 	s := newService(t).subscribe(false)
 	check := func(topic, subscription string) (publishing, receiving error) {
-		target, err := gcpubsub.ConnectSink(sink.Spec{Address: storage.Address{URL: topic}})
+		target, err := gcpubsub.ConnectSink(sink.Spec{Sink: wire.Sink{Shared: true}, Address: storage.Address{URL: topic}})
 		testkit.Must(t, err)
 		from, err := gcpubsub.NewSubscription(storage.Address{URL: subscription})
 		testkit.Must(t, err)

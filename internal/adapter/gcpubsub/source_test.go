@@ -35,13 +35,13 @@ func TestAttributesNameStreamFormatAndSinks(t *testing.T) {
 	testkit.Must(t, err)
 	h := s.hub(`sources: [{name: in, stream: events, streams: [orders], url: %q}]
 sinks: [{name: out, stream: orders, url: "%s-out", from: now}, {name: other, stream: orders, url: "target:other"}]`, subscriptionURL, topicURL)
-	s.Publish(topicPath, []byte(`{"n":1}`), nil)
-	s.Publish(topicPath, []byte("id,n\n1,2\n2,3\n"), map[string]string{"Stream": "orders", "Content-Type": "text/csv", "to": "other"})
-	s.Publish(topicPath, []byte(`{"n":5}`), map[string]string{"stream": "secrets"})
+	s.Publish(topicPath, []byte(`{"n":1}`), map[string]string{"stream": "stdout", "to": "ann", "content-type": "text/plain"})
+	s.Publish(topicPath, []byte("id,n\n1,2\n2,3\n"), map[string]string{"Freshet-Stream": "orders", "Content-Type": "text/csv", "freshet-to": "other"})
+	s.Publish(topicPath, []byte(`{"n":5}`), map[string]string{"freshet-stream": "secrets"})
 	s.awaitAcknowledged()
 	taken := h.AwaitSource("in", wire.Live)
 	testkit.Equal(t, [4]int{int(taken.Accepted), int(taken.Rejected), len(h.Dump("events/*", "")), len(h.Dump("orders/*", ""))}, [4]int{3, 1, 1, 2})
-	s.Publish(topicPath, []byte("\x08\x03"), map[string]string{"stream": "orders", "content-type": "protobuf"})
+	s.Publish(topicPath, []byte("\x08\x03"), map[string]string{"freshet-stream": "orders", "content-type": "protobuf"})
 	testkit.Eventually(t, "it is passed on", func() bool { return len(s.Messages()) > 4 })
 	testkit.Equal(t, string(s.Messages()[4].Data), `{"id":3,"n":0,"note":""}`)
 }
@@ -63,6 +63,23 @@ func TestOneHubReadsAnotherAndTakesNothingTwice(t *testing.T) {
 	testkit.Equal(t, to.Dump("orders/*", ""), from.Dump("orders/*", ""))
 	taken := to.AwaitSource("in", wire.Live)
 	testkit.Equal(t, [2]int64{taken.Accepted, taken.Rejected}, [2]int64{5, 1})
+}
+
+func TestAMessageThatComesLateDoesNotReplaceALaterOne(t *testing.T) {
+	s := newService(t).subscribe(false)
+	h := s.hub(`sources: [{name: in, stream: orders, url: %q}]`, subscriptionURL)
+	publish := func(age time.Duration, body string) {
+		s.SetTimeNowFunc(func() time.Time { return time.Now().Add(-age) })
+		s.Publish(topicPath, []byte(body), nil)
+		s.SetTimeNowFunc(time.Now)
+		s.awaitAcknowledged()
+	}
+	publish(time.Second, `{"id":1,"n":2}`)
+	h.Restart()
+	publish(time.Minute, `{"id":1,"n":1} {"id":2,"n":1}`)
+	publish(0, `{"id":2,"n":2} {"id":2,"n":3}`)
+	want := map[string]string{"orders/1": `{"id":1,"n":2,"note":null}`, "orders/2": `{"id":2,"n":3,"note":null}`}
+	testkit.Equal(t, h.Dump("orders/*", ""), want)
 }
 
 func TestASinkIntoTheSourcesOwnTopicIsNoticed(t *testing.T) {

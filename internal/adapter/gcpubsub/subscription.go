@@ -12,6 +12,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -29,6 +30,8 @@ type Subscription struct {
 	*resource
 	// topic is the path of its topic, once Check was allowed to see it.
 	topic atomic.Pointer[string]
+	// unordered says that Check saw it to be without message ordering.
+	unordered atomic.Bool
 }
 
 // NewSubscription returns the one at "pubsub://PROJECT/SUBSCRIPTION", without reaching it.
@@ -46,6 +49,7 @@ func (s *Subscription) Check(ctx context.Context) error {
 		found, err := client.SubscriptionAdminClient.GetSubscription(ctx, &pubsubpb.GetSubscriptionRequest{Subscription: s.path()}, once)
 		if err == nil {
 			s.topic.Store(&found.Topic)
+			s.unordered.Store(!found.EnableMessageOrdering)
 		}
 		return err
 	})
@@ -65,6 +69,8 @@ func (s *Subscription) receive(ctx context.Context, take func(context.Context, [
 		return err
 	}
 	defer client.Close()
+	s.receiving.Store(client)
+	defer s.receiving.Store(nil)
 	subscriber := client.Subscriber(s.path())
 	subscriber.ReceiveSettings.MaxOutstandingMessages, subscriber.ReceiveSettings.MaxOutstandingBytes = outstandingMessages, outstandingBytes
 	// This is how long the messages of a hub that crashed stay away.
@@ -114,6 +120,9 @@ func (s *Subscription) hand(ctx context.Context, first *pubsub.Message, waiting 
 			// An id is unique only within one topic, and the subscription may be made again on another.
 			ID:    m.ID + "@" + strconv.FormatInt(m.PublishTime.UnixMilli(), 36),
 			Where: "subscription " + s.name + " message " + m.ID, Body: m.Data, Headers: make(map[string]string, len(m.Attributes)),
+		}
+		if m.OrderingKey == "" || s.unordered.Load() {
+			batch[i].Order = change.VersionAt(m.PublishTime)
 		}
 		for name, value := range m.Attributes {
 			batch[i].Headers[strings.ToLower(name)] = value

@@ -39,7 +39,9 @@ var (
 	together = []func(*testing.T, *cluster){
 		changesKeepTheirPartitionAndOrder, theTopicsLimitIsLearned, requestsGoWholeToOnePartition, aMissingTopicIsWaitedFor, oneHubReadsAnother,
 		headersNameStreamFormatAndSinks, onlyCommittedMessagesAreRead, theCursorOutranksTheGroup, nowIsRemembered, aNewTopicOfTheSameNameIsRead,
-		whatRetentionTookIsReported, newPartitionsAreRead, aSharedGroupIsReported, aRestoredLinkedHubRepeatsNoMessage,
+		whatRetentionTookIsReported, newPartitionsAreRead, anotherConsumerInTheGroupIsReported, aRestoredLinkedHubRepeatsNoMessage,
+		aGroupHasOneOwner, aSinksTopicHasOneOwner, aProducersOwnHeadersDoNoHarm, anExplicitFormatWins, nowOutlastsTheGroupAndTheTopic,
+		aHubsOlderVersionIsLeftOut,
 	}
 	alone = []func(*testing.T, *cluster){theSinkSurvivesKillsAndAnOutage, theSourceSurvivesKillsAndAnOutage}
 )
@@ -86,6 +88,7 @@ func TestOnApacheKafka(t *testing.T) {
 		return broker.Start
 	}}
 	t.Run("security", func(t *testing.T) { doors.test(t, c) })
+	t.Run("one mechanism", func(t *testing.T) { doors.testOneMechanism(t, c) })
 	c.run(t)
 }
 

@@ -11,12 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/freshet-hub/freshet/internal/urlopt"
 	"github.com/freshet-hub/freshet/storage"
@@ -31,6 +30,11 @@ var (
 	hostForm  = regexp.MustCompile(`^([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?$`)
 	topicForm = regexp.MustCompile(`^[\w.-]{1,249}$`)
 
+	codecs = map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	}
+
 	errForm = errors.New("the URL is not of the form kafka://[USER:PASSWORD@]HOST:PORT[,HOST:PORT]/TOPIC, with any of /?@% in the password percent-encoded")
 )
 
@@ -42,10 +46,14 @@ type topic struct {
 
 	user, password, mechanism string
 	tls                       bool
+	// mechanisms are those that the URL allows, and chosen is the index of the one in use.
+	mechanisms []sasl.Mechanism
+	chosen     atomic.Int32
 	// Each connection reads the certificates, so they may be renewed.
 	certificates urlopt.Certificates
 
-	timeout time.Duration
+	timeout     time.Duration
+	compression kgo.CompressionCodec
 	// maxBytes is the size of the largest batch of messages, or zero to ask the topic.
 	maxBytes wire.Size
 }
@@ -56,7 +64,7 @@ func parse(address storage.Address, name string) (*topic, error) {
 	if parts == nil {
 		return nil, errForm
 	}
-	t := &topic{name: parts[4] + name, timeout: defaultTimeout}
+	t := &topic{name: parts[4] + name, timeout: defaultTimeout, compression: kgo.SnappyCompression()}
 	var userErr, passwordErr error
 	t.user, userErr = url.PathUnescape(parts[1])
 	if t.password, passwordErr = url.PathUnescape(parts[2]); userErr != nil || passwordErr != nil {
@@ -81,12 +89,16 @@ func parse(address storage.Address, name string) (*topic, error) {
 	case !topicForm.MatchString(t.name):
 		return nil, errors.New("a topic's name has up to 249 letters, digits or any of ._-")
 	}
-	_, err := t.security()
+	var err error
+	if t.mechanisms, err = t.allowedMechanisms(); err != nil {
+		return nil, err
+	}
+	_, err = t.security(0)
 	return t, err
 }
 
 func (t *topic) readOptions(text string, address storage.Address) error {
-	errUnknown := errors.New("the URL may have only the options tls, ca, cert, key, sasl, timeout and max_message_bytes")
+	errUnknown := errors.New("the URL may have only the options tls, ca, cert, key, sasl, compression, timeout and max_message_bytes")
 	options, err := url.ParseQuery(text)
 	if err != nil {
 		return errUnknown
@@ -104,6 +116,12 @@ func (t *topic) readOptions(text string, address storage.Address) error {
 			}
 		case "sasl":
 			t.mechanism = strings.ToLower(value)
+		case "compression":
+			codec, known := codecs[strings.ToLower(value)]
+			if !known {
+				return errors.New("the URL's compression must be none, gzip, snappy, lz4 or zstd")
+			}
+			t.compression = codec
 		case "timeout":
 			if t.timeout, err = time.ParseDuration(value); err != nil || t.timeout < 100*time.Millisecond {
 				return errors.New("the URL's timeout is not a duration such as 20s")
@@ -127,7 +145,7 @@ func (t *topic) readOptions(text string, address storage.Address) error {
 	return nil
 }
 
-func (t *topic) security() (options []kgo.Opt, err error) {
+func (t *topic) security(mechanism int) (options []kgo.Opt, err error) {
 	if t.tls {
 		config := new(tls.Config)
 		if err := t.certificates.Load(config); err != nil {
@@ -135,32 +153,26 @@ func (t *topic) security() (options []kgo.Opt, err error) {
 		}
 		options = append(options, kgo.DialTLSConfig(config))
 	}
-	if t.user == "" {
-		return options, nil
+	if len(t.mechanisms) > 0 {
+		options = append(options, kgo.SASL(t.mechanisms[mechanism]))
 	}
-	proof, bare := scram.Auth{User: t.user, Pass: t.password}, plain.Auth{User: t.user, Pass: t.password}.AsMechanism()
-	var offered []sasl.Mechanism
-	for _, m := range []sasl.Mechanism{proof.AsSha512Mechanism(), proof.AsSha256Mechanism(), bare} {
-		// PLAIN sends the password itself, so without TLS it has to be asked for.
-		if strings.EqualFold(m.Name(), t.mechanism) || t.mechanism == "" && (t.tls || m.Name() != bare.Name()) {
-			offered = append(offered, m)
-		}
-	}
-	if offered == nil {
-		return nil, errors.New("the URL's sasl must be plain, scram-sha-256 or scram-sha-512")
-	}
-	return append(options, kgo.SASL(offered...)), nil
+	return options, nil
 }
 
 // connect returns a client of the cluster, which reaches it when it is first used.
-// Its requests end with ctx.
+// Its requests end with ctx. It logs in as the last call of negotiate did.
 func (t *topic) connect(ctx context.Context, options ...kgo.Opt) (*kgo.Client, error) {
-	security, err := t.security()
+	return t.connectBy(ctx, int(t.chosen.Load()), options...)
+}
+
+func (t *topic) connectBy(ctx context.Context, mechanism int, options ...kgo.Opt) (*kgo.Client, error) {
+	security, err := t.security(mechanism)
 	if err != nil {
 		return nil, err
 	}
 	client, err := kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.WithContext(ctx), kgo.SeedBrokers(t.brokers...), kgo.ClientID("freshet"), kgo.DisableClientMetrics(),
+		kgo.ProducerBatchCompression(t.compression),
 		// Less than the timeout, so that a request ends with its cause.
 		kgo.DialTimeout(t.timeout / 2), kgo.RetryTimeout(t.timeout / 4), kgo.MetadataMinAge(250 * time.Millisecond),
 	}, security, options)...)

@@ -44,6 +44,9 @@ func (t *topic) describe(ctx context.Context, client *kgo.Client, operation kmsg
 func (t *topic) inspect(ctx context.Context, look func(context.Context, *kgo.Client) error) error {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
+	if err := t.negotiate(ctx); err != nil {
+		return err
+	}
 	client, err := t.connect(ctx)
 	if err != nil {
 		return err
@@ -51,6 +54,8 @@ func (t *topic) inspect(ctx context.Context, look func(context.Context, *kgo.Cli
 	defer client.Close()
 	return look(ctx, client)
 }
+
+const otherCompression = "set the URL's compression to one that the broker takes, such as none"
 
 // nextSteps has what an operator can do about an error.
 var nextSteps = []struct {
@@ -62,10 +67,23 @@ var nextSteps = []struct {
 	{kerr.SaslAuthenticationFailed, "check the user, the password and the URL's sasl"},
 	{kerr.UnsupportedSaslMechanism, "set the URL's sasl to a mechanism that the broker has"},
 	{kerr.TopicAuthorizationFailed, "a source needs Read on the topic, and a sink Write"},
-	{kerr.GroupAuthorizationFailed, "a source needs Read on its group; grant that, or set group"},
-	{kerr.FencedInstanceID, "another hub reads with this source's group; give each its own with the setting group"},
+	{kerr.GroupAuthorizationFailed, "grant the hub Read on its group"},
+	{kerr.UnsupportedCompressionType, otherCompression},
+	{kerr.UnsupportedForMessageFormat, otherCompression},
 	{kerr.MessageTooLarge, "set the URL's max_message_bytes to the topic's max.message.bytes"},
 	{context.DeadlineExceeded, "check that the brokers are up, with enough replicas in sync, and reachable at the addresses that they advertise"},
+}
+
+func (t *topic) place() string {
+	return fmt.Sprintf("Kafka topic %s at %s", t.name, strings.Join(t.brokers, ","))
+}
+
+// withMessage adds to an error code what the broker said of it.
+func withMessage(err error, message string) error {
+	if err == nil || message == "" {
+		return err
+	}
+	return fmt.Errorf("%w (the broker says: %.500q)", err, message)
 }
 
 // explain adds the place and the next step to an error of the client.
@@ -73,7 +91,7 @@ func (t *topic) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	place := fmt.Sprintf("Kafka topic %s at %s", t.name, strings.Join(t.brokers, ","))
+	place := t.place()
 	for _, known := range nextSteps {
 		if errors.Is(err, known.cause) {
 			return fmt.Errorf("%s: %w; %s", place, err, known.step)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/freshet-hub/freshet/internal/cluster"
@@ -46,16 +47,21 @@ func ConnectLog(ctx context.Context, spec cluster.Spec) (_ cluster.Broker, err e
 	if b.topic, err = parse(spec.Address, ""); err != nil {
 		return nil, err
 	}
+	if err := b.negotiate(ctx); err != nil {
+		return nil, err
+	}
 	b.catalogTopic = b.name + "-catalog"
 	b.life, b.end = context.WithCancel(context.Background())
 	if b.client, err = b.connect(b.life); err != nil {
 		b.end()
 		return nil, err
 	}
-	if err = b.prepare(ctx); err == nil && spec.Store != nil {
+	err = b.prepare(ctx)
+	wanted := spec.Store != nil && len(b.views) > 0
+	if err == nil && wanted {
 		err = b.mirror(ctx)
 	}
-	if err != nil || spec.Store == nil {
+	if err != nil || !wanted {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
@@ -80,11 +86,15 @@ func (b *broker) Close() error {
 // owned is a partition's log for its owner.
 type owned struct {
 	*view
-	producer *kgo.Client
-	abandon  context.CancelFunc
+	// owning ends with abandon, and with it the producer's requests.
+	owning  context.Context
+	abandon context.CancelFunc
 
 	// mu is held for a transaction.
-	mu sync.Mutex
+	mu       sync.Mutex
+	producer *kgo.Client
+	// written is the offset of this owner's last record in the catalog topic.
+	written int64
 	// failure is that of a transaction, after which none can follow.
 	failure error
 	// next is no more than the offset of the next entry, and unmarked counts the bytes
@@ -94,35 +104,66 @@ type owned struct {
 }
 
 func (b *broker) Take(ctx context.Context, partition int) (_ cluster.Log, err error) {
-	life, abandon := context.WithCancel(b.life)
-	o := &owned{view: b.views[partition], abandon: abandon}
-	o.producer, err = b.connect(life, kgo.TransactionalID(fmt.Sprint("freshet-", b.name, "-", partition)), kgo.TransactionTimeout(2*b.timeout),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ProducerBatchMaxBytes(int32(b.batch)),
-		// Until the flush, so that a group of entries is one request.
-		kgo.ProducerLinger(50*time.Millisecond), kgo.RetryTimeout(b.timeout), kgo.ConcurrentTransactionsBackoff(2*time.Millisecond))
-	if err != nil {
-		abandon()
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, abandon)()
-	if err := o.catchUp(life); err != nil {
+	o := &owned{view: b.views[partition]}
+	o.owning, o.abandon = context.WithCancel(b.life)
+	defer context.AfterFunc(ctx, o.abandon)()
+	if err := o.catchUp(o.owning); err != nil {
 		return nil, errors.Join(err, o.Close())
 	}
 	return o, nil
 }
 
-// catchUp fences the earlier owners with a first transaction. Once that has come back
-// through the mirror, so has all that they committed.
-func (o *owned) catchUp(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	mark := o.catalogRecord(takenKey, []byte{logFormat, 0})
-	if err := o.transact(mark); err != nil {
+// fence takes the partition's transactional id with a new producer, and writes a first
+// transaction. Once that has come back through the mirror, so has all that the earlier
+// owners committed.
+func (o *owned) fence() error {
+	producer, err := o.connect(o.owning, kgo.TransactionalID(fmt.Sprint("freshet-", o.name, "-", o.partition)), kgo.TransactionTimeout(2*o.timeout),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ProducerBatchMaxBytes(int32(o.batch)),
+		// Until the flush, so that a group of entries is one request.
+		kgo.ProducerLinger(50*time.Millisecond), kgo.RetryTimeout(o.timeout), kgo.ConcurrentTransactionsBackoff(2*time.Millisecond))
+	if err != nil {
 		return err
 	}
-	if err := o.await(ctx, mark.Offset+1); err != nil {
-		return o.explain(err)
+	if o.producer != nil {
+		o.producer.Close()
 	}
+	o.producer = producer
+	mark := o.catalogRecord(takenKey, []byte{logFormat, 0})
+	if _, err := o.transact(mark); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(o.owning, o.timeout)
+	defer cancel()
+	o.written = mark.Offset
+	return o.explain(o.await(ctx, mark.Offset+1))
+}
+
+var errSuperseded = errors.New("another node has taken the partition")
+
+// refence goes on after Kafka has forgotten the transactional id of an idle partition. A former
+// owner may get the same answer from Kafka, so it makes sure that nobody else has written.
+func (o *owned) refence() error {
+	written := o.written
+	if take, data := o.lastRecords(); max(take, data) > written {
+		return o.explain(errSuperseded)
+	}
+	if err := o.fence(); err != nil {
+		return err
+	}
+	// Only now is the mirror sure to be current.
+	if _, data := o.lastRecords(); data > written {
+		return o.explain(errSuperseded)
+	}
+	return nil
+}
+
+// catchUp fences the earlier owners, and finds the log's ends.
+func (o *owned) catchUp(ctx context.Context) (err error) {
+	if err := o.fence(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
 	if err := o.checkIdentity(); err != nil {
 		return err
 	}
@@ -137,45 +178,63 @@ func (o *owned) catchUp(ctx context.Context) (err error) {
 	return err
 }
 
-// transact writes records, all or none. The caller holds mu, or is alone.
-func (o *owned) transact(records ...*kgo.Record) error {
-	if o.failure != nil {
-		return o.failure
-	}
+// transact writes records, all or none. Forgotten says that it wrote none because Kafka no
+// longer knows the producer. The caller holds mu, or is alone.
+func (o *owned) transact(records ...*kgo.Record) (forgotten bool, err error) {
 	// A record that may be in flight can be given up only with its client.
 	ctx, cancel := context.WithTimeout(o.producer.Context(), o.timeout)
 	defer cancel()
 	defer time.AfterFunc(o.timeout, o.abandon).Stop()
-	err := o.producer.BeginTransaction()
+	err = o.producer.BeginTransaction()
 	if err == nil {
 		var first kgo.FirstErrPromise
 		for _, record := range records {
+			record.Context = ctx // that of an earlier try has ended
 			o.producer.Produce(ctx, record, first.Promise())
 		}
 		if err = o.producer.Flush(ctx); err == nil {
 			err = first.Err()
 		}
 	}
+	forgotten = errors.Is(err, kerr.InvalidProducerIDMapping) || errors.Is(err, kerr.UnknownProducerID)
 	if err == nil {
 		err = o.producer.EndTransaction(ctx, kgo.TryCommit)
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = ctx.Err()
 	}
-	o.failure = o.explain(err)
-	return o.failure
+	return forgotten, o.explain(err)
+}
+
+// write is transact, repeated with a new producer if Kafka has forgotten this one.
+func (o *owned) write(records []*kgo.Record) error {
+	forgotten, err := o.transact(records...)
+	if !forgotten {
+		return err
+	}
+	if err := o.refence(); err != nil {
+		return err
+	}
+	_, err = o.transact(records...)
+	return err
 }
 
 // commit writes entries with catalog records, and stores those without waiting for the mirror.
 func (o *owned) commit(entries []*kgo.Record, records []commitlog.Record) error {
+	if o.failure != nil {
+		return o.failure
+	}
 	catalog, err := o.encodeCatalog(records)
-	if err == nil {
-		err = o.transact(slices.Concat(entries, catalog)...)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = o.store(catalog)
+	if o.failure = o.write(slices.Concat(entries, catalog)); o.failure != nil {
+		return o.failure
 	}
-	return err
+	if len(catalog) > 0 {
+		o.written = catalog[len(catalog)-1].Offset
+	}
+	return o.store(catalog)
 }
 
 // Append implements commitlog.Log.
@@ -228,6 +287,10 @@ func (o *owned) Trim(ctx context.Context, base commitlog.Point) error {
 // Close implements commitlog.Log. A transaction that is still open is aborted by the next owner.
 func (o *owned) Close() error {
 	o.abandon()
-	o.producer.Close()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.producer != nil {
+		o.producer.Close()
+	}
 	return nil
 }

@@ -28,6 +28,8 @@ type view struct {
 	// mirrored is the offset in the catalog topic up to which the store has it.
 	mirrored   int64
 	base, head commitlog.Point
+	// lastTake is the offset of the last record by which a node took the partition, and lastData that of the last other one.
+	lastTake, lastData int64
 	// of is the log that the head is of.
 	of    uint64
 	grown chan struct{}
@@ -63,6 +65,13 @@ func (*view) Append(context.Context, []commitlog.Entry) error { return errView }
 func (*view) Trim(context.Context, commitlog.Point) error     { return errView }
 func (*view) Room() error                                     { return nil }
 func (*view) Close() error                                    { return nil }
+
+// lastRecords returns lastTake and lastData.
+func (v *view) lastRecords() (take, data int64) {
+	v.state.Lock()
+	defer v.state.Unlock()
+	return v.lastTake, v.lastData
+}
 
 func (v *view) checkIdentity() error {
 	v.state.Lock()
@@ -170,6 +179,15 @@ func (v *view) store(records []*kgo.Record) error {
 	}
 	if base := points[baseKey]; base != nil && decodePoint(base[10:]).Index > v.base.Index {
 		v.base = decodePoint(base[10:])
+	}
+	for _, r := range records {
+		switch {
+		case r.Attrs.IsControl():
+		case string(r.Key) == takenKey:
+			v.lastTake = max(v.lastTake, r.Offset)
+		default:
+			v.lastData = max(v.lastData, r.Offset)
+		}
 	}
 	v.mirrored = max(v.mirrored, records[len(records)-1].Offset+1)
 	close(v.grown)

@@ -20,6 +20,8 @@ const (
 	defaultPartitions = 8
 	// pieceSlack leaves room in a batch for a record's key and the headers of both.
 	pieceSlack = 4 << 10
+	// catalogSegmentBytes is small, as Kafka compacts only full segments, but above Confluent Cloud's minimum of 50 MiB.
+	catalogSegmentBytes = 64 << 20
 )
 
 // prepare makes the two topics if they are not there, and checks them.
@@ -67,7 +69,7 @@ func (b *broker) ensure(ctx context.Context, admin *kadm.Client, name string, pa
 			found.Partitions[p.Partition] = kadm.PartitionDetail{Replicas: p.Replicas}
 		}
 		switch absent := errors.Is(err, kerr.UnknownTopicOrPartition); {
-		case absent && b.Store == nil:
+		case absent && (b.Store == nil || b.Existing):
 			return found, 0, nil
 		case absent && !asked:
 			asked, err = true, b.create(ctx, admin, name, partitions, len(response.Brokers))
@@ -89,13 +91,15 @@ func (b *broker) create(ctx context.Context, admin *kadm.Client, name string, pa
 		"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1"), "segment.bytes": new(strconv.Itoa(128 << 20)),
 	}
 	if name == b.catalogTopic {
-		settings["cleanup.policy"], settings["segment.bytes"] = new("compact"), new(strconv.Itoa(32<<20))
+		settings["cleanup.policy"], settings["segment.bytes"] = new("compact"), new(strconv.Itoa(catalogSegmentBytes))
 	}
-	_, err := admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, name)
+	created, err := admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, name)
 	if errors.Is(err, kerr.TopicAlreadyExists) {
 		return nil // another node was first
+	} else if err != nil {
+		return fmt.Errorf("creating topic %s: %w", name, withMessage(err, created.ErrMessage))
 	}
-	return err
+	return nil
 }
 
 // vet refuses settings under which Kafka could drop what the hub has acknowledged.
@@ -106,8 +110,10 @@ func (b *broker) vet(ctx context.Context, admin *kadm.Client, found kadm.TopicDe
 			return err
 		}
 	}
-	if err != nil || described[0].Err != nil {
-		return cmp.Or(err, described[0].Err)
+	if err != nil {
+		return err
+	} else if described[0].Err != nil {
+		return withMessage(described[0].Err, described[0].ErrMessage)
 	}
 	settings := map[string]string{}
 	for _, setting := range described[0].Configs {
@@ -134,7 +140,8 @@ func (b *broker) vet(ctx context.Context, admin *kadm.Client, found kadm.TopicDe
 		return unsafe("unclean.leader.election.enable", "a replica that lacks acknowledged writes could become the leader", "false")
 	case replicas < min(2, brokers):
 		return errors.New("it has one replica, so the loss of one broker would lose acknowledged writes; give it three")
-	case replicas > 1 && number("min.insync.replicas", 1) < 2:
+	// Redpanda does not have the setting, since it always waits for a majority.
+	case replicas > 1 && number("min.insync.replicas", 2) < 2:
 		return unsafe("min.insync.replicas", "a write could be acknowledged by one broker alone", "2")
 	case entries && number("retention.ms", -1) >= 0 && number("retention.ms", -1) < b.Keep.Milliseconds():
 		return unsafe("retention.ms", "Kafka would drop entries sooner than log_keep", "-1, as the hub trims the topic itself")

@@ -20,7 +20,6 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/sink/message"
 	"github.com/freshet-hub/freshet/internal/source"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -42,32 +41,36 @@ type reader struct {
 	mu sync.Mutex
 	// next has the offset that each partition goes on from.
 	next map[int32]int64
-	// owned is how many partitions the group gave it last, or -1 before it has joined.
-	owned int
+
+	// committed is what the group was last given, and when.
+	committed   map[int32]int64
+	committedAt time.Time
 
 	batch []source.Message
 }
 
-// consume joins the group as a static member. After a crash that takes the old member's
-// place at once, and a second hub with the same group is noticed rather than given half
-// of the messages.
+// consume reads every partition from the hub's offsets.
 func (r *reader) consume(ctx context.Context) (err error) {
-	r.owned = -1
+	starts := map[int32]kgo.Offset{}
+	for partition, next := range r.next {
+		starts[partition] = kgo.NewOffset().At(next)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	r.client, err = r.connect(life, kgo.ConsumeTopics(r.name), kgo.ConsumerGroup(r.group), kgo.InstanceID("freshet-"+r.source),
-		kgo.Balancers(kgo.RangeBalancer()), kgo.OnPartitionsAssigned(r.assigned), kgo.AdjustFetchOffsetsFn(r.resume),
-		kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+	defer end()
+	r.client, err = r.connect(life, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{r.name: starts}),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.FetchMaxBytes(fetchBytes),
 		// The markers of transactions take offsets, which would otherwise count as lag.
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxBytes(fetchBytes))
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
 	if err != nil {
-		end()
 		return err
 	}
+	r.running.Store(r.group(r.client))
 	defer func() {
-		defer end()
-		// Closing commits what is marked, and must not wait long for a broker that is down.
+		r.running.Store(nil)
+		// The last commit is only for Kafka's tools, and must not wait long for a broker that is down.
 		defer time.AfterFunc(time.Second, end).Stop()
+		_ = r.commit(life, r.next)
 		r.client.Close()
 	}()
 	group.Go(func() (err error) {
@@ -80,20 +83,16 @@ func (r *reader) consume(ctx context.Context) (err error) {
 	return group.Wait()
 }
 
-func (r *reader) assigned(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.owned = len(partitions[r.name])
-}
-
-// resume puts the hub's offsets in place of the group's. A new partition starts at zero.
-func (r *reader) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for partition := range offsets[r.name] {
-		offsets[r.name][partition] = kgo.NewOffset().At(r.next[partition])
+// commit gives the group the offsets, if they have changed or it may soon forget them.
+func (r *reader) commit(ctx context.Context, next map[int32]int64) error {
+	if maps.Equal(next, r.committed) && time.Since(r.committedAt) < recommitEvery {
+		return nil
 	}
-	return offsets, nil
+	if err := r.group(r.client).commit(ctx, next); err != nil {
+		return err
+	}
+	r.committed, r.committedAt = next, time.Now()
+	return nil
 }
 
 // poll logs what has been fetched. Any error ends the run, and the next one finds its place anew.
@@ -123,7 +122,6 @@ func (r *reader) poll(ctx context.Context) (err error) {
 	}
 	clear(r.batch)
 	r.batch = r.batch[:0]
-	r.client.MarkCommitRecords(lasts...)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, last := range lasts {
@@ -141,31 +139,34 @@ func (r *reader) gather(partition int32, records []*kgo.Record) {
 	lane, where := r.lane(partition), fmt.Appendf(nil, "topic %s partition %d offset ", r.name, partition)
 	var headers map[string]string
 	var last [len(heeded)][]byte
-	wasTombstone := false
 	for _, record := range records {
 		if record.Attrs.IsControl() {
 			continue
 		}
 		var values [len(heeded)][]byte
+		var version string
 		for _, h := range record.Headers {
+			if h.Key == message.VersionHeader {
+				version = string(h.Value)
+			}
 			for i, name := range heeded {
 				if len(h.Key) == len(name) && strings.EqualFold(h.Key, name) {
 					values[i] = h.Value
 				}
 			}
 		}
-		if tombstone := record.Value == nil; headers == nil || tombstone != wasTombstone || !slices.EqualFunc(values[:], last[:], bytes.Equal) {
-			headers, last, wasTombstone = make(map[string]string, len(heeded)), values, tombstone
+		if headers == nil || !slices.EqualFunc(values[:], last[:], bytes.Equal) {
+			headers, last = make(map[string]string, len(heeded)), values
 			for i, name := range heeded {
 				headers[name] = string(values[i])
 			}
-			message.Received(headers, tombstone)
 		}
 		where = slices.Grow(where, 20)
 		r.batch = append(r.batch, source.Message{
 			Lane: lane, Offset: record.Offset, Where: string(strconv.AppendInt(where, record.Offset, 10)), Body: record.Value, Headers: headers,
-			Sent: record.Timestamp,
+			Sent: record.Timestamp, Tombstone: record.Value == nil,
 		})
+		message.Received(&r.batch[len(r.batch)-1], version)
 	}
 }
 
@@ -185,6 +186,19 @@ func (r *reader) watch(ctx context.Context) error {
 	}
 }
 
+// extend starts to read the partitions that the topic has gained, and returns the offsets of all.
+func (r *reader) extend(partitions int32) map[int32]int64 {
+	for ; r.partitions < partitions; r.partitions++ {
+		r.mu.Lock()
+		r.next[r.partitions] = 0
+		r.mu.Unlock()
+		r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.name: {r.partitions: kgo.NewOffset().At(0)}})
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.next)
+}
+
 func (r *reader) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
@@ -194,21 +208,13 @@ func (r *reader) probe(ctx context.Context) error {
 	} else if now.id != r.id {
 		return r.explain(errMadeAgain)
 	}
-	r.mu.Lock()
-	next, owned := maps.Clone(r.next), r.owned
-	r.mu.Unlock()
-	switch {
-	case owned < 0:
-		return nil
-	case owned < int(r.partitions):
-		return wire.Errorf(wire.Conflict, "group %s gave the hub %d of the %d partitions of Kafka topic %s; "+
-			"another consumer is in it, so give the source its own with the setting group", r.group, owned, r.partitions, r.name)
-	case owned < int(now.partitions):
-		r.client.ForceMetadataRefresh()
-	}
+	next := r.extend(now.partitions)
 	ends, err := kadm.NewClient(r.client).ListCommittedOffsets(ctx, r.name)
 	if err = cmp.Or(err, ends.Error()); err != nil {
 		return r.explain(err)
+	}
+	if err := r.commit(ctx, next); err != nil {
+		return err
 	}
 	lag := int64(0)
 	ends.Each(func(end kadm.ListedOffset) { lag += max(0, end.Offset-next[end.Partition]) })

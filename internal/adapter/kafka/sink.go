@@ -6,12 +6,14 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/sink/message"
 )
@@ -29,7 +31,10 @@ const (
 type target struct {
 	*topic
 	settings message.Settings
+	shared   bool
 }
+
+var _ sink.Owned = (*target)(nil)
 
 // ConnectSink is a sink.Connect.
 func ConnectSink(spec sink.Spec) (sink.Target, error) {
@@ -41,7 +46,7 @@ func ConnectSink(spec sink.Spec) (sink.Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &target{t, settings}, nil
+	return &target{t, settings, spec.Shared}, nil
 }
 
 func (t *target) Traits(stream *sink.Stream) (sink.Traits, error) {
@@ -49,8 +54,37 @@ func (t *target) Traits(stream *sink.Stream) (sink.Traits, error) {
 }
 
 func (t *target) Check(ctx context.Context) error {
-	_, err := t.batchBytes(ctx)
-	return err
+	if _, err := t.batchBytes(ctx); err != nil || t.shared {
+		return err
+	}
+	return t.inspect(ctx, func(ctx context.Context, client *kgo.Client) error { return t.ownerGroup(client).check(ctx) })
+}
+
+// ownerGroup returns the group that records the topic's owner. It has no other use.
+func (t *target) ownerGroup(client *kgo.Client) *group {
+	id := "freshet-owner-" + t.name
+	needs := "to record which hub owns the topic, a sink needs Read on it and on the group " + id +
+		"; grant that, or set shared: true to do without an owner"
+	return &group{topic: t.topic, id: id, client: client, needs: needs}
+}
+
+// register is a group with a client of its own.
+type register struct{ *group }
+
+func (r register) Close() error {
+	r.client.Close()
+	return nil
+}
+
+func (t *target) OpenRegister(ctx context.Context, _ *sink.Stream) (sink.Register, error) {
+	if err := t.negotiate(ctx); err != nil {
+		return nil, err
+	}
+	client, err := t.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return register{t.ownerGroup(client)}, nil
 }
 
 // batchBytes makes sure that the topic can be written, and returns its limit.
@@ -95,13 +129,19 @@ func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, e
 	if err != nil {
 		return nil, err
 	}
-	return t.settings.Writer(session, &publisher{topic: t.topic, client: client, limit: limit - batchFraming}), nil
+	p := &publisher{topic: t.topic, client: client, limit: limit - batchFraming}
+	if owner.FromContext(ctx) != "" {
+		p.keeping.Go(func() { t.ownerGroup(client).keep(client.Context()) })
+	}
+	return t.settings.Writer(session, p), nil
 }
 
 type publisher struct {
 	*topic
 	client *kgo.Client
 	limit  int
+	// keeping is the upkeep of the owner's record, which ends with the client.
+	keeping sync.WaitGroup
 	// records and headers are used again by each Publish.
 	records []kgo.Record
 	headers []kgo.RecordHeader
@@ -142,5 +182,6 @@ func (p *publisher) Publish(ctx context.Context, messages []message.Message) err
 
 func (p *publisher) Close() error {
 	p.client.Close()
+	p.keeping.Wait()
 	return nil
 }

@@ -113,7 +113,7 @@ func oneHubReadsAnother(t *testing.T, c *cluster) {
 	for _, format := range []string{"json", "protobuf"} {
 		tp := c.topic(t).make(2)
 		from := tp.hub(`sinks: [{name: out, stream: orders, url: "URL", from: now, format: ` + format + `}]`)
-		to := tp.hub(`sources: [{name: in, stream: orders, url: "URL", format: protobuf}]`)
+		to := tp.hub(`sources: [{name: in, stream: orders, url: "URL"}]`)
 		from.Set("orders/0", `{"id":0,"n":0,"note":""}`, "orders/1", `{"id":1,"n":9007199254740993,"note":"é"}`)
 		_, err := from.Write(t.Context(), wire.Delete("orders/7"))
 		testkit.Must(t, err)

@@ -3,35 +3,39 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// feeder is a source. The hub's cursors say where it goes on. The group's offsets are
-// for Kafka's tools, and to remember where "now" was until a partition has a cursor.
+// feeder is a source. The hub's cursors say where it goes on. Its group has the offsets
+// too, for Kafka's tools, and records its owner.
 type feeder struct {
 	*topic
-	source, group string
-	logger        *slog.Logger
-	fromNow       bool
-	// begun says that a run has found its place. A topic that is made again after that
-	// is read from its start.
-	begun bool
+	groupID string
+	logger  *slog.Logger
+	fromNow bool
+	// running is the group on the client of a run, while there is one.
+	running atomic.Pointer[group]
 }
+
+var _ owner.Register = (*feeder)(nil)
 
 // ConnectSource is a source.Connect.
 func ConnectSource(spec source.Spec) (source.Source, error) {
-	err := cmp.Or(spec.Takes("stream", "streams", "format", "topic", "group", "from", "replay"), schema.OneOf("from", spec.From, "start", "now"))
+	err := cmp.Or(
+		spec.Takes("stream", "streams", "format", "topic", "group", "from", "replay", "shared"),
+		schema.OneOf("from", spec.From, "start", "now"),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -39,45 +43,65 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &feeder{topic: t, source: spec.Name, group: cmp.Or(spec.Group, "freshet-"+spec.Name+"-"+t.name), logger: spec.Logger, fromNow: spec.From == "now"}, nil
+	groupID := cmp.Or(spec.Group, "freshet-"+spec.Name+"-"+t.name)
+	return &feeder{topic: t, groupID: groupID, logger: spec.Logger, fromNow: spec.From == "now"}, nil
 }
 
 func (f *feeder) Endpoints() []string { return f.endpoints() }
 
-func (f *feeder) Check(ctx context.Context) error {
-	return f.inspect(ctx, func(ctx context.Context, client *kgo.Client) error {
-		if _, err := f.describe(ctx, client, kmsg.ACLOperationRead); err != nil {
-			return err
-		}
-		_, err := kadm.NewClient(client).FetchOffsets(ctx, f.group)
-		return f.explain(unlessNew(err))
-	})
+func (f *feeder) group(client *kgo.Client) *group {
+	needs := "a source needs Read on the topic and Read on its group " + f.groupID + "; grant that, or set group"
+	return &group{topic: f.topic, id: f.groupID, client: client, needs: needs}
 }
 
-// unlessNew passes over the error of a group that has yet to be made.
-func unlessNew(err error) error {
-	if errors.Is(err, kerr.GroupIDNotFound) {
-		return nil
+// withGroup calls use with the group, on the connections of a run if there is one.
+func (f *feeder) withGroup(ctx context.Context, use func(context.Context, *group) error) error {
+	if g := f.running.Load(); g != nil {
+		return use(ctx, g)
 	}
-	return err
+	return f.inspect(ctx, func(ctx context.Context, client *kgo.Client) error { return use(ctx, f.group(client)) })
+}
+
+func (f *feeder) Check(ctx context.Context) error {
+	return f.withGroup(ctx, func(ctx context.Context, g *group) error { return g.check(ctx) })
+}
+
+func (f *feeder) Owner(ctx context.Context) (recorded string, err error) {
+	err = f.withGroup(ctx, func(ctx context.Context, g *group) (err error) {
+		recorded, err = g.Owner(ctx)
+		return err
+	})
+	return recorded, err
+}
+
+func (f *feeder) SetOwner(ctx context.Context, from, to string) error {
+	return f.withGroup(ctx, func(ctx context.Context, g *group) error { return g.SetOwner(ctx, from, to) })
 }
 
 func (f *feeder) Run(ctx context.Context, intake source.Intake) error {
 	r := &reader{feeder: f, intake: intake, next: map[int32]int64{}}
-	var gaps []source.Message
+	var e extent
 	err := f.inspect(ctx, func(ctx context.Context, client *kgo.Client) (err error) {
 		if r.layout, err = f.describe(ctx, client, kmsg.ACLOperationRead); err == nil {
-			gaps, err = r.locate(ctx, kadm.NewClient(client))
+			e, err = r.extent(ctx, kadm.NewClient(client))
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	for _, gap := range gaps {
-		f.logger.Error("messages are lost; give the topic a longer retention", "lost", gap.Where)
-		intake.Trouble(fmt.Errorf("lost %s; give the topic a longer retention", gap.Where))
-		if err := intake.Messages(ctx, []source.Message{gap}); err != nil {
+	moves, err := r.locate(e)
+	if err != nil {
+		return err
+	}
+	for _, move := range moves {
+		if !move.Skip {
+			f.logger.Error("messages are lost; give the topic a longer retention", "lost", move.Where)
+			intake.Trouble(fmt.Errorf("lost %s; give the topic a longer retention", move.Where))
+		}
+	}
+	if len(moves) > 0 {
+		if err := intake.Messages(ctx, moves); err != nil {
 			return err
 		}
 	}
@@ -99,48 +123,71 @@ func (r *reader) extent(ctx context.Context, admin *kadm.Client) (e extent, err 
 	var failures [3]error
 	e.starts, failures[0] = admin.ListStartOffsets(ctx, r.name)
 	e.ends, failures[1] = admin.ListEndOffsets(ctx, r.name)
-	e.committed, failures[2] = admin.FetchOffsets(ctx, r.group)
+	e.committed, failures[2] = admin.FetchOffsets(ctx, r.groupID)
 	return e, r.explain(cmp.Or(failures[0], failures[1], unlessNew(failures[2]), e.starts.Error(), e.ends.Error(), e.committed.Error()))
 }
 
-// locate finds where each partition goes on. For messages that Kafka has deleted unread
-// it returns an empty one, which the hub keeps as a rejected record.
-func (r *reader) locate(ctx context.Context, admin *kadm.Client) (gaps []source.Message, err error) {
-	e, err := r.extent(ctx, admin)
+// locate finds where each partition goes on. It returns what the hub has to log first: the
+// starting places of a source that is new, and for messages that Kafka has deleted unread
+// an empty one, which the hub keeps as a rejected record.
+func (r *reader) locate(e extent) (moves []source.Message, err error) {
+	// This lane has no topic id. Once the source has begun, a partition or a topic that is new to it is read whole.
+	begunLane := r.name + "/begun"
+	_, begun, err := r.intake.Next(begunLane)
 	if err != nil {
 		return nil, err
 	}
-	known := false
 	for partition := range r.partitions {
-		start, end := e.starts[r.name][partition].Offset, e.ends[r.name][partition].Offset
-		committed, inGroup := e.committed.Lookup(r.name, partition)
-		inGroup = inGroup && committed.At >= 0
 		next, inHub, err := r.intake.Next(r.lane(partition))
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, err
-		case !inHub && inGroup && r.fromNow && committed.At <= end:
-			next = committed.At
-		case !inHub:
-			next = start
+		} else if inHub {
+			r.next[partition] = next
+		}
+	}
+	if !begun {
+		moves = append(r.begin(e), source.Message{Lane: begunLane, Skip: true})
+	}
+	for partition := range r.partitions {
+		next, start, end := r.next[partition], e.starts[r.name][partition].Offset, e.ends[r.name][partition].Offset
+		committed, _ := e.committed.Lookup(r.name, partition)
+		switch {
 		case next > end:
 			return nil, wire.Errorf(wire.Conflict, "Kafka topic %s partition %d ends at offset %d, and the hub has read to %d, so Kafka has lost messages "+
 				"and would give their offsets to others; rename the source to read the topic afresh", r.name, partition, end, next)
-		case next+1 == start && inGroup && committed.At == start:
-			next = start // what is gone was the marker at the end of a transaction
-		}
-		if next < start {
+		case next+1 == start && committed.At == start:
+			// What is gone was the marker at the end of a transaction.
+		case next < start:
 			where := fmt.Sprintf("topic %s partition %d offsets %d to %d, which Kafka deleted before the hub read them", r.name, partition, next, start-1)
-			gaps = append(gaps, source.Message{Lane: r.lane(partition), Offset: start - 1, Where: where, Headers: map[string]string{source.TypeHeader: wire.JSON}})
+			moves = append(moves, source.Message{Lane: r.lane(partition), Offset: start - 1, Where: where, Tombstone: true})
 		}
-		r.next[partition], known = max(next, start), known || inHub || inGroup
+		r.next[partition] = max(next, start)
 	}
-	if r.fromNow && !r.begun && !known {
-		if err := admin.CommitAllOffsets(ctx, r.group, e.ends.Offsets()); err != nil {
-			return nil, r.explain(err)
+	return moves, nil
+}
+
+// begin chooses the starting place of each partition that has no cursor. For "now" that is the
+// group's offset if it has one, and the end if neither the hub nor the group knows the topic.
+func (r *reader) begin(e extent) (moves []source.Message) {
+	known := len(r.next) > 0
+	for _, committed := range e.committed[r.name] {
+		known = known || committed.At >= 0
+	}
+	for partition := range r.partitions {
+		if _, inHub := r.next[partition]; inHub {
+			continue
 		}
-		e.ends.Each(func(end kadm.ListedOffset) { r.next[end.Partition] = end.Offset })
+		next, end := e.starts[r.name][partition].Offset, e.ends[r.name][partition].Offset
+		committed, inGroup := e.committed.Lookup(r.name, partition)
+		switch {
+		case !r.fromNow:
+		case !known:
+			next = end
+		case inGroup && committed.At >= 0 && committed.At <= end:
+			next = committed.At
+		}
+		r.next[partition] = next
+		moves = append(moves, source.Message{Lane: r.lane(partition), Offset: next - 1, Skip: true})
 	}
-	r.begun = true
-	return gaps, nil
+	return moves
 }

@@ -15,12 +15,16 @@ import (
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/pipetest"
 	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/sink/message"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-const events = `sources: [{name: in, stream: events, url: "URL", group: "URL"}]`
+const (
+	events       = `sources: [{name: in, stream: events, url: "URL", group: "URL"}]`
+	sharedEvents = `sources: [{name: in, stream: events, url: "URL", group: "URL", shared: true}]`
+)
 
 // awaitTaken waits until the source has counted so many records since the hub started, and has no lag.
 func awaitTaken(t *testing.T, h *hubtest.Hub, accepted, rejected int64) {
@@ -73,9 +77,9 @@ func headersNameStreamFormatAndSinks(t *testing.T, c *cluster) {
 sinks: [{name: out, stream: orders, url: "` + out.url + `", from: now}, {name: other, stream: orders, url: "target:other"}]`)
 	tp.send(
 		numbered(0, 1),
-		record(0, "id,n\n1,2\n2,3\n", "Stream", "orders", "Content-Type", "text/csv", "to", "other"),
-		record(0, "\x08\x03\x10\x04", "stream", "orders", "content-type", "protobuf"),
-		record(0, `{"n":5}`, "stream", "secrets"),
+		record(0, "id,n\n1,2\n2,3\n", "Freshet-Stream", "orders", "Content-Type", "text/csv", "freshet-to", "other"),
+		record(0, "\x08\x03\x10\x04", "freshet-stream", "orders", "content-type", "protobuf"),
+		record(0, `{"n":5}`, "freshet-stream", "secrets"),
 		record(0, `{"n":"six"}`),
 		&kgo.Record{Key: []byte("gone"), Headers: record(0, "", "content-type", "protobuf").Headers},
 		numbered(0, 7),
@@ -119,6 +123,8 @@ func aRestoredLinkedHubRepeatsNoMessage(t *testing.T, c *cluster) {
 	_, err = server.Restore(t.Context(), backup, h.FS, "/data", testkit.Logger())
 	testkit.Must(t, err)
 	h.Restart()
+	_, err = h.TakeOver(t.Context(), wire.TakeoverOptions{})
+	testkit.Must(t, err)
 	awaitTaken(t, h, 0, 1)
 	tp.send(numbered(0, 2))
 	awaitTaken(t, h, 1, 1)
@@ -141,7 +147,7 @@ func theCursorOutranksTheGroup(t *testing.T, c *cluster) {
 	awaitTaken(t, h, 1, 0)
 	h.Stop()
 	// Another hub takes the group further.
-	other := tp.hub(events)
+	other := tp.hub(sharedEvents)
 	tp.send(numbered(0, 2))
 	awaitTaken(t, other, 2, 0)
 	tp.awaitCommitted(2)
@@ -189,7 +195,7 @@ func whatRetentionTookIsReported(t *testing.T, c *cluster) {
 	awaitTaken(t, h, 1, 1)
 	testkit.Equal(t, numbers(h), "0 3")
 	const words = "offsets 1 to 2, which Kafka deleted"
-	testkit.Equal(t, strings.Contains(h.AwaitSource("in", wire.Live).Error, words), true)
+	h.AwaitLog(words, 1)
 	h.Restart()
 	awaitTaken(t, h, 0, 0)
 	for rejected, err := range h.Rejected(t.Context(), "events") {
@@ -210,18 +216,80 @@ func newPartitionsAreRead(t *testing.T, c *cluster) {
 	awaitTaken(t, h, 1, 0)
 }
 
-func aSharedGroupIsReported(t *testing.T, c *cluster) {
+func anotherConsumerInTheGroupIsReported(t *testing.T, c *cluster) {
 	tp := c.topic(t).make(2)
 	h := tp.hub(events)
 	awaitTaken(t, h, 0, 0)
-	tp.client(kgo.ConsumeTopics(tp.name), kgo.ConsumerGroup(tp.url), kgo.Balancers(kgo.RangeBalancer()))
-	testkit.Equal(t, strings.Contains(h.AwaitSource("in", wire.Failed).Error, "1 of the 2 partitions"), true)
-	// A second hub with the same settings puts the first out, and so neither misses a message.
-	tp = c.topic(t).make(2)
-	h = tp.hub(events)
-	awaitTaken(t, h, 0, 0)
-	other := tp.hub(events)
-	h.AwaitLog("another hub reads", 1)
+	joined := make(chan struct{})
+	other := tp.client(kgo.ConsumeTopics(tp.name), kgo.ConsumerGroup(tp.url), kgo.DisableAutoCommit(),
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { close(joined) }))
+	<-joined
 	tp.send(numbered(0, 1), numbered(1, 2))
-	testkit.Eventually(t, "both have all", func() bool { return numbers(h) == "1 2" && numbers(other) == "1 2" })
+	testkit.Equal(t, strings.Contains(h.AwaitSource("in", wire.Failed).Error, "another consumer is in the group"), true)
+	other.Close()
+	awaitTaken(t, h, 2, 0)
+}
+
+func nowOutlastsTheGroupAndTheTopic(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(2)
+	tp.send(numbered(0, 1))
+	h := tp.hub(`sources: [{name: in, stream: events, url: "URL", group: "URL", from: now}]`)
+	awaitTaken(t, h, 0, 0)
+	h.Stop()
+	// This is what offsets.retention.minutes does.
+	_, err := tp.admin.DeleteGroup(t.Context(), tp.url)
+	testkit.Must(t, err)
+	tp.send(numbered(0, 2), numbered(1, 3))
+	h.Restart()
+	awaitTaken(t, h, 2, 0)
+	h.Stop()
+
+	_, err = tp.admin.DeleteTopic(t.Context(), tp.name)
+	testkit.Must(t, err)
+	tp.Client = tp.make(1).client()
+	tp.send(numbered(0, 4), numbered(0, 5))
+	h.Restart()
+	awaitTaken(t, h, 2, 0)
+	testkit.Equal(t, numbers(h), "2 3 4 5")
+}
+
+func aProducersOwnHeadersDoNoHarm(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h := tp.hub(events)
+	tp.send(
+		record(0, `{"n":1}`, "content-type", "application/cloudevents+json; charset=UTF-8"),
+		record(0, `{"n":2}`, "content-type", "text/plain"),
+		record(0, `{"n":3}`, "content-type", "application/json", "content-encoding", "utf-8"),
+		record(0, `{"n":4}`, "to", "ann@example.com", "stream", "stdout"),
+		record(0, `{"n":5}`, "content-type", "application/avro"),
+	)
+	awaitTaken(t, h, 4, 1)
+	testkit.Equal(t, numbers(h), "1 2 3 4")
+	for rejected, err := range h.Rejected(t.Context(), "events") {
+		testkit.Must(t, err)
+		testkit.Equal(t, strings.Contains(rejected.Reason, "set the source's format"), true)
+	}
+}
+
+func anExplicitFormatWins(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(1)
+	h := tp.hub(`sources: [{name: in, stream: events, url: "URL", format: csv}]`)
+	tp.send(record(0, "n\n1\n", "content-type", "application/json"), record(0, "n\n2\n", "content-type", "application/vnd.ms-excel"))
+	awaitTaken(t, h, 2, 0)
+	testkit.Equal(t, numbers(h), "1 2")
+}
+
+// A key of a hub's sink is in two partitions once the topic has gained some.
+func aHubsOlderVersionIsLeftOut(t *testing.T, c *cluster) {
+	tp := c.topic(t).make(2)
+	h := tp.hub(`sources: [{name: in, stream: orders, url: "URL"}]`)
+	version := func(partition int32, id, n int) *kgo.Record {
+		return record(partition, fmt.Sprintf(`{"id":%d,"n":%d,"note":""}`, id, n), message.VersionHeader, fmt.Sprintf("%024x", n))
+	}
+	tp.send(version(1, 1, 3))
+	awaitTaken(t, h, 1, 0)
+	h.Restart()
+	tp.send(version(0, 1, 1), version(0, 2, 2))
+	awaitTaken(t, h, 1, 0)
+	testkit.Equal(t, h.Dump("orders/*", ""), map[string]string{"orders/1": `{"id":1,"n":3,"note":""}`, "orders/2": `{"id":2,"n":2,"note":""}`})
 }

@@ -8,10 +8,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/source"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // The headers of a message, besides source.TypeHeader, HubHeader and SinkHeader.
@@ -134,10 +134,15 @@ func (s Settings) Writer(session sink.Session, p Publisher) sink.Writer {
 	return w
 }
 
-// Received prepares the headers of a message that a source got. A tombstone must be kept
-// as an empty record, and not be read as a Protobuf message of zeros.
-func Received(headers map[string]string, tombstone bool) {
-	if op := headers[OpHeader]; tombstone || op == "delete" || op == "expire" {
-		headers[source.TypeHeader] = wire.JSON
+// Received completes a message that a source got, if a hub's sink wrote it. Version is its VersionHeader.
+func Received(m *source.Message, version string) {
+	if op := m.Headers[OpHeader]; op == "delete" || op == "expire" {
+		m.Tombstone = true
+	}
+	// A sink goes back after an error, and a key moves when its topic gains partitions.
+	if version != "" {
+		if order, err := change.ParseVersion(version); err == nil {
+			m.Order = order
+		}
 	}
 }
