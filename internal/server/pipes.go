@@ -128,7 +128,8 @@ func (n *Node) sinkOptions(number int) deliver.Options {
 // addPipes gives a partition its sinks, the sources that run on it, and the links that bring it keys.
 func (n *Node) addPipes(ctx context.Context, part *hub.Part) (err error) {
 	if n.partitions.Peers == nil { // a cluster has no backups
-		if n.around.Restored, err = link.Restored(ctx, part.Writer); err != nil {
+		follows := len(n.sources) < len(n.config.Sources)
+		if n.around.Restored, err = link.Restored(ctx, part.Writer, len(n.ancestors) > 0, follows); err != nil {
 			return err
 		}
 	}
