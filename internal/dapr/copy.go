@@ -35,11 +35,6 @@ func (a *App) NoteAdoption(ctx context.Context, w *writer.Writer, name string) e
 	return w.Sequencer.Write(ctx, nil, copies.Put(a.stores[name].folder, copied{Adopted: true}))
 }
 
-// SkipCopy records that a store has had its copy, as one that is adopted has.
-func (a *App) SkipCopy(ctx context.Context, w *writer.Writer, name string) error {
-	return w.Sequencer.Write(ctx, nil, copies.Put(a.stores[name].folder, copied{Done: true}))
-}
-
 // Copied reports whether a store's copy is complete.
 func (a *App) Copied(w *writer.Writer, name string) (bool, error) {
 	state, err := copies.Get(w.Catalog, a.stores[name].folder, w.Clock.Now())

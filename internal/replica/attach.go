@@ -41,6 +41,7 @@ func (w *worker) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.slow.driver, _ = driver.(storage.SlowSyncer)
 	if w.pacer, _ = driver.(storage.Pacer); !w.traits.InProcess {
 		driver = shareReads(witnessed{driver})
 	}

@@ -34,7 +34,7 @@ func (w *worker) checkpoint(ctx context.Context, m mark) error {
 	if err := w.checkMark(ctx); err != nil {
 		return err
 	}
-	if err := w.record(ctx); err != nil {
+	if err := w.record(ctx, w.now.at); err != nil {
 		return err
 	}
 	w.now.durable = w.now.at
@@ -57,14 +57,14 @@ const durables = catalog.Table[commitlog.Point](catalog.Durables)
 // recordBytes is how much of the log a point must gain to be recorded.
 const recordBytes = 128 << 10
 
-// record notes the worker's point as durable, if that is news worth an entry.
-func (w *worker) record(ctx context.Context) error {
-	if gain := w.now.at.Offset - w.recorded.Offset; !w.durable() || gain >= 0 && gain < recordBytes {
+// record notes a point as durable, if that is news worth an entry.
+func (w *worker) record(ctx context.Context, point commitlog.Point) error {
+	if gain := point.Offset - w.recorded.Offset; !w.durable() || gain >= 0 && gain < recordBytes {
 		return nil
 	}
-	err := w.set.Sequencer.Write(ctx, nil, durables.Put(w.place(), w.now.at))
+	err := w.set.Sequencer.Write(ctx, nil, durables.Put(w.place(), point))
 	if err == nil {
-		w.recorded = w.now.at
+		w.recorded = point
 	}
 	return err
 }

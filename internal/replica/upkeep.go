@@ -26,8 +26,10 @@ func (w *worker) upkeep(ctx context.Context) (busy bool, blocked <-chan struct{}
 		return true, nil, err
 	case w.serving != w.duty.Load():
 		return true, nil, w.takeUpDuty(ctx)
+	case w.slow.finished():
+		return true, nil, w.finishSlowSync(ctx)
 	case w.nudged.Swap(false) && w.now.durable != w.now.at:
-		return true, nil, w.checkpoint(ctx, w.now.mark)
+		return true, nil, w.releaseLog(ctx)
 	case w.now.mark.Phase == pruning:
 		return true, nil, w.pruneStep(ctx)
 	case w.now.mark.Phase == replaying:

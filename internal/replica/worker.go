@@ -36,6 +36,7 @@ type worker struct {
 	copyFloor uint64
 	recorded  commitlog.Point
 	pacer     storage.Pacer
+	slow      slowSync
 	purgeAt   time.Time
 	batch     []*change.Change
 }
@@ -133,6 +134,7 @@ func (w *worker) closeDriver() {
 func (w *worker) follow(ctx context.Context) error {
 	probe := time.NewTicker(probeEvery)
 	defer probe.Stop()
+	defer w.slow.abandon()
 	for {
 		_, wake := w.set.Feed.Head()
 		entries, err := w.set.Feed.Read(ctx, w.now.at.Index, batchBytes)

@@ -106,12 +106,13 @@ func (n *Node) takeOver(ctx context.Context, w *writer.Writer, app *dapr.App, se
 		unready = home.Await(ctx, 0)
 	}
 	if status := home.Status(); status.State == wire.Failed && n.Adopt {
-		// Its first hub made the copy, and state has moved on since.
-		if err := app.SkipCopy(ctx, w, store.Name); err != nil {
+		if err := app.NoteAdoption(ctx, w, store.Name); err != nil {
 			return err
 		}
-		_, err := home.Adopt(ctx, replica.Edit{Name: home.Name, May: func(keyexpr.Expr) error { return nil }})
-		return err
+		if _, err := home.Adopt(ctx, replica.Edit{Name: home.Name, May: func(keyexpr.Expr) error { return nil }}); err != nil {
+			return err
+		}
+		unready = home.Await(ctx, 0)
 	} else if status.State == wire.Failed {
 		cause, _, _ := strings.Cut(status.Error, ". ")
 		return fmt.Errorf("%s. Replicas of an app must share one hub, not run a sidecar each: start one, and point them all at it. "+
@@ -124,8 +125,7 @@ func (n *Node) takeOver(ctx context.Context, w *writer.Writer, app *dapr.App, se
 	}
 	reader, ok := volume.(daprstate.Reader)
 	if !ok {
-		n.Logger.Warn("state that Dapr wrote is not copied from this kind of database; the store starts empty", "store", store.Name)
-		return app.SkipCopy(ctx, w, store.Name)
+		return errors.New("the state that Dapr wrote cannot be read from this kind of database")
 	}
 	rows, err := app.Copy(ctx, w, store.Name, reader)
 	if err != nil {
