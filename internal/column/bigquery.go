@@ -28,19 +28,23 @@ var bigQueryPrefixes = []string{
 
 // ForMode returns the layout for a BigQuery sink's mode, which may be empty.
 func ForMode(mode string, keyless bool) Layout {
-	return Layout{History: mode == "history" || mode == "" && keyless}
+	return Layout{History: mode == "history" || mode == "" && keyless, Naming: Naming{MaxBytes: 300, Escape: escapeForBigQuery}}
 }
 
-// BigQuery returns the table's schema, or says which name BigQuery would refuse.
-func (t *Table) BigQuery() ([]BigQueryField, error) { return bigQueryFields(t.Columns, "") }
+func escapeForBigQuery(name string) string {
+	upper := strings.ToUpper(name)
+	if slices.ContainsFunc(bigQueryPrefixes, func(prefix string) bool { return strings.HasPrefix(upper, prefix) }) {
+		return "f" + name
+	}
+	return name
+}
+
+// BigQuery returns the schema of a table whose layout is from ForMode.
+func (t *Table) BigQuery() ([]BigQueryField, error) { return bigQueryFields(t.Columns, ""), nil }
 
 // bigQueryFields hands a record's policy tag down, since only a leaf can have one.
-func bigQueryFields(columns []*Column, inherited string) (fields []BigQueryField, err error) {
+func bigQueryFields(columns []*Column, inherited string) (fields []BigQueryField) {
 	for _, c := range columns {
-		reserved := slices.ContainsFunc(bigQueryPrefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToUpper(c.Name), prefix) })
-		if reserved || len(c.Name) > 300 {
-			return nil, c.Misnamed("BigQuery")
-		}
 		f := BigQueryField{
 			Name: c.Name, Type: cmp.Or(c.BigQuery.Type, bigQueryTypes[c.Type]), Mode: "NULLABLE", Description: c.Description, Default: c.BigQuery.Default,
 		}
@@ -51,14 +55,13 @@ func bigQueryFields(columns []*Column, inherited string) (fields []BigQueryField
 		}
 		tag := cmp.Or(c.BigQuery.PolicyTags, inherited)
 		if c.Type == JSON || c.Type == String {
-			tag = cmp.Or(tag, c.tagWithin())
+			tag = cmp.Or(tag, c.tagWithin)
 		}
-		if f.Fields, err = bigQueryFields(c.Columns, tag); err != nil {
-			return nil, err
-		} else if tag != "" && c.Type != Record {
+		f.Fields = bigQueryFields(c.Columns, tag)
+		if tag != "" && c.Type != Record {
 			f.PolicyTags = map[string][]string{"names": {tag}}
 		}
 		fields = append(fields, f)
 	}
-	return fields, nil
+	return fields
 }

@@ -98,6 +98,8 @@ type Column struct {
 	// prune says that a column which holds JSON text may hold ignored fields.
 	prune   bool
 	members *members
+	// tagWithin is a policy tag of some field of the message that the column holds, if any.
+	tagWithin string
 }
 
 // Refuse returns the error for a value of c that does not fit.
@@ -105,10 +107,8 @@ func (c *Column) Refuse(format string, args ...any) error {
 	return &schema.Error{Field: c.path, Reason: fmt.Sprintf(format, args...)}
 }
 
-// Misnamed returns the error for a column whose name a target does not allow.
-func (c *Column) Misnamed(target string) error {
-	return c.Refuse("%s allows no column named %s; set another name with %s", target, c.Name, nameOption)
-}
+// Field returns the name of the field, after those of the messages around it.
+func (c *Column) Field() string { return c.path }
 
 // Layout is what kind of table a target keeps.
 type Layout struct {
@@ -116,6 +116,8 @@ type Layout struct {
 	History bool
 	// Flat makes JSON of every message, list and map, which leaves no column a Record or Repeated.
 	Flat bool
+	// Naming is the target's rules for names.
+	Naming Naming
 }
 
 // Table is the columns of one message. It never changes, and is safe for concurrent use.

@@ -81,7 +81,7 @@ func TestASchemaWithoutAMappingIsRefused(t *testing.T) {
 		wide += fmt.Sprintf("message L%d { L%d a = 1; L%[2]d b = 2; L%[2]d c = 3; }", i, i+1)
 	}
 	for fields, want := range map[string]string{
-		`bool id = 1; bool ID = 2;`:                                         `field "ID": its column ID has the name of that of "id"`,
+		`bool id = 1; bool b = 2 [(gen_bq_schema.bigquery).name = "id"];`:   `field "b": its column id has the name of that of "id"`,
 		`bool a = 1 [(gen_bq_schema.bigquery).name = "a b"];`:               `"a b" cannot name a column`,
 		`bool a = 1 [(gen_bq_schema.bigquery).type_override = "DATE"];`:     "type bool cannot fill a column of type DATE",
 		`bool a = 1 [(gen_bq_schema.bigquery).type_override = "VARCHAR2"];`: "is none of BIGNUMERIC, BOOLEAN",

@@ -34,7 +34,8 @@ func added() []*Column {
 
 // Map returns the columns of a message, or says what in the schema stands in the way.
 func Map(plan *schema.Plan, layout Layout) (*Table, error) {
-	m := &mapper{Layout: layout}
+	m := &mapper{Layout: layout, prunes: foundWithin(plan, ignored)}
+	m.tags = foundWithin(plan, func(f *schema.Field) string { return fieldOptions(f).text("policy_tags") })
 	root := &Column{Type: Record}
 	if err := m.record(root, plan, 1); err != nil {
 		return nil, err
@@ -56,6 +57,9 @@ type mapper struct {
 	// within lists the messages that are being mapped.
 	within []*schema.Plan
 	count  int
+	// prunes says which messages have an ignored field at some depth, and tags has a policy tag from within each.
+	prunes map[*schema.Plan]bool
+	tags   map[*schema.Plan]string
 }
 
 // record gives parent a column, at some depth, for each field of a message.
@@ -63,7 +67,6 @@ func (m *mapper) record(parent *Column, plan *schema.Plan, depth int) error {
 	m.within = append(m.within, plan)
 	defer func() { m.within = m.within[:len(m.within)-1] }()
 	parent.members = &members{plan: plan, slots: slices.Repeat([]int{-1}, len(plan.Fields))}
-	named := map[string]*Column{}
 	for i, f := range plan.Fields {
 		if ignored(f) {
 			continue
@@ -72,34 +75,27 @@ func (m *mapper) record(parent *Column, plan *schema.Plan, depth int) error {
 		if err != nil {
 			return err
 		}
-		if other := named[strings.ToLower(c.Name)]; other != nil {
-			return c.Refuse("its column %s has the name of that of %q; rename one with %s", c.Name, other.path, nameOption)
-		}
-		named[strings.ToLower(c.Name)] = c
 		parent.members.slots[i], parent.Columns = len(parent.Columns), append(parent.Columns, c)
 	}
-	return nil
+	return m.Naming.fitNames(parent.Columns, depth == 1)
 }
 
 func (m *mapper) column(parent *Column, f *schema.Field, depth int) (*Column, error) {
 	if m.count++; m.count > maxColumns {
 		return nil, fmt.Errorf("%s has more than %d columns; give some messages the type_override JSON", m.within[0].Name, maxColumns)
 	}
-	c := &Column{path: strings.TrimPrefix(parent.path+"."+f.Name, "."), field: f, kind: f.Kind, Type: types[f.Kind]}
+	c := &Column{path: strings.TrimPrefix(parent.path+"."+f.Name, "."), field: f, kind: f.Kind, Type: types[f.Kind], tagWithin: m.tags[f.Plan]}
 	if err := c.takeOptions(parent.members.plan); err != nil {
 		return nil, err
 	}
 	several := f.List || f.MapKey != nil
 	c.Required = c.Required && !several && (depth > 1 || !m.History)
-	if depth == 1 && slices.ContainsFunc(added(), func(a *Column) bool { return strings.EqualFold(a.Name, c.Name) }) {
-		c.Name += "_"
-	}
 	switch {
 	case several && m.Flat, f.MapKey != nil && (depth >= maxDepth || c.BigQuery.Type == "JSON"):
-		c.Type, c.whole, c.prune = JSON, true, anyField(f.Plan, ignored)
+		c.Type, c.whole, c.prune = JSON, true, m.prunes[f.Plan]
 		return c, nil
 	case f.MapKey != nil:
-		value := &Column{Name: "value", Type: c.Type, path: c.path, field: f, kind: c.kind, BigQuery: c.BigQuery}
+		value := &Column{Name: "value", Type: c.Type, path: c.path, field: f, kind: c.kind, BigQuery: c.BigQuery, tagWithin: c.tagWithin}
 		key := &Column{Name: "key", Type: types[f.MapKey.Kind], path: c.path, kind: f.MapKey.Kind, Required: true}
 		c.BigQuery.Type, c.BigQuery.Default, value.BigQuery.Default = "", "", ""
 		c.Type, c.Repeated, c.Map, c.Columns = Record, true, true, []*Column{key, value}
@@ -121,33 +117,39 @@ func (m *mapper) content(c *Column, depth int) error {
 	if c.Type == Record {
 		c.Type = JSON
 	}
-	c.prune = anyField(plan, ignored)
+	c.prune = m.prunes[plan]
 	return nil
 }
 
-// anyField reports whether a message, which may be nil, has at any depth a field that passes a test.
-func anyField(plan *schema.Plan, passes func(*schema.Field) bool) bool {
-	seen := map[*schema.Plan]bool{nil: true}
-	var search func(*schema.Plan) bool
-	search = func(plan *schema.Plan) bool {
-		if seen[plan] {
-			return false
+// foundWithin returns, for each message that root reaches, what look says of one of its fields at
+// any depth, if that is not zero. It visits each field once, however many columns share its message.
+func foundWithin[T comparable](root *schema.Plan, look func(*schema.Field) T) map[*schema.Plan]T {
+	var zero T
+	found, holders := map[*schema.Plan]T{}, map[*schema.Plan][]*schema.Plan{root: nil}
+	var having []*schema.Plan
+	for queue := []*schema.Plan{root}; len(queue) > 0; queue = queue[1:] {
+		plan := queue[0]
+		for _, f := range plan.Fields {
+			if value := look(f); value != zero && found[plan] == zero {
+				found[plan], having = value, append(having, plan)
+			}
+			if f.Plan == nil {
+				continue
+			}
+			if _, seen := holders[f.Plan]; !seen {
+				queue = append(queue, f.Plan)
+			}
+			holders[f.Plan] = append(holders[f.Plan], plan)
 		}
-		seen[plan] = true
-		return slices.ContainsFunc(plan.Fields, func(f *schema.Field) bool { return passes(f) || search(f.Plan) })
 	}
-	return search(plan)
-}
-
-// tagWithin returns a policy tag of some field of the message that c holds as text.
-func (c *Column) tagWithin() (tag string) {
-	if c.field != nil {
-		anyField(c.field.Plan, func(f *schema.Field) bool {
-			tag = fieldOptions(f).text("policy_tags")
-			return tag != ""
-		})
+	for ; len(having) > 0; having = having[1:] {
+		for _, holder := range holders[having[0]] {
+			if found[holder] == zero {
+				found[holder], having = found[having[0]], append(having, holder)
+			}
+		}
 	}
-	return tag
+	return found
 }
 
 // TableName returns the name of a sink's table: the one that it sets, else the

@@ -81,7 +81,7 @@ func (r *Reader) record(parent *Column, into []Value, object []byte) error {
 			if f == nil {
 				return parent.Refuse("the schema has no field for the member %q; add one, and retry", schema.Clip(name))
 			}
-			next = f.Descriptor.Index()
+			next = f.Index()
 		}
 		slot := parent.members.slots[next]
 		if next++; slot < 0 {

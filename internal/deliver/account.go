@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/sink"
@@ -36,6 +38,16 @@ type stored struct {
 	// Clock is the node of the hub's versions. A hub that was restored has another.
 	Clock uint32 `json:"clock,omitzero"`
 	Audit *audit `json:"audit,omitzero"`
+	// Rival is set while the target was last seen to be another hub's.
+	Rival *rival `json:"rival,omitzero"`
+	// Since is the log's version when a sink that starts from now was added. No refill sends it older values.
+	Since change.Version `json:"since,omitzero"`
+	// Lost is when the target last turned out to have lost what was delivered.
+	Lost time.Time `json:"lost,omitzero"`
+	// Reach is the index at which the last batch with a delete ended. It is sent again whole or not at all.
+	Reach uint64 `json:"reach,omitzero"`
+	// Withholds says that the sink may have records in the table withheld.
+	Withholds bool `json:"withholds,omitzero"`
 }
 
 // attempt is a call of Once whose outcome is not known yet.
@@ -64,6 +76,9 @@ func (s *Sink) load(ctx context.Context, records ...commitlog.Record) error {
 	feed.Steady(func(commitlog.Point) {
 		if found == nil {
 			found = &stored{Place: sink.Place{Point: feed.End(), Snapshot: s.definition.From != "now"}}
+			if !found.Place.Snapshot {
+				found.Since = found.Place.Point.Version
+			}
 		}
 		s.durable.Store(new(found.Place.Point))
 	})
@@ -109,26 +124,23 @@ func (s *Sink) reconcile(ctx context.Context, traits sink.Traits) error {
 // retarget starts over if the sink has other keys or another target, or the hub was restored.
 func (s *Sink) retarget(traits sink.Traits) error {
 	a, keys, target := &s.account, s.Keys().String(), s.prints(traits.Endpoints)
-	moved := !slices.ContainsFunc(target, func(name string) bool { return slices.Contains(a.Target, name) })
 	snapshot, now := s.definition.From != "now", s.Writer.Clock.Reserve(1)
 	switch {
-	case moved:
+	case !overlap(target, a.Target):
 		if a.Keys != "" {
 			a.startOver(snapshot)
 		}
 		if a.Audit = nil; traits.Mirrors() && snapshot {
-			a.Audit = &audit{Began: now.Wall(), Inherited: true}
+			a.Audit = &audit{Began: now.Wall()}
 		}
 	case a.Keys != keys && traits.History:
 		return wire.Errorf(wire.Conflict, "it followed %s, and starting over with %s would append its rows again; "+
 			"undo that, or follow the further keys with a sink of another name", a.Keys, keys)
-	case a.Clock != now.Node && a.Clock != 0 && traits.Mirrors():
-		// Only a snapshot brings back the rows that were deleted after the backup.
-		a.startOver(true)
-		fork := max(1, a.Place.Point.Version.Time)
-		a.Audit = &audit{Began: now.Wall(), Inherited: a.Audit != nil && a.Audit.Inherited, Fork: fork}
 	case a.Keys != keys:
 		a.startOver(snapshot)
+	case a.Clock != now.Node && a.Clock != 0 && traits.Reverts:
+		// The hub was restored or copied. The original may have deleted rows whose keys this one has.
+		a.Place = sink.Place{Point: a.Place.Point, Snapshot: true}
 	}
 	if a.Keys != keys || !slices.Equal(a.Target, target) || a.Clock != now.Node {
 		a.Keys, a.Target, a.Clock, a.dirty = keys, target, now.Node, true
@@ -141,6 +153,9 @@ func (a *account) startOver(snapshot bool) {
 	a.Place = sink.Place{Point: a.Place.Point, Snapshot: snapshot}
 	a.Note, a.Attempt, a.Filled, a.dirty = "", nil, 0, true
 }
+
+// node returns that of the hub's clock.
+func (s *Sink) node() uint32 { return s.Writer.Clock.Reserve(1).Node }
 
 // prints returns hashes of the names of a target. One of those is its path from the
 // configuration file, so that it is still known when the two are moved together.
@@ -162,7 +177,7 @@ func (a *account) land() {
 }
 
 // Once implements sink.Ledger.
-func (r *run) Once(_ context.Context, through sink.Place, note string, step func() error) error {
+func (r *run) Once(ctx context.Context, through sink.Place, note string, step func() error) error {
 	a := &r.account
 	a.Attempt, a.dirty = &attempt{Through: through, Note: note}, true
 	if r.bookRejections(); through.Retry {
@@ -170,6 +185,9 @@ func (r *run) Once(_ context.Context, through sink.Place, note string, step func
 	}
 	if err := r.save(); err != nil {
 		return err
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx) // the hub may have lost the target, and a step need not heed a context
 	}
 	err := step()
 	if err == nil {

@@ -1,12 +1,12 @@
 package deliver
 
 // The keys that exist and the log tell a target nothing of the rows that it should not
-// have. It may have such rows when the sink is new to it, and when the hub was restored
-// from a backup. So then, before anything is sent, its rows are compared with the hub's.
+// have. It may have such rows when the sink is new to it. So then, before anything is
+// sent, its rows are compared with the hub's.
 //
 // A row is deleted only if a sink wrote it and the hub can tell that it is out of date.
-// Any other may be the last copy of something: a row of the user's own, of another hub,
-// of a key that expired, or of a write that the backup lacks.
+// Any other may be the last copy of something: a row of the user's own, of a hub that this
+// one has replaced, or of a key that expired.
 
 import (
 	"context"
@@ -22,10 +22,6 @@ import (
 // audit is a comparison that has yet to end.
 type audit struct {
 	Began time.Time `json:"began"`
-	// Inherited says that the rows may be an earlier sink's.
-	Inherited bool `json:"inherited,omitzero"`
-	// Fork is zero unless the hub was restored. Then it is the time of the sink's place in the backup.
-	Fork uint64 `json:"fork,omitzero"`
 	// After is the key up to which the rows are done.
 	After string `json:"after,omitzero"`
 }
@@ -46,11 +42,8 @@ func (r *run) audit(ctx context.Context) error {
 		return nil
 	}
 	if w, ok := r.writer.(sink.Inheritor); ok && w.Inherits(a.Audit.Began) && r.definition.From != "now" {
-		cause := "its table has rows already, whose keys may be gone"
-		if a.Audit.Fork != 0 {
-			cause = "the hub was restored from a backup, and its table may have later changes"
-		}
-		return wire.Errorf(wire.Conflict, `%s; drop the table to have it made and filled again, or set another "table", or set "from" to "now" to keep the rows`, cause)
+		return wire.Errorf(wire.Conflict, `its table has rows already, whose keys may be gone; set "from" to "now" to keep the rows, `+
+			`or set another "table", or drop the table to have it made and filled again`)
 	}
 	for lister, more := r.writer.(sink.Lister); more && r.stopping.Err() == nil; {
 		rows, err := lister.List(ctx, a.Audit.After)
@@ -81,11 +74,12 @@ func (r *run) mend(ctx context.Context, page []sink.Row) error {
 			version := slices.MaxFunc([]change.Version{row.Version.Behind(1), held[row.Key].Version}, change.Version.Compare)
 			deletes = append(deletes, change.Change{Op: change.Delete, Key: row.Key, Version: version})
 		case unknown:
-			return r.unaccounted(row)
+			return wire.Errorf(wire.Conflict, `its table has a row for %.100q, whose key was deleted or expired too long ago to tell which; `+
+				`set "from" to "now" to keep such rows, or "expiry" to "delete" to delete them, or set another "table"`, row.Key)
 		}
 	}
 	if len(deletes) > 0 {
-		r.health.Logger.Info("deleting rows whose keys are gone", "rows", len(deletes), "first", deletes[0].Key)
+		r.health.Logger.Info("deleting rows whose keys are gone", "rows", len(deletes))
 		if err := r.write(ctx, []sink.Commit{pageOf(wire.SnapshotSource, deletes, r.next)}, r.next); err != nil {
 			return err
 		}
@@ -121,31 +115,21 @@ func (r *run) lookUp(ctx context.Context, page []sink.Row) (rows []sink.Row, hel
 
 // judge takes the version of a row, and the hub's put, tombstone or nothing.
 func (r *run) judge(row change.Version, held change.Change) verdict {
-	audit, keepsExpired := r.account.Audit, r.definition.Expiry != "delete"
-	known := held.Op != 0
+	keepsExpired := r.definition.Expiry != "delete"
 	switch {
-	case known && !row.After(held.Version):
-		if expired := held.Version == held.Version.Next(); held.Op == change.Put || expired && keepsExpired {
+	case held.Op == change.Put || held.Op != 0 && row.After(held.Version):
+		return keep
+	case held.Op != 0:
+		if expired := held.Version == held.Version.Next(); expired && keepsExpired {
 			return keep
 		}
 		return remove
-	case !known && !audit.Inherited && row.Time <= audit.Fork:
-		return keep // the sink had it at the backup
-	case !known && row.Node == r.account.Clock && !keepsExpired:
+	case row.Node != r.account.Clock:
+		return keep // the hub may never have had the key
+	case !keepsExpired:
 		return remove // so long ago that the tombstone is gone
 	case r.definition.From == "now":
 		return keep
 	}
 	return unknown
-}
-
-func (r *run) unaccounted(row sink.Row) error {
-	cause, further := "another hub may have written it", ""
-	if fork := r.account.Audit.Fork; fork != 0 && row.Version.Time > fork {
-		cause = "it came after the backup that the hub was restored from, and may be the last copy"
-	} else if row.Version.Node == r.account.Clock && r.definition.Expiry != "delete" {
-		cause, further = "its key may have expired, and then the row is to stay", `, or "expiry" to "delete" to delete them`
-	}
-	return wire.Errorf(wire.Conflict, `its table has a row for %.100q that this hub cannot account for: %s; `+
-		`empty the table to have it filled again, or set another "table", or set "from" to "now" to keep such rows%s`, row.Key, cause, further)
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"hash/fnv"
 	"slices"
-	"strings"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -19,26 +19,47 @@ func (r *run) read(ctx context.Context) (commits []sink.Commit, next sink.Place,
 	if r.next.Snapshot {
 		return r.readSnapshot(ctx)
 	}
-	feed := r.Writer.Keeper.Feed
-	entries, err := feed.Read(ctx, r.next.Point.Index, batchBytes)
 	next = r.next
-	for _, e := range entries {
-		commit := sink.Commit{Commit: *e.Commit, Before: next, Logged: e.Version.Wall()}
-		commit.Changes = r.taken(e.Commit, e.Index)
-		commit.Changes = commit.Changes[min(next.Changes, len(commit.Changes)):]
-		if len(commit.Changes) > 0 || r.traits.Ends && cmp.Or(commit.Attributes[wire.AttributeRequestEnd], commit.Attributes[wire.AttributePart]) != "" {
-			commit.Unique = e.Version.String()
-			commits = append(commits, commit)
+	for {
+		entries, err := r.Writer.Keeper.Feed.Read(ctx, next.Point.Index, batchBytes)
+		if err != nil {
+			return nil, next, err
 		}
-		next = sink.Place{Point: e.Point}
+		for _, e := range entries {
+			commit, err := r.commitOf(e, next)
+			if err != nil {
+				return nil, next, err
+			}
+			ends := cmp.Or(commit.Attributes[wire.AttributeRequestEnd], commit.Attributes[wire.AttributePart]) != ""
+			if len(commit.Changes) > 0 || r.traits.Ends && ends {
+				commit.Unique = e.Version.String()
+				commits = append(commits, commit)
+			}
+			next = sink.Place{Point: e.Point}
+		}
+		if len(entries) == 0 || next.Point.Index >= r.account.Reach {
+			return commits, next, nil
+		}
 	}
-	return commits, next, err
+}
+
+// commitOf returns what the sink takes of the entry that follows a place.
+func (r *run) commitOf(e *follow.Entry, before sink.Place) (commit sink.Commit, err error) {
+	r.trackWithheld(e.Commit)
+	commit = sink.Commit{Commit: *e.Commit, Before: before, Logged: e.Version.Wall()}
+	commit.Entry, commit.Inherited = e.Version, e.Version.Node != r.account.Clock
+	commit.Changes = r.taken(e.Commit, e.Index)
+	if commit.Attributes[wire.AttributeRewrite] != "" {
+		commit.Changes, err = r.withoutWithheld(commit.Changes)
+	}
+	commit.Changes = commit.Changes[min(before.Changes, len(commit.Changes)):]
+	return commit, err
 }
 
 // taken returns the changes of a commit that are for this sink. It copies them only
 // if it must leave some out.
 func (r *run) taken(commit *change.Commit, index uint64) []change.Change {
-	if to, named := commit.Attributes[wire.AttributeTo]; named && !slices.Contains(strings.Split(to, ","), r.name) {
+	if !r.addressed(commit) {
 		return nil
 	}
 	// A history has these records already, unless its snapshot left them to the log.
@@ -66,8 +87,21 @@ func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sin
 		return nil, next, fmt.Errorf("reading the keys that exist: %w", err)
 	}
 	next = r.next
-	if rows = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Key <= r.next.Key }); len(rows) > 0 {
-		commits, next.Key = []sink.Commit{pageOf(wire.SnapshotSource, rows, r.next)}, rows[len(rows)-1].Key
+	if len(rows) > 0 {
+		next.Key = max(next.Key, rows[len(rows)-1].Key)
+	}
+	var since change.Version
+	if r.definition.From == "now" {
+		since = r.account.Since
+	}
+	rows = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Key <= r.next.Key || !row.Version.After(since) })
+	if rows, err = r.withoutWithheld(rows); err != nil {
+		return nil, next, err
+	}
+	if len(rows) > 0 {
+		page, at := pageOf(wire.SnapshotSource, rows, r.next), r.next.Point.Version
+		page.Entry, page.Inherited = at, at.Node != r.account.Clock
+		commits = []sink.Commit{page}
 	}
 	if next.Token = token; token == "" {
 		next = sink.Place{Point: next.Point}

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
-	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
@@ -61,16 +62,7 @@ func (s *Sink) work(ctx context.Context) (err error) {
 	// Nothing is under way until there is a writer, so a stop need not wait.
 	opened := context.AfterFunc(s.stopping, cancel)
 	defer opened()
-	resource := owner.Resource{Name: s.String(), Endpoints: r.traits.Endpoints}
-	if owned, ok := s.target.(sink.Owned); ok && !s.definition.Shared {
-		register, err := owned.OpenRegister(ctx, shape(r.from))
-		if err != nil {
-			return err
-		}
-		defer register.Close()
-		resource.Register = register
-	}
-	return s.Guard.Hold(ctx, resource, func(ctx context.Context) error { return r.deliver(ctx, opened) })
+	return r.hold(ctx, func(ctx context.Context) error { return r.deliver(ctx, opened) })
 }
 
 // deliver is all that a run does to its target. It calls opened once it has a writer.
@@ -79,7 +71,8 @@ func (r *run) deliver(ctx context.Context, opened func() bool) (err error) {
 	if err := s.reconcile(ctx, r.traits); err != nil {
 		return err
 	}
-	r.writer, err = s.target.Open(ctx, sink.Session{Stream: shape(r.from), Note: s.account.Note, Ledger: r, Share: s.Share()})
+	session := sink.Session{Stream: shape(r.from), Note: s.account.Note, Lost: s.account.Lost, Ledger: r, Share: s.Share()}
+	r.writer, err = s.target.Open(ctx, session)
 	if err != nil {
 		return err
 	}
@@ -113,6 +106,9 @@ func (r *run) deliver(ctx context.Context, opened func() bool) (err error) {
 
 func (r *run) write(ctx context.Context, commits []sink.Commit, next sink.Place) error {
 	if len(commits) > 0 {
+		if err := r.announceDeletes(commits, next); err != nil {
+			return err
+		}
 		if err := r.writer.Write(ctx, commits); err != nil {
 			return err
 		}
@@ -132,6 +128,21 @@ func (r *run) write(ctx context.Context, commits []sink.Commit, next sink.Place)
 		r.health.Well(wire.Filling)
 	} else if len(commits) > 0 {
 		r.health.Well(wire.Live)
+	}
+	return nil
+}
+
+// announceDeletes saves the bounds of a batch that deletes rows. A table keeps no version
+// of a deleted row, so an earlier put would bring the row back if it were sent again alone.
+func (r *run) announceDeletes(commits []sink.Commit, next sink.Place) error {
+	if !r.traits.Reverts {
+		return nil
+	}
+	for i := range commits {
+		if slices.ContainsFunc(commits[i].Changes, func(c change.Change) bool { return c.Op != change.Put }) {
+			r.account.Reach, r.account.dirty = next.Point.Index, true
+			return r.save()
+		}
 	}
 	return nil
 }
@@ -180,7 +191,7 @@ func (r *run) probe(ctx context.Context) (time.Duration, error) {
 // tend does what is due between two batches, and waits until there is another.
 func (r *run) tend(ctx context.Context) error {
 	keeper, a := r.Writer.Keeper, &r.account
-	crowding := r.next.Point.Offset-a.Place.Point.Offset > keeper.Budget/8
+	crowding := r.next.Point.Offset-a.Place.Point.Offset > keeper.Limit()/8
 	if crowding || !r.due.After(time.Now()) {
 		if err := r.flush(ctx, crowding); err != nil {
 			return err
@@ -213,6 +224,8 @@ func (r *run) tend(ctx context.Context) error {
 	case <-grown:
 	case <-time.After(wait):
 	case <-r.stopping.Done():
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	case <-r.nudged:
 		a.dirty = a.dirty || a.Place.Point != r.Durable()
 		return r.save()

@@ -92,6 +92,7 @@ func (s *Sink) start() {
 			err := s.work(ctx)
 			if errors.Is(err, sink.ErrLost) {
 				s.account.startOver(true)
+				s.account.Lost = time.Now().UTC()
 			}
 			s.handed.Store(new(s.account.Place.Point))
 			if err = errors.Join(err, s.save()); err != nil && s.stopping.Err() == nil {
@@ -108,7 +109,7 @@ func (s *Sink) rest(pause time.Duration) {
 	case <-s.stopping.Done():
 	case r := <-s.retries:
 		state, trouble := s.health.Status()
-		r.answer <- wire.Errorf(wire.Unavailable, "%s is %s: %s", s, state, trouble.Error)
+		r.answer <- wire.Errorf(wire.Unavailable, "%s is %s: %v", s, state, errors.New(trouble.Error))
 	}
 }
 

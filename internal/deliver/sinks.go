@@ -141,6 +141,9 @@ func (ss *Sinks) Remove(ctx context.Context, name string) error {
 	if _, err := s.Drop(ctx); err != nil {
 		return err
 	}
+	if err := s.forgetWithheld(ctx); err != nil {
+		return err
+	}
 	defer ss.put(name, nil)
 	return ss.writer.Sequencer.Write(ctx, nil, definitions.Delete(name), accounts.Delete(name))
 }

@@ -24,6 +24,12 @@ type Commit struct {
 	Before Place
 	// Logged is when the log took it, and zero for a page.
 	Logged time.Time
+	// Entry is the log's version just after it. A page of the keys that exist has that of
+	// their point in the log, and any other page has none.
+	Entry change.Version
+	// Inherited says that the hub has it from an original, of which it is a restored backup
+	// or a copy. That hub may have delivered it, which a history has to find out.
+	Inherited bool
 }
 
 // RetrySource is the source of changes that were rejected and are tried again.

@@ -10,7 +10,7 @@ import (
 
 // ErrLost is returned by Open, Write or Probe when what was delivered is gone from the
 // target. The hub then forgets the note, and starts again with the keys that exist.
-var ErrLost = errors.New("it was dropped or emptied, so it is filled again with the keys that exist")
+var ErrLost = errors.New("it has lost some of what was written, so it is filled again with the keys that exist")
 
 // Prober is a Writer that can notice a loss while it has nothing to write.
 type Prober interface {
@@ -19,7 +19,7 @@ type Prober interface {
 }
 
 // Lister is a Writer that keeps a row for each key, and can say which it has. The hub
-// compares them with its keys when the sink is new to the target, and after a restore.
+// compares them with its keys when the sink is new to the target.
 type Lister interface {
 	// List returns the next rows after a key, in the target's order, and none at the end.
 	List(ctx context.Context, after string) ([]Row, error)

@@ -62,6 +62,13 @@ type Register interface {
 	io.Closer
 }
 
+// Inspector is a Register that can tell whether a sink has written to its target. The hub
+// asks when there is no record, so as not to claim what another hub wrote before records.
+type Inspector interface {
+	// Inspect also returns the nodes of some of the versions there, if it can read them.
+	Inspect(ctx context.Context) (written bool, nodes []uint32, err error)
+}
+
 // Traits are what the hub needs to know of a target.
 type Traits struct {
 	// Endpoints name where it writes, as source.Source.Endpoints does, down to the
@@ -73,6 +80,8 @@ type Traits struct {
 	// History says that it appends every change. Any other target is not sent a
 	// rejected change again once the key has a newer one.
 	History bool
+	// Reverts says that it keeps no version of a deleted row, so an earlier put brings the row back.
+	Reverts bool
 	// Ends says that it also wants the commits that end a request and have none of its keys.
 	Ends bool
 }
@@ -94,7 +103,9 @@ type Session struct {
 	// Stream is nil if the sink's keys are not those of one stream.
 	Stream *Stream
 	// Note is that of the last Ledger.Once that took effect, if any.
-	Note   string
+	Note string
+	// Lost is when a writer last returned ErrLost, if ever.
+	Lost   time.Time
 	Ledger Ledger
 	// Share is the keys of this partition, if others write to the same target.
 	Share *wire.Share

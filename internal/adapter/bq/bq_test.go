@@ -31,7 +31,7 @@ func start(t *testing.T, settings, fields string) *rig {
 	t.Setenv(bqtest.Variable, r.fake.Addr)
 	r.Hub = hubtest.New(t, `streams: [{name: orders, schema: order.proto, message: Order, key: "orders/{id}"}]
 sinks: [{name: out, stream: orders, url: "`+bqtest.URL+`", `+settings+`}]`)
-	r.Sinks = map[string]sink.Connect{"bigquery": bq.ConnectSink}
+	r.Sinks = map[string]sink.Connect{"bigquery": bq.ConnectWithPropagation(0)}
 	r.define(fields)
 	return r
 }

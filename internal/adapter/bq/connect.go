@@ -44,6 +44,8 @@ type target struct {
 	// emulator is the address to use, without TLS or credentials, in place of the service.
 	emulator string
 	timeout  time.Duration
+	// propagation is how long the Write API may lag behind a change of the table.
+	propagation time.Duration
 }
 
 // ConnectSink returns the target at "bigquery://PROJECT/DATASET".
@@ -56,7 +58,10 @@ func ConnectSink(spec sink.Spec) (sink.Target, error) {
 	if err := cmp.Or(err, spec.Takes("table", "mode", "expiry"), schema.OneOf("mode", spec.Mode, "latest", "history")); err != nil {
 		return nil, err
 	}
-	return &target{Spec: spec, project: parts[1], dataset: parts[2], emulator: os.Getenv(emulatorVariable), timeout: timeout}, nil
+	return &target{
+		Spec: spec, project: parts[1], dataset: parts[2], emulator: os.Getenv(emulatorVariable),
+		timeout: timeout, propagation: defaultPropagation,
+	}, nil
 }
 
 // table is what a sink makes of its stream.
@@ -69,6 +74,14 @@ type table struct {
 }
 
 func (t *table) String() string { return t.project + "." + t.dataset + "." + t.name }
+
+// explain names the table in an error, which may be nil.
+func (t *table) explain(err error) error {
+	if err != nil {
+		return fmt.Errorf("table %s: %w", t, err)
+	}
+	return nil
+}
 
 // path is the table's name in the Write API.
 func (t *table) path() string {
@@ -86,6 +99,9 @@ func (t *target) tableOf(stream *sink.Stream) (_ *table, err error) {
 	}
 	if made.name = made.columns.TableName(t.Table, stream.Name); !tableForm.MatchString(made.name) {
 		return nil, fmt.Errorf(`%.80q cannot name a table; set "table" to letters, digits, "_" and "-"`, made.name)
+	}
+	if strings.HasPrefix(made.name, recordPrefix) {
+		return nil, fmt.Errorf(`names that start with %s are kept for the hub's own tables; set "table" to another`, recordPrefix)
 	}
 	if n := len(made.columns.Columns); !made.history && n > maxUpsertColumns {
 		return nil, fmt.Errorf(`the table would have %d columns, and BigQuery upserts into at most %d; nest some fields, or set "mode" to "history"`, n, maxUpsertColumns)
@@ -122,6 +138,8 @@ type service struct {
 	api     *api.Service
 	write   *write.BigQueryWriteClient
 	timeout time.Duration
+	// patched says that prepare has changed the table's schema.
+	patched bool
 }
 
 // dial looks up the credentials, which it refreshes for as long as the context lasts.

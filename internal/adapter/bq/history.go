@@ -19,12 +19,20 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/column"
 )
 
 func (w *writer) appendOnce(ctx context.Context, r *request) error {
 	send := func() error {
-		next := note{Stream: w.noted.Stream, End: w.noted.End + int64(len(r.rows)), Last: r.changes[len(r.changes)-1].Version}
+		overlaps := w.noted.Overlaps && r.inherited
+		if overlaps {
+			if err := w.removePresent(ctx, r); err != nil || len(r.rows) == 0 {
+				return err
+			}
+		}
+		next := note{Stream: w.noted.Stream, Overlaps: overlaps}
+		next.End, next.Last = w.noted.End+int64(len(r.rows)), r.changes[len(r.changes)-1].Version
 		return w.once(ctx, r.through, next, func() error { return w.append(ctx, next.Stream, wrapperspb.Int64(w.noted.End), r.rows) })
 	}
 	if w.noted.Stream != "" {
@@ -40,10 +48,27 @@ func (w *writer) appendOnce(ctx context.Context, r *request) error {
 	if err != nil {
 		return fmt.Errorf("creating a write stream: %w", err)
 	}
-	if err := w.remember(ctx, r.before, note{Stream: stream.Name}); err != nil {
+	if err := w.remember(ctx, r.before, note{Stream: stream.Name, Overlaps: r.inherited}); err != nil {
 		return err
 	}
 	return send()
+}
+
+// removePresent takes out of a request the rows that the table has.
+func (w *writer) removePresent(ctx context.Context, r *request) error {
+	const most = 10_000
+	present := map[change.Version]bool{}
+	for some := range slices.Chunk(r.changes, most) {
+		versions := make([]change.Version, len(some))
+		for i, c := range some {
+			versions[i] = c.Version
+		}
+		if err := w.findVersions(ctx, w.table, versions, present); err != nil {
+			return fmt.Errorf("the hub that this one replaces may have appended the same rows, %w", err)
+		}
+	}
+	r.remove(func(_ int, c *change.Change) bool { return present[c.Version] })
+	return nil
 }
 
 // spent reports whether a request was refused because its stream is of no more use: it
@@ -84,25 +109,54 @@ func (t *target) Landed(ctx context.Context, text string) (bool, error) {
 }
 
 // hasRow looks in the table for a step's last row, since BigQuery forgets a stream that
-// was idle for some days. It reads one column of one partition.
+// was idle for some days.
 func (t *target) hasRow(ctx context.Context, s *service, n note) (bool, error) {
 	_, name, _ := strings.Cut(n.Stream[:max(0, strings.LastIndex(n.Stream, "/streams/"))], "/tables/")
-	parameter := func(kind, value string) *api.QueryParameter {
-		return &api.QueryParameter{ParameterType: &api.QueryParameterType{Type: kind}, ParameterValue: &api.QueryParameterValue{Value: value}}
+	present := map[change.Version]bool{}
+	err := s.findVersions(ctx, &table{project: t.project, dataset: t.dataset, name: name}, []change.Version{n.Last}, present)
+	if err != nil {
+		return false, fmt.Errorf("its write stream has expired, %w", err)
 	}
+	return present[n.Last], nil
+}
+
+// findVersions marks those of some versions that a history has. It reads two columns of their days.
+func (s *service) findVersions(ctx context.Context, t *table, versions []change.Version, present map[change.Version]bool) error {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	micros := func(v change.Version) *api.QueryParameter {
+		return &api.QueryParameter{
+			ParameterType:  &api.QueryParameterType{Type: "INT64"},
+			ParameterValue: &api.QueryParameterValue{Value: strconv.FormatInt(v.Wall().UnixMicro(), 10)},
+		}
+	}
+	texts := &api.QueryParameter{
+		ParameterType:  &api.QueryParameterType{Type: "ARRAY", ArrayType: &api.QueryParameterType{Type: "STRING"}},
+		ParameterValue: &api.QueryParameterValue{},
+	}
+	for _, v := range versions {
+		texts.ParameterValue.ArrayValues = append(texts.ParameterValue.ArrayValues, &api.QueryParameterValue{Value: v.String()})
+	}
+	first, last := slices.MinFunc(versions, change.Version.Compare), slices.MaxFunc(versions, change.Version.Compare)
+	const query = "SELECT DISTINCT %[1]s FROM `%[2]s` WHERE %[3]s BETWEEN TIMESTAMP_MICROS(?) AND TIMESTAMP_MICROS(?) AND %[1]s IN UNNEST(?)"
 	answer, err := s.api.Jobs.Query(t.project, &api.QueryRequest{
-		Query:        fmt.Sprintf("SELECT 1 FROM `%s.%s.%s` WHERE %s = TIMESTAMP_MICROS(?) AND %s = ? LIMIT 1", t.project, t.dataset, name, column.Arrival, column.Version),
+		Query:        fmt.Sprintf(query, column.Version, t, column.Arrival),
 		UseLegacySql: new(false), UseQueryCache: new(false), ParameterMode: "POSITIONAL",
-		QueryParameters: []*api.QueryParameter{parameter("INT64", strconv.FormatInt(n.Last.Wall().UnixMicro(), 10)), parameter("STRING", n.Last.String())},
+		QueryParameters: []*api.QueryParameter{micros(first), micros(last), texts},
 	}).Context(ctx).Do()
 	switch {
 	case notFound(err):
-		return false, nil
-	case err == nil && !answer.JobComplete:
+		return nil
+	case err == nil && (!answer.JobComplete || answer.PageToken != ""):
 		err = errSilent
 	}
 	if err != nil {
-		return false, fmt.Errorf("its write stream has expired, so a query must tell, which needs the right bigquery.jobs.create: %w", err)
+		return fmt.Errorf("so a query must tell, which needs the right bigquery.jobs.create: %w", err)
 	}
-	return len(answer.Rows) > 0, nil
+	for _, row := range answer.Rows {
+		text, _ := row.F[0].V.(string)
+		v, _ := change.ParseVersion(text) // it is one of those that were asked for
+		present[v] = true
+	}
+	return nil
 }

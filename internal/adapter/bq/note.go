@@ -4,7 +4,6 @@ package bq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/sink"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -34,6 +34,9 @@ type note struct {
 	// after they are written, so until then a count of zero means nothing.
 	Counted bool   `json:"counted,omitzero"`
 	Stream  string `json:"stream,omitzero"`
+	// Overlaps says that the stream was made for changes which the hub has from an original.
+	// That one had moved on from the stream before, so the table may have them.
+	Overlaps bool `json:"overlaps,omitzero"`
 	// End is the stream's length after the step, and Last the version of the step's last row.
 	// Both are zero for a step that sends nothing.
 	End  int64          `json:"end,omitzero"`
@@ -77,8 +80,8 @@ func (t *table) verify(found *api.Table, n note) error {
 			return sink.ErrLost
 		}
 	case t.history && hasRows(found) && found.Labels[replacesLabel] != strconv.FormatInt(n.Created, 10):
-		return errors.New("it was replaced by one that has rows, and which of the changes it lacks is unknown; " +
-			`drop it to have it made and filled again, or set "table" to another name`)
+		return wire.Errorf(wire.Conflict, "it was replaced by one that has rows, and which of the changes it lacks is unknown; "+
+			`set "table" to another name, or drop it to have it made and filled again`)
 	default:
 		return sink.ErrLost
 	}

@@ -1,19 +1,16 @@
 package bq_test
 
 import (
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	api "google.golang.org/api/bigquery/v2"
 
 	"github.com/freshet-hub/freshet/internal/adapter/bq"
 	"github.com/freshet-hub/freshet/internal/adapter/bq/bqtest"
 	"github.com/freshet-hub/freshet/internal/pipetest"
 	"github.com/freshet-hub/freshet/internal/schema"
-	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/storage"
@@ -68,20 +65,6 @@ func TestUpsertsDoNotGoOnOverRowsThatMayBeOutOfDate(t *testing.T) {
 	r := start(t, "", "")
 	r.put(1)
 	r.AwaitSink("out", wire.Live)
-	backup := filepath.Join(t.TempDir(), "backup")
-	_, err := r.Backup(t.Context(), backup, nil)
-	testkit.Must(t, err)
-	r.put(2)
-	testkit.Equal(t, r.column("id"), "1 2")
-	r.Stop()
-	r.FS = vfs.NewCrashableMem()
-	_, err = server.Restore(t.Context(), backup, r.FS, "/data", testkit.Logger())
-	testkit.Must(t, err)
-	r.Restart()
-	r.fails("restored from a backup, and its table may have later changes; drop the table")
-	r.fake.Drop("orders")
-	testkit.Equal(t, r.column("id"), "1")
-
 	r.Reconfigure(strings.Replace(r.Settings, "name: out", "name: again", 1))
 	testkit.Equal(t, strings.Contains(r.AwaitSink("again", wire.Failed).Error, "has rows already"), true)
 	r.Reconfigure(strings.Replace(r.Settings, "name: again", "name: again, from: now", 1))

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/api/googleapi"
 
 	"github.com/freshet-hub/freshet/internal/column"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 // streamLabel names, on a table, the stream whose rows it holds.
@@ -28,9 +29,24 @@ func (t *table) label() string {
 	return label[:min(len(label), 63)]
 }
 
-func notFound(err error) bool {
+func hasStatus(err error, code int) bool {
 	refusal, ok := errors.AsType[*googleapi.Error](err)
-	return ok && refusal.Code == http.StatusNotFound
+	return ok && refusal.Code == code
+}
+
+func notFound(err error) bool { return hasStatus(err, http.StatusNotFound) }
+
+// explainTags names the further rights that policy tags take, if err may be for want of them.
+func explainTags(err error, fields []*api.TableFieldSchema) error {
+	if hasStatus(err, http.StatusForbidden) && tagged(fields) {
+		return fmt.Errorf("%w; to set policy_tags it also needs bigquery.tables.setCategory on the dataset "+
+			"and datacatalog.taxonomies.get on the taxonomy", err)
+	}
+	return err
+}
+
+func tagged(fields []*api.TableFieldSchema) bool {
+	return slices.ContainsFunc(fields, func(f *api.TableFieldSchema) bool { return len(tags(f)) > 0 || tagged(f.Fields) })
 }
 
 // prepare creates the table or adds to it, and returns it as it then is. Its error is
@@ -49,7 +65,7 @@ func (s *service) prepare(ctx context.Context, t *table, n note) (*api.Table, er
 			wanted.Labels[replacesLabel] = strconv.FormatInt(n.Created, 10)
 		}
 		if _, err := s.api.Tables.Insert(t.project, t.dataset, wanted).Context(ctx).Do(); err != nil {
-			return nil, err
+			return nil, explainTags(err, wanted.Schema.Fields)
 		}
 		found, err = get.Do()
 	}
@@ -66,7 +82,9 @@ func (s *service) prepare(ctx context.Context, t *table, n note) (*api.Table, er
 	// A patch replaces the whole schema, so it must not undo what another has just added.
 	patch := s.api.Tables.Patch(t.project, t.dataset, t.name, &api.Table{Schema: &api.TableSchema{Fields: fields}})
 	patch.Header().Set("If-Match", found.Etag)
-	return patch.Context(ctx).Do()
+	s.patched = true
+	found, err = patch.Context(ctx).Do()
+	return found, explainTags(err, fields)
 }
 
 func (t *table) definition() (*api.Table, error) {
@@ -101,13 +119,13 @@ func (t *table) owns(found *api.Table) error {
 	}
 	switch label := found.Labels[streamLabel]; {
 	case found.Type != "TABLE" || !has(column.Key) || !has(column.Version) || !has(column.Arrival):
-		return fmt.Errorf("it exists, and is no table with the columns %s, %s and %s, %s", column.Key, column.Version, column.Arrival, elsewhere)
+		return wire.Errorf(wire.Conflict, "it exists, and is no table with the columns %s, %s and %s, %s", column.Key, column.Version, column.Arrival, elsewhere)
 	case label != "" && label != t.label():
-		return fmt.Errorf("its label %s says that it holds stream %s, %s", streamLabel, label, elsewhere)
+		return wire.Errorf(wire.Conflict, "its label %s says that it holds stream %s, %s", streamLabel, label, elsewhere)
 	case has(column.Op) != t.history:
-		return fmt.Errorf(`it was made for the other "mode", %s`, elsewhere)
+		return wire.Errorf(wire.Conflict, `it was made for the other "mode", %s`, elsewhere)
 	case !t.history && !slices.Equal(key, []string{column.Key}):
-		return fmt.Errorf("upserts need its primary key to be %s; run: ALTER TABLE `%s` ADD PRIMARY KEY (%[1]s) NOT ENFORCED", column.Key, t)
+		return wire.Errorf(wire.Conflict, "upserts need its primary key to be %s; run: ALTER TABLE `%s` ADD PRIMARY KEY (%[1]s) NOT ENFORCED", column.Key, t)
 	}
 	return nil
 }
@@ -174,6 +192,6 @@ func (g *growth) mismatch(prefix string, h, w *api.TableFieldSchema) error {
 	if prefix == "" && h.Mode != "REPEATED" && w.Mode != "REPEATED" && column.BigQueryType(h.Type) == "INTEGER" && (isDecimal(w.Type) || w.Type == "FLOAT") {
 		next = fmt.Sprintf("run ALTER TABLE `%s` ALTER COLUMN `%s` SET DATA TYPE %s, or %s", g.table, h.Name, strings.Replace(w.Type, "FLOAT", "FLOAT64", 1), next)
 	}
-	return fmt.Errorf("column %s is %s %s, and its field now needs %s %s; changes wait in the log until you %s",
+	return wire.Errorf(wire.Conflict, "column %s is %s %s, and its field now needs %s %s; changes wait in the log until you %s",
 		prefix+h.Name, cmp.Or(h.Mode, "NULLABLE"), h.Type, w.Mode, w.Type, next)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	api "google.golang.org/api/bigquery/v2"
@@ -33,6 +34,8 @@ type writer struct {
 	shared bool
 	// room is the bytes that a request has for rows.
 	room int
+	// trustedFrom is when BigQuery's refusal of a row starts to be final.
+	trustedFrom time.Time
 }
 
 // request is rows to send together.
@@ -40,6 +43,8 @@ type request struct {
 	rows    [][]byte
 	changes []*change.Change
 	size    int
+	// inherited says that some are of a sink.Commit that is Inherited.
+	inherited bool
 	// before and through are the places around them.
 	before, through sink.Place
 }
@@ -57,11 +62,15 @@ func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, e
 		return nil, err
 	}
 	found, err := w.prepare(ctx, table, w.noted)
+	if err == nil {
+		w.opened = found
+		err = w.awaitPropagation(ctx, session.Lost, t.propagation)
+	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("table %s: %w", table, err), w.Close())
+		return nil, errors.Join(table.explain(err), w.Close())
 	}
 	w.encoder = encoder{reader: table.columns.NewReader(), fields: fieldsOf(table.columns.Columns, found.Schema.Fields), upserts: !table.history}
-	w.appender.descriptor, w.opened = w.encoder.descriptor(), found
+	w.appender.descriptor = w.encoder.descriptor()
 	w.room = maxRequestBytes - proto.Size(w.appender.descriptor)
 	return w, nil
 }
@@ -89,6 +98,7 @@ func (w *writer) Write(ctx context.Context, commits []sink.Commit) error {
 			}
 			buffer, r.size, r.through = grown, r.size+size, commits[i].Through(j)
 			r.rows, r.changes = append(r.rows, buffer[start:]), append(r.changes, c)
+			r.inherited = r.inherited || commits[i].Inherited
 		}
 	}
 	return w.deliver(ctx, r)
@@ -105,8 +115,12 @@ func (w *writer) deliver(ctx context.Context, r *request) error {
 		if err == nil {
 			break
 		}
-		if named, ok := errors.AsType[*refusal](err); !ok || !w.reject(r, named.rows) {
-			return fmt.Errorf("table %s: %w", w.table, err)
+		named, ok := errors.AsType[*refusal](err)
+		if ok && len(named.rows) > 0 && time.Now().Before(w.trustedFrom) {
+			return w.table.explain(errNotPropagated)
+		}
+		if !ok || !w.reject(r, named.rows) {
+			return w.table.explain(err)
 		}
 	}
 	return nil
@@ -114,21 +128,30 @@ func (w *writer) deliver(ctx context.Context, r *request) error {
 
 // reject takes rows out of a request, and reports whether there were any.
 func (w *writer) reject(r *request, faults []*storagepb.RowError) bool {
-	reasons, kept := map[int64]string{}, 0
+	reasons, before := map[int64]string{}, len(r.rows)
 	for _, fault := range faults {
 		reasons[fault.Index] += " " + fault.Message
 	}
-	for i, c := range r.changes {
-		if reason, bad := reasons[int64(i)]; bad {
+	r.remove(func(i int, c *change.Change) bool {
+		reason, bad := reasons[int64(i)]
+		if bad {
 			w.ledger.Reject(c, "BigQuery:"+reason)
-			continue
 		}
-		r.rows[kept], r.changes[kept] = r.rows[i], c
-		kept++
+		return bad
+	})
+	return len(r.rows) < before
+}
+
+// remove takes out the rows that pass a test.
+func (r *request) remove(passes func(i int, c *change.Change) bool) {
+	kept := 0
+	for i, c := range r.changes {
+		if !passes(i, c) {
+			r.rows[kept], r.changes[kept] = r.rows[i], c
+			kept++
+		}
 	}
-	fewer := kept < len(r.rows)
 	r.rows, r.changes = r.rows[:kept], r.changes[:kept]
-	return fewer
 }
 
 func (w *writer) upsert(ctx context.Context, r *request) error {

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/freshet-hub/freshet/internal/sink"
 )
 
 // find syncs the name that it finds, which a crash may have cut off from its sync.
@@ -56,6 +59,46 @@ func (f folder) publish(_ context.Context, d *draft, name, _ string) error {
 		return err
 	}
 	return syncDir(filepath.Dir(path))
+}
+
+// unstage gives a file that was published under a hidden name its real one.
+func (f folder) unstage(staged, name string) error {
+	if err := os.Rename(f.path(staged), f.path(name)); err != nil {
+		return fmt.Errorf("%w: %w", sink.ErrNotLanded, err)
+	}
+	return errors.Join(syncDir(filepath.Dir(f.path(name))), syncDir(filepath.Dir(f.path(staged))))
+}
+
+// unstaged reports whether unstage has taken a file from its hidden folder. If that folder
+// is gone too, someone has removed the two, and the rows have to be written again.
+func (f folder) unstaged(staged string) (bool, error) {
+	if _, err := os.Stat(f.path(staged)); !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	_, err := os.Stat(filepath.Dir(f.path(staged)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (f folder) createEmpty(name string) error {
+	dir := filepath.Dir(f.path(name))
+	if err := makeDir(dir); err != nil {
+		return err
+	}
+	file, err := os.Create(f.path(name))
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Close(), syncDir(dir))
+}
+
+func (f folder) remove(name string) error {
+	if err := os.Remove(f.path(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // makeDir is os.MkdirAll that outlasts a loss of power.

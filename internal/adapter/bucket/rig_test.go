@@ -153,6 +153,8 @@ var (
 	ofAll = behaviours{
 		"ASinkWritesParquetOnceThroughKillsAndAnOutage": writesOnce(parquetFormat),
 		"ASinkWritesLinesOnceThroughKillsAndAnOutage":   writesOnce(linesFormat),
+		"ACopyWritesOnlyAfterATakeoverAndDoublesNoRow":  aCopyWritesOnlyAfterATakeoverAndDoublesNoRow,
+		"FilesWithoutARecordAreClaimedOnlyByTheirHub":   filesWithoutARecordAreClaimedOnlyByTheirHub,
 		"AFileWhoseAnswerWasLostHasLanded":              aFileWhoseAnswerWasLostHasLanded,
 	}
 	ofBuckets = behaviours{
@@ -196,6 +198,9 @@ func (r *rig) contents(t *testing.T, prefix string) map[string][]byte {
 	t.Helper()
 	all := map[string][]byte{}
 	testkit.Must(t, r.files.list(t.Context(), prefix, func(e *entry) error {
+		if strings.Contains(e.name, ownFolder) {
+			return nil
+		}
 		e.rested = true
 		body, err := r.files.open(t.Context(), e)
 		if err != nil {

@@ -32,6 +32,8 @@ var contentTypes = map[string]string{parquetFormat: "application/vnd.apache.parq
 
 type target struct {
 	*location
+	// name is the sink's.
+	name string
 	// owner tells its drafts from those of other sinks and hubs.
 	owner    string
 	format   string
@@ -50,7 +52,7 @@ func ConnectSink(spec sink.Spec) (sink.Target, error) {
 	own := cmp.Or(spec.Prefix, spec.Name+"/")
 	at.prefix += own
 	t := &target{
-		location: at, owner: fmt.Sprintf("%016x", xxhash.Sum64String(spec.Hub+"/"+spec.Name)), format: spec.Format,
+		location: at, name: spec.Name, owner: fmt.Sprintf("%016x", xxhash.Sum64String(spec.Hub+"/"+spec.Name)), format: spec.Format,
 		rollSize: cmp.Or(int64(spec.RollSize), defaultRollSize), rollAge: cmp.Or(time.Duration(spec.RollAge), defaultRollAge),
 	}
 	if t.rollSize < 0 || t.rollAge < 0 {
@@ -119,6 +121,9 @@ func (t *target) Open(ctx context.Context, session sink.Session) (sink.Writer, e
 		trial.discard()
 		err = w.files.check(ctx, t.prefix)
 	}
+	if f, ok := w.files.(folder); ok && err == nil {
+		err = f.remove(t.stagedName()) // the hub knows by now that it did not land
+	}
 	if err != nil {
 		return nil, errors.Join(t.explain(err), w.Close())
 	}
@@ -131,7 +136,12 @@ type note struct {
 	Name    string    `json:"name"`
 	Size    int64     `json:"size"`
 	Time    time.Time `json:"time"`
+	// Staged is the hidden name that the file has in a folder until it is published.
+	Staged string `json:"staged,omitzero"`
 }
+
+// stagedName returns that of the sink's next file in a folder.
+func (t *target) stagedName() string { return t.prefix + ownFolder + "staged/." + t.owner }
 
 const noteVersion = 1
 
@@ -155,6 +165,9 @@ func (t *target) Landed(ctx context.Context, text string) (landed bool, err erro
 			err = t.fence(ctx, files, n) // after errTaken the hub asks again
 		}
 		landed = found != nil && found.size == n.Size
+		if f, ok := files.(folder); ok && err == nil && found == nil && n.Staged != "" {
+			landed, err = f.unstaged(n.Staged) // a job may have taken the file away since
+		}
 		return err
 	})
 	return landed, err

@@ -166,6 +166,23 @@ func TestAHiddenDraftReplacesTheOneThatACrashLeft(t *testing.T) {
 	testkit.Equal(t, append(namesIn(t, dir), string(content)), []string{"a.jsonl", "whole"})
 }
 
+func TestAFileThatAJobTookAwayHasLanded(t *testing.T) {
+	dir := t.TempDir()
+	l := writing(t, "file://"+dir, pipetest.Schema, wire.Sink{})
+	l.around = func(publish func() error) error {
+		testkit.Equal(t, l.landed(), false)
+		return publish()
+	}
+	l.write(`{"n":1}`)
+	testkit.Must(t, l.flush())
+	published, _ := filepath.Glob(dir + "/out/*.parquet")
+	testkit.Must(t, os.Remove(published[0]))
+	testkit.Equal(t, l.landed(), true)
+	// With the whole folder gone, nothing shows that the file was ever published.
+	testkit.Must(t, os.RemoveAll(dir+"/out"))
+	testkit.Equal(t, l.landed(), false)
+}
+
 func anUploadCannotLandAfterItWasGivenUp(t *testing.T, r *rig) {
 	for _, format := range []string{parquetFormat, linesFormat} {
 		l := writing(t, r.url(""), pipetest.Schema, wire.Sink{Format: format})

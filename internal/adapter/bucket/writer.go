@@ -2,7 +2,6 @@ package bucket
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"time"
@@ -33,12 +32,16 @@ type writer struct {
 	columns   *column.Table
 	verbatim  verbatim
 	lastNamed time.Time
+	// reached has, for each hub's clock, the last change in the files. It is read when first needed.
+	reached map[uint32]reach
 
 	draft   *draft
 	encoder encoder
 	// since and due are those of Held, and through is the place after the last change handed over.
 	since, through sink.Place
 	due            time.Time
+	// last is the last change handed over.
+	last reach
 }
 
 func (w *writer) Write(ctx context.Context, commits []sink.Commit) error {
@@ -53,6 +56,13 @@ func (w *writer) Write(ctx context.Context, commits []sink.Commit) error {
 }
 
 func (w *writer) add(ctx context.Context, commit *sink.Commit, i int) error {
+	last := reachOf(commit, i)
+	if commit.Inherited {
+		if written, err := w.written(ctx, last); written || err != nil {
+			return err
+		}
+	}
+	w.last = last
 	if w.draft == nil {
 		if err := w.start(); err != nil {
 			return err
@@ -98,8 +108,7 @@ func (w *writer) Flush(ctx context.Context, all bool) error {
 	return w.explain(w.roll(ctx))
 }
 
-// roll publishes the draft. Its name has a time that never goes back, and a random part
-// that keeps it apart from other sinks' files and from uploads that were given up.
+// roll publishes the draft. Its name has a time that never goes back.
 func (w *writer) roll(ctx context.Context) error {
 	defer w.discard()
 	if err := w.encoder.finish(); err != nil {
@@ -114,9 +123,17 @@ func (w *writer) roll(ctx context.Context) error {
 		n.Time = w.lastNamed.Add(time.Millisecond)
 	}
 	w.lastNamed = n.Time
-	n.Name = fmt.Sprintf("%s%s%03dZ-%08x.%s", w.prefix, n.Time.Format("20060102T150405"), n.Time.Nanosecond()/1e6, rand.Uint32(), w.format)
+	n.Name = w.fileName(n.Time, size, w.last, rand.Uint32(), w.format)
+	publish := func() error { return w.files.publish(ctx, w.draft, n.Name, contentTypes[w.format]) }
+	if f, ok := w.files.(folder); ok {
+		n.Staged = w.stagedName()
+		if err := f.publish(ctx, w.draft, n.Staged, ""); err != nil {
+			return err
+		}
+		publish = func() error { return f.unstage(n.Staged, n.Name) }
+	}
 	text, _ := json.Marshal(n) // checkPrefix saw that the name is UTF-8
-	return w.ledger.Once(ctx, w.through, string(text), func() error { return w.files.publish(ctx, w.draft, n.Name, contentTypes[w.format]) })
+	return w.ledger.Once(ctx, w.through, string(text), publish)
 }
 
 func (w *writer) discard() {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"regexp"
 	"strings"
@@ -57,39 +58,71 @@ type typedTable struct {
 	// title is its name in messages, and quoted that in SQL.
 	title  string
 	quoted fragment
+	// record is the name in SQL of the table that holds its tableRecord.
+	record fragment
+	// fieldNames has those of the message, also of the fields without a column.
+	fieldNames []string
+	// overflow has, for each column that is virtual, its member of overflowColumn.
+	overflow map[*mapping.Column]string
 }
 
-func (t *typedTable) names() []name {
-	names := make([]name, len(t.Columns))
-	for i, c := range t.Columns {
-		names[i] = name(c.Name)
+// storedNames returns the columns to which a write gives values.
+func (t *typedTable) storedNames() (names []name) {
+	for _, c := range t.Columns {
+		if t.overflow[c] == "" {
+			names = append(names, name(c.Name))
+		}
+	}
+	if len(t.overflow) > 0 {
+		names = append(names, overflowColumn)
 	}
 	return names
+}
+
+// explain names the table in an error, which may be nil.
+func (t *typedTable) explain(err error) error {
+	if err != nil {
+		return fmt.Errorf("table %s: %w", t.title, err)
+	}
+	return nil
 }
 
 func (t *tableTarget) tableOf(stream *sink.Stream) (*typedTable, error) {
 	if stream == nil {
 		return nil, errors.New(`a table takes its columns from a stream; name one with "stream"`)
 	}
-	columns, err := mapping.Map(stream.Plan, mapping.Layout{Flat: true})
+	dialect := tableDialects[t.kind]
+	naming := mapping.Naming{MaxBytes: maxNameBytes, Escape: func(column string) string {
+		if dialect.reserves(column) {
+			return column + "_"
+		}
+		return column
+	}}
+	columns, err := mapping.Map(stream.Plan, mapping.Layout{Flat: true, Naming: naming})
 	if err != nil {
 		return nil, err
 	}
-	for _, c := range columns.Columns {
-		if len(c.Name) > maxNameBytes {
-			return nil, c.Misnamed("SQL, whose names have at most 63 bytes,")
-		}
-	}
 	made := &typedTable{Table: columns, title: columns.TableName(t.Table, stream.Name)}
-	switch parts := tableNameForm.FindStringSubmatch(made.title); {
+	for _, f := range stream.Plan.Fields {
+		made.fieldNames = append(made.fieldNames, f.Name)
+	}
+	if most := dialect.maxFields(made); made.Fields > most {
+		return nil, fmt.Errorf("stream %s has %d fields, and a table of this database has room for %d of them; "+
+			"gather some in a message, which becomes one column, or give some the option ignore", stream.Name, made.Fields, most)
+	}
+	parts := tableNameForm.FindStringSubmatch(made.title)
+	switch {
 	case parts == nil || parts[1] != "" && t.kind != postgresEngine:
 		return nil, fmt.Errorf(`%.80q cannot name a table; set "table" to at most 63 letters, digits and underscores`, made.title)
 	case strings.HasPrefix(strings.ToLower(parts[2]), "freshet_"):
 		return nil, errors.New(`names that start with freshet_ are kept for the hub's own tables; set "table" to another`)
-	case parts[1] != "":
-		made.quoted = compose("?.?", name(parts[1]), name(parts[2]))
-	default:
-		made.quoted = compose("?", name(parts[2]))
+	case t.kind == sqliteEngine && strings.HasPrefix(strings.ToLower(parts[2]), "sqlite_"):
+		return nil, errors.New(`SQLite keeps the names that start with sqlite_ for itself; set "table" to another`)
+	}
+	made.quoted = compose("?", name(parts[2]))
+	made.record = compose("?", name(mapping.Shorten(recordPrefix+parts[2], maxNameBytes)))
+	if schema := name(parts[1]); schema != "" {
+		made.quoted, made.record = compose("?.?", schema, made.quoted), compose("?.?", schema, made.record)
 	}
 	return made, nil
 }
@@ -103,7 +136,7 @@ func (t *tableTarget) Traits(stream *sink.Stream) (sink.Traits, error) {
 	if t.kind == sqliteEngine {
 		endpoint = "sqlite:" + endpoint
 	}
-	return sink.Traits{Endpoints: []string{endpoint}, Rows: true}, nil
+	return sink.Traits{Endpoints: []string{endpoint}, Rows: true, Reverts: true}, nil
 }
 
 func (t *tableTarget) Check(ctx context.Context) error {
@@ -123,24 +156,25 @@ func (t *tableTarget) Open(ctx context.Context, session sink.Session) (sink.Writ
 	if err != nil {
 		return nil, err
 	}
-	noted, err := readTrace(session.Note)
-	if err != nil {
-		return nil, err
-	}
 	db, _, err := connect(t.Address)
 	if err != nil {
 		return nil, err
 	}
 	w := &tableWriter{
-		db: db, table: table, reader: table.NewReader(), ledger: session.Ledger, noted: noted,
-		dialect: tableDialects[t.kind], share: session.Share,
+		db: db, dialect: tableDialects[t.kind], table: table, reader: table.NewReader(),
+		ledger: session.Ledger, note: session.Note, doubtsInserts: !session.Lost.IsZero(),
+		logger: cmp.Or(t.Logger, slog.New(slog.DiscardHandler)),
 	}
-	if err := db.transact(ctx, definition, func(tx *transaction) error { return w.prepare(tx, t.Keys) }); err != nil {
-		return nil, errors.Join(fmt.Errorf("table %s: %w", table.title, err), w.Close())
+	ctx, w.stop = context.WithCancel(ctx)
+	if err := w.open(ctx, t.Keys); err != nil {
+		return nil, errors.Join(table.explain(err), w.Close())
 	}
 	if t.kind == sqliteEngine {
 		w.file = t.place
 		w.opened, _ = os.Stat(w.file) // if it is gone already, the first call finds it lost
+	}
+	if session.Share == nil || session.Share.Partition == 0 {
+		w.counting.Go(func() { w.keepCounting(ctx) })
 	}
 	return w, nil
 }

@@ -8,8 +8,13 @@ var tableDialects = [...]tableDialect{postgresEngine: postgresTables{}, mysqlEng
 type tableDialect interface {
 	// types has, at each mapping.Type, the column's type as columnsOf spells it.
 	types() []string
-	// columnsOf is a query for each column's name, its type, and whether it is in the primary key.
+	// columnsOf is a query for each column's name, its type, whether it is in the primary key,
+	// and whether it is a virtual column over overflowColumn.
 	columnsOf(*typedTable) fragment
+	// reserves reports whether the database keeps the name of a column for itself.
+	reserves(column string) bool
+	// maxFields returns how many of a table's fields the database has room for.
+	maxFields(*typedTable) int
 	create(*transaction, *typedTable) error
 	add(*typedTable, *mapping.Column) []fragment
 	// widen returns the steps that convert a column, or none if it knows no way.
@@ -21,7 +26,7 @@ type tableDialect interface {
 	cell(*mapping.Column, *mapping.Value) (any, error)
 	// lock keeps other writers of the table out, such as one that was killed as it
 	// committed, and bounds every wait for a lock, behind which users' queries would
-	// queue. It returns the end of the transaction's first query.
+	// queue. It returns the ending by which a query locks its rows.
 	lock(*transaction, *typedTable) string
 	// keyTests returns conditions that together match some keys.
 	keyTests(keys []string) []fragment

@@ -33,8 +33,31 @@ var mysqlTexts = map[mapping.Type]string{
 
 func (mysqlTables) types() []string { return mysqlTypes }
 
+func (mysqlTables) reserves(column string) bool {
+	return slices.Contains([]string{"DB_ROW_ID", "DB_TRX_ID", "DB_ROLL_PTR", "FTS_DOC_ID"}, strings.ToUpper(column))
+}
+
+// maxFields is InnoDB's limit on columns, or less if the virtual ones would not fit
+// in the 64 KiB that MariaDB has for a table's definition.
+func (mysqlTables) maxFields(t *typedTable) int {
+	const columns, definitionBytes, columnBytes, virtualBytes = 1017, 65_000, 18, 80
+	fresh, size := *t, 0
+	fresh.placeColumns(nil)
+	for i, c := range t.Columns[:t.Fields] {
+		size += columnBytes + len(c.Name)
+		if fresh.overflow[c] != "" {
+			size += virtualBytes + len(c.Name)
+		}
+		if size > definitionBytes {
+			return i
+		}
+	}
+	return columns - len(addedNames) - 1
+}
+
 func (mysqlTables) columnsOf(t *typedTable) fragment {
-	return compose(`SELECT column_name, REPLACE(column_type, 'bigint(20)', 'bigint'), column_key = 'PRI'
+	return compose(`SELECT column_name, REPLACE(column_type, 'bigint(20)', 'bigint'), column_key = 'PRI',
+		COALESCE(generation_expression, '') LIKE '%`+string(overflowColumn)+`%'
 		FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ?`, t.title)
 }
 
@@ -45,8 +68,8 @@ func mysqlComment(text string) string {
 	return " COMMENT '" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
 }
 
-func mysqlColumn(c *mapping.Column) fragment {
-	return fragment{text: mysqlTypes[c.Type] + mysqlComment(c.Description)}
+func mysqlColumn(t *typedTable, c *mapping.Column) fragment {
+	return fragment{text: mysqlTypes[c.Type] + t.generation(c) + mysqlComment(c.Description)}
 }
 
 func (mysqlTables) create(tx *transaction, t *typedTable) error {
@@ -58,7 +81,7 @@ func (mysqlTables) create(tx *transaction, t *typedTable) error {
 	}
 	create := createTyped(t, func(c *mapping.Column) string {
 		own := map[string]string{mapping.Key: "varchar(512)", mapping.Version: "char(24)"}
-		return cmp.Or(own[c.Name], mysqlTypes[c.Type]) + mysqlComment(c.Description)
+		return cmp.Or(own[c.Name], mysqlTypes[c.Type]) + t.generation(c) + mysqlComment(c.Description)
 	})
 	options := " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=" + name(exact).String() + mysqlComment(t.Description)
 	tx.do(create.text + options)
@@ -66,7 +89,7 @@ func (mysqlTables) create(tx *transaction, t *typedTable) error {
 }
 
 func (mysqlTables) add(t *typedTable, c *mapping.Column) []fragment {
-	return []fragment{compose("ALTER TABLE ? ADD COLUMN ? ?", t.quoted, name(c.Name), mysqlColumn(c))}
+	return []fragment{compose("ALTER TABLE ? ADD COLUMN ? ?", t.quoted, name(c.Name), mysqlColumn(t, c))}
 }
 
 func (mysqlTables) widen(tx *transaction, t *typedTable, c *mapping.Column, from mapping.Type, found foundColumns) ([]fragment, error) {
@@ -78,8 +101,20 @@ func (mysqlTables) widen(tx *transaction, t *typedTable, c *mapping.Column, from
 			return nil, err
 		}
 	}
+	value := "CONVERT(" + cmp.Or(mysqlTexts[from], "?") + " USING utf8mb4)"
+	if quote {
+		value = "JSON_QUOTE(" + value + ")"
+	}
+	if member := t.overflow[c]; member != "" {
+		// CONCAT keeps MariaDB from taking the result of JSON_QUOTE for JSON.
+		respelled := compose("JSON_SET(?, _utf8mb4'$."+member+"', CONCAT(?))", overflowColumn, column.of(value))
+		return []fragment{
+			compose("UPDATE ? SET ? = ? WHERE ? IS NOT NULL", t.quoted, overflowColumn, respelled, column),
+			compose("ALTER TABLE ? MODIFY ? ?", t.quoted, column, mysqlColumn(t, c)),
+		}, nil
+	}
 	if !quote && mysqlTexts[from] == "" {
-		return []fragment{compose("ALTER TABLE ? MODIFY ? ?", t.quoted, column, mysqlColumn(c))}, nil
+		return []fragment{compose("ALTER TABLE ? MODIFY ? ?", t.quoted, column, mysqlColumn(t, c))}, nil
 	}
 	// To drop the column would take it out of an index in silence.
 	var index string
@@ -87,12 +122,8 @@ func (mysqlTables) widen(tx *transaction, t *typedTable, c *mapping.Column, from
 	if err != nil || index != "" {
 		return nil, cmp.Or(err, fmt.Errorf("column %s has to become %s; first drop the index %s, which has it", c.Name, mysqlTypes[c.Type], index))
 	}
-	value := "CONVERT(" + cmp.Or(mysqlTexts[from], "?") + " USING utf8mb4)"
-	if quote {
-		value = "JSON_QUOTE(" + value + ")"
-	}
 	return append(fillSpare(t, column, mysqlTypes[c.Type]+" AFTER "+column.String(), column.of(value), found),
-		compose("ALTER TABLE ? DROP COLUMN ?, CHANGE ? ? ?", t.quoted, column, spareColumn, column, mysqlColumn(c))), nil
+		compose("ALTER TABLE ? DROP COLUMN ?, CHANGE ? ? ?", t.quoted, column, spareColumn, column, mysqlColumn(t, c))), nil
 }
 
 func (mysqlTables) timeText() string { return mysqlTexts[mapping.Timestamp] }

@@ -36,9 +36,15 @@ var postgresTexts = map[mapping.Type]string{
 
 func (postgresTables) types() []string { return postgresTypes }
 
+func (postgresTables) reserves(column string) bool {
+	return slices.Contains([]string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}, column)
+}
+
+func (postgresTables) maxFields(*typedTable) int { return 1600 - len(addedNames) }
+
 func (postgresTables) columnsOf(t *typedTable) fragment {
 	return compose(`SELECT attname::text, format_type(atttypid, atttypmod),
-		EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey))
+		EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey)), false
 		FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped`, t.quoted.text)
 }
 
@@ -125,7 +131,7 @@ func (postgresTables) cell(c *mapping.Column, v *mapping.Value) (any, error) {
 func (postgresTables) lock(tx *transaction, t *typedTable) string {
 	tx.do("SET CONSTRAINTS ALL IMMEDIATE", setLocal("enable_seqscan=off", "jit=off", "lock_timeout=20s"))
 	tx.queue(compose("SELECT pg_advisory_xact_lock(hashtext(?))", "freshet table "+t.title).exec())
-	return ""
+	return " FOR UPDATE"
 }
 
 func (postgresTables) keyTests(keys []string) []fragment {
@@ -145,12 +151,12 @@ func unnested(t *typedTable, rows []*typedRow) fragment {
 		}
 		arrays[i], casts[i] = compose("?::text[]", texts), compose("?::"+postgresTypes[c.Type], name(c.Name))
 	}
-	return compose("SELECT ? FROM unnest(?) AS given (?)", list(", ", casts), list(", ", arrays), list(", ", t.names()))
+	return compose("SELECT ? FROM unnest(?) AS given (?)", list(", ", casts), list(", ", arrays), list(", ", t.storedNames()))
 }
 
 func (postgresTables) update(tx *transaction, t *typedTable, rows []*typedRow) error {
 	if len(rows) > 0 {
-		tx.queue(compose("INSERT INTO ? (?) ??", t.quoted, list(", ", t.names()), unnested(t, rows), onKeyConflict(t)).exec())
+		tx.queue(compose("INSERT INTO ? (?) ??", t.quoted, list(", ", t.storedNames()), unnested(t, rows), onKeyConflict(t)).exec())
 	}
 	return nil
 }
@@ -177,7 +183,7 @@ func (d postgresTables) insert(tx *transaction, t *typedTable, rows []*typedRow)
 		return err
 	}
 	return tx.await(func() error {
-		command := compose("COPY ? (?) FROM STDIN", t.quoted, list(", ", t.names()))
+		command := compose("COPY ? (?) FROM STDIN", t.quoted, list(", ", t.storedNames()))
 		_, err := tx.conn.(postgresConnection).Conn.Conn().PgConn().CopyFrom(tx.ctx, &data, command.text)
 		return err
 	})

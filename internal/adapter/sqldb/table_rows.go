@@ -6,8 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	mapping "github.com/freshet-hub/freshet/internal/column"
@@ -15,106 +15,132 @@ import (
 )
 
 const (
+	// notePrefix starts the ledger's note, of which the rest is the generation that the sink has written to.
+	notePrefix = "2 "
+	// A note of format 1 says only whether the table has a row.
 	noteFilled, noteEmpty = "1 filled", "1 empty"
-	toMicroseconds        = "2006-01-02T15:04:05.000000"
+
+	toMicroseconds = "2006-01-02T15:04:05.000000"
 	// listRows is the size of a page of rows.
 	listRows = 4000
+	// countPause is how many times longer the pause after a count of the rows is than the count.
+	countPause = 1000
 )
 
-// trace is what the ledger's note says is in the table. The note says so only after the
-// row is committed, and stops before its deletion is. So a table that lacks it was
-// emptied by someone else.
-type trace struct {
-	// filled says that it has a row.
-	filled bool
-	// witness is the key of one, if the table is shared with the cluster's other
-	// partitions. They may have begun to fill it again before this one looks.
-	witness string
-}
-
-func readTrace(note string) (trace, error) {
-	if witness, filled := strings.CutPrefix(note, noteFilled); filled {
-		return trace{true, strings.TrimPrefix(witness, " ")}, nil
-	} else if note != "" && note != noteEmpty {
-		return trace{}, errors.New("the sink's place is not of format 1; a newer Freshet may have written it")
+// checkNote returns sink.ErrLost unless the table still has what was written under a note.
+func checkNote(note, generation string, empty bool) error {
+	noted, current := strings.CutPrefix(note, notePrefix)
+	filled := strings.HasPrefix(note, noteFilled)
+	switch {
+	case current && noted != generation, filled && empty:
+		return sink.ErrLost
+	case !current && !filled && note != "" && note != noteEmpty:
+		return errors.New("the sink's place is not of format 1 or 2; a newer Freshet may have written it")
 	}
-	return trace{}, nil
+	return nil
 }
 
-// note has the ledger keep a trace, without moving on from a place.
-func (w *tableWriter) note(ctx context.Context, at sink.Place, t trace) error {
-	if t == w.noted {
+// noteGeneration has the ledger keep the writer's generation, without moving on from a place.
+func (w *tableWriter) noteGeneration(ctx context.Context, at sink.Place) error {
+	note := notePrefix + w.generation
+	if note == w.note {
 		return nil
 	}
-	text := noteEmpty
-	if w.noted = t; t.witness != "" {
-		text = noteFilled + " " + t.witness
-	} else if t.filled {
-		text = noteFilled
-	}
-	return w.ledger.Once(ctx, at, text, func() error { return nil })
+	w.note = note
+	return w.ledger.Once(ctx, at, note, func() error { return nil })
 }
 
 func (w *tableWriter) firstKey(direction string) fragment {
 	return compose("SELECT ? FROM ? ORDER BY 1"+direction+" LIMIT 1", typedKey, w.table.quoted)
 }
 
-func (w *tableWriter) findKey(key string) fragment {
-	return compose("SELECT ? FROM ? WHERE ? = ?", typedKey, w.table.quoted, typedKey, key)
-}
-
-// verify returns sink.ErrLost unless the table is as the note says. Lock is from tableDialect.lock.
-func (w *tableWriter) verify(tx *transaction, lock string) error {
-	var first, witness []string
-	tx.queue(compose("?"+lock, w.firstKey("")).collect(&first))
-	if w.noted.witness != "" {
-		tx.queue(w.findKey(w.noted.witness).collect(&witness))
+// verify returns the record if the table is still the hub's and has lost nothing. Lock is from tableDialect.lock.
+func (w *tableWriter) verify(tx *transaction, lock string) (record tableRecord, err error) {
+	var first []string
+	record.read(tx, w.table, lock)
+	if err := tx.run(w.firstKey("").collect(&first)); err != nil {
+		return record, err
 	}
-	if err := tx.run(); err != nil {
-		return err
-	} else if w.noted.filled && first == nil || w.noted.witness != "" && witness == nil {
-		return sink.ErrLost
+	if record.generation != w.generation || record.rows > 0 && first == nil {
+		return record, sink.ErrLost
 	}
-	return nil
-}
-
-// retrace returns the trace of the table once rows were applied. The witness is the one
-// that there was, else the last key that was put, else one among the table's first.
-func (w *tableWriter) retrace(tx *transaction, rows []*typedRow) (trace, error) {
-	var keys []string
-	if w.share == nil {
-		err := tx.run(w.firstKey("").collect(&keys))
-		return trace{filled: keys != nil}, err
-	}
-	var put string
-	for _, row := range rows {
-		if row.Op == change.Put {
-			put = row.Key
-		}
-	}
-	for _, query := range []fragment{
-		w.findKey(w.noted.witness), w.findKey(put),
-		compose("SELECT ? FROM ? ORDER BY 1 LIMIT ?", typedKey, w.table.quoted, listRows),
-	} {
-		if err := tx.run(query.collect(&keys)); err != nil {
-			return trace{}, err
-		} else if at := slices.IndexFunc(keys, w.share.Holds); at >= 0 {
-			return trace{true, keys[at]}, nil
-		}
-	}
-	return trace{}, nil
+	return record, record.checkOwner(tx.ctx)
 }
 
 // Probe implements sink.Prober.
-func (w *tableWriter) Probe(ctx context.Context, _ sink.Place) error {
-	return w.explain(w.db.transact(ctx, lookup, func(tx *transaction) error { return w.verify(tx, "") }))
+func (w *tableWriter) Probe(ctx context.Context, at sink.Place) error {
+	if err := w.noteGeneration(ctx, at); err != nil {
+		return err
+	}
+	return w.explain(w.db.transact(ctx, lookup, func(tx *transaction) error {
+		_, err := w.verify(tx, "")
+		return err
+	}))
 }
 
-// List implements sink.Lister. A row is a sink's if its time of arrival is that in its version.
-func (w *tableWriter) List(ctx context.Context, after string) (rows []sink.Row, err error) {
-	arrival := name(mapping.Arrival).of(w.dialect.timeText())
-	query := compose("SELECT ?, ?, ? FROM ? WHERE ? > ? ORDER BY 1 LIMIT ?", typedKey, typedVersion, arrival, w.table.quoted, typedKey, after, listRows)
-	err = w.db.run(ctx, snapshot, query.rows(func(found scanner) error {
+// keepCounting looks for rows that a user has deleted, until ctx ends. It runs beside the
+// writes, since a large table takes long to count, and tells of a loss through the record.
+func (w *tableWriter) keepCounting(ctx context.Context) {
+	for pause := time.Second; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		took, err := w.count(ctx)
+		pause = max(time.Second, took*countPause)
+		if err != nil && ctx.Err() == nil {
+			w.logger.Debug("counting the rows of a sink's table", "table", w.table.title, "error", err)
+			pause = min(pause, time.Hour)
+		}
+	}
+}
+
+// count compares the table's rows with the record's number, and returns how long it took to count them.
+func (w *tableWriter) count(ctx context.Context) (took time.Duration, err error) {
+	var then tableRecord
+	var rows int64
+	err = w.db.transact(ctx, snapshot, func(tx *transaction) error {
+		then.read(tx, w.table, "")
+		if err := tx.run(); err != nil {
+			return err
+		}
+		began := time.Now()
+		defer func() { took = time.Since(began) }()
+		return tx.run(w.table.countRows(&rows))
+	})
+	if err != nil || rows == then.rows {
+		return took, err
+	}
+	return took, w.db.transact(ctx, durable, func(tx *transaction) error {
+		var now tableRecord
+		now.read(tx, w.table, w.dialect.lock(tx, w.table))
+		if err := tx.run(); err != nil || now.generation != then.generation {
+			return err
+		}
+		tx.queue(addRows(w.table, rows-then.rows))
+		if rows < then.rows {
+			tx.queue(now.renew(w.table))
+		}
+		return now.checkOwner(ctx)
+	})
+}
+
+func (t *typedTable) countRows(into *int64) statement {
+	return compose("SELECT count(*) FROM ?", t.quoted).into(into)
+}
+
+// List implements sink.Lister.
+func (w *tableWriter) List(ctx context.Context, after string) ([]sink.Row, error) {
+	rows, err := w.table.list(ctx, w.db, w.dialect, after)
+	return rows, w.explain(err)
+}
+
+// list returns a page of rows. A row is a sink's if its time of arrival is that in its version.
+func (t *typedTable) list(ctx context.Context, db *database, dialect tableDialect, after string) (rows []sink.Row, err error) {
+	arrival := name(mapping.Arrival).of(dialect.timeText())
+	query := compose("SELECT ?, ?, ? FROM ? WHERE ? > ? ORDER BY 1 LIMIT ?", typedKey, typedVersion, arrival, t.quoted, typedKey, after, listRows)
+	err = db.run(ctx, snapshot, query.rows(func(found scanner) error {
 		var row sink.Row
 		var version, arrived sql.NullString
 		err := found.Scan(&row.Key, &version, &arrived)
@@ -124,5 +150,5 @@ func (w *tableWriter) List(ctx context.Context, after string) (rows []sink.Row, 
 		rows = append(rows, row)
 		return err
 	}))
-	return rows, w.explain(err)
+	return rows, err
 }

@@ -12,15 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/pipetest"
 	"github.com/freshet-hub/freshet/internal/schema"
-	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -107,6 +104,8 @@ func partitionNoticesHiddenLoss(r *tableRig) {
 	testkit.Must(r.t, errors.Join(write(0, change.Put, 0), write(1, change.Put, 0), write(0, change.Delete, 0), write(1, change.Delete, 0)))
 	testkit.Must(r.t, errors.Join(write(0, change.Put, 0), write(0, change.Put, 1), write(0, change.Delete, 0)))
 	r.exec("DELETE FROM orders")
+	testkit.Equal(r.t, errors.Is(write(1, change.Put, 0), sink.ErrLost), true)
+	books[1].note = ""
 	testkit.Must(r.t, write(1, change.Put, 0))
 	testkit.Equal(r.t, errors.Is(write(0, change.Put, 2), sink.ErrLost), true)
 }
@@ -132,43 +131,75 @@ func (r *tableRig) addOwnRow(id int) {
 	r.exec(fmt.Sprintf("INSERT INTO orders (id, _key, _version, _arrived_at) SELECT %d, 'orders/%[1]d', max(_version), '2001-01-01 00:00:00' FROM orders", id))
 }
 
-func restoredHubKeepsLaterRows(r *tableRig) {
-	r.define("")
-	r.hub.Set("orders/1", `{"id":1}`, "orders/2", `{"id":2}`, "orders/3", `{"id":3}`, "orders/4", `{"id":4}`)
-	r.remove("orders/4")
-	r.expire(5)
-	r.shows("id", "1", "2", "3", "5")
-	r.hub.Restart() // which saves the sink's place
-	r.hub.Set("other", "waits for the storage, which a backup needs")
-	backup := filepath.Join(r.t.TempDir(), "backup")
-	_, err := r.hub.Backup(r.t.Context(), backup, nil)
-	testkit.Must(r.t, err)
-	restore := func() {
-		r.hub.Stop()
-		r.hub.FS = vfs.NewCrashableMem()
-		_, err := server.Restore(r.t.Context(), backup, r.hub.FS, "/data", testkit.Logger())
-		testkit.Must(r.t, err)
-		r.hub.Restart()
-	}
-
-	// A table with nothing that is newer is simply brought back.
-	r.remove("orders/1")
-	r.shows("id", "2", "3", "5")
-	restore()
-	r.shows("id", "1", "2", "3", "5")
-
-	later := []string{"orders/2", `{"id":20}`, "orders/4", `{"id":40}`}
-	for id := range 4100 { // more than a page
-		later = append(later, fmt.Sprint("orders/0", id), "{}")
-	}
-	r.hub.Set(later...)
-	r.remove("orders/3")
-	r.hub.AwaitSink("out", wire.Live)
-	restore()
-	r.fails("it came after the backup that the hub was restored from, and may be the last copy; empty the table")
-	testkit.Equal(r.t, len(r.query("SELECT id FROM orders")), 4104)
-	r.exec("DELETE FROM orders")
+func removedRowsAndColumnsComeBack(r *tableRig) {
+	r.define("int64 n = 2;")
+	r.hub.Set("orders/1", `{"id":1,"n":1}`, "orders/2", `{"id":2,"n":2}`, "orders/3", `{"id":3,"n":3}`)
 	r.shows("id", "1", "2", "3")
+	r.exec("DELETE FROM orders WHERE id = 2")
+	r.awaitLoss(1)
+	r.shows("id", "1", "2", "3")
+
+	r.exec("ALTER TABLE orders DROP COLUMN n")
+	r.hub.Set("orders/4", `{"id":4,"n":4}`)
+	r.shows("n", "1", "2", "3", "4")
+
+	// A sink that never had the older keys does not get them by a refill.
+	r.hub.Stop()
+	r.exec("DELETE FROM orders")
+	r.hub.Reconfigure(strings.Replace(r.hub.Settings, "name: out", "name: later, from: now", 1))
+	r.hub.Set("orders/5", `{"id":5}`)
+	r.hub.AwaitSink("later", wire.Live)
+	r.exec("DELETE FROM orders")
+	r.hub.Set("orders/6", `{"id":6}`)
+	r.hub.AwaitSink("later", wire.Live)
+	testkit.Equal(r.t, r.query("SELECT id FROM orders ORDER BY 1"), []string{"5", "6"})
+}
+
+// awaitLoss waits until the sink has so many times found that its table lacks something.
+func (r *tableRig) awaitLoss(times int) {
+	r.t.Helper()
+	testkit.Eventually(r.t, "the sink notices a loss", func() bool {
+		r.hub.Restart() // a new writer counts the rows within a second, however long the last count took
+		for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+			r.hub.MoveClock(10 * time.Second)
+			r.hub.Set("other", "wakes the sink")
+			if strings.Count(r.hub.Log(), sink.ErrLost.Error()) >= times {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func droppingTriggerCausesOneRefill(r *tableRig) {
+	if r.kind != 2 {
+		r.t.Skip("the rule is the same for every database")
+	}
+	r.define("")
+	r.hub.AwaitSink("out", wire.Live)
+	r.exec("CREATE TRIGGER tests BEFORE INSERT ON orders WHEN NEW.id < 0 BEGIN SELECT RAISE(IGNORE); END")
+	r.hub.Set("orders/1", `{"id":1}`, "orders/2", `{"id":-2}`)
+	r.awaitLoss(1)
+	r.shows("id", "1")
+	testkit.Equal(r.t, r.query("SELECT row_count FROM freshet_sink_orders"), []string{"1"})
+}
+
+func deletedRowStaysDeleted(r *tableRig) {
+	if r.kind != 2 {
+		r.t.Skip("the rule is the same for every database")
+	}
+	r.define("string note = 2;")
+	r.hub.AwaitSink("out", wire.Live)
+	r.exec("DROP TABLE IF EXISTS inserts", "CREATE TABLE inserts (id)",
+		"CREATE TRIGGER watch AFTER INSERT ON orders BEGIN INSERT INTO inserts VALUES (NEW.id); END")
+	// The put fills a batch, so that the delete would come in another.
+	r.hub.Set("orders/1", `{"id":1,"note":"`+strings.Repeat("x", 2<<20)+`"}`)
+	r.shows("id", "1")
+	r.remove("orders/1")
+	r.shows("id")
+	r.hub.Crash()
+	r.shows("id")
+	testkit.Equal(r.t, r.query("SELECT id FROM inserts"), []string{"1"})
 }
 
 func newSinkDeletesRowsOfGoneKeys(r *tableRig) {
@@ -209,15 +240,7 @@ func newSinkDeletesRowsOfGoneKeys(r *tableRig) {
 		})
 		return status.State == wire.Failed
 	})
-	testkit.ErrorHas(r.t, errors.New(status.Error), `"orders/4"`, "may have expired", `"expiry" to "delete"`)
+	testkit.ErrorHas(r.t, errors.New(status.Error), `"orders/4"`, "deleted or expired too long ago", `"expiry" to "delete"`)
 	replace("name: third, expiry: delete", func() {})
 	shows("third", "1", "30", "5")
-
-	// A hub that has lost its data does not take the table with it.
-	r.hub.Stop()
-	r.hub.FS = vfs.NewCrashableMem()
-	replace("name: out, expiry: delete", func() { r.hub.Set("orders/6", `{"id":6}`) })
-	r.fails("another hub may have written it")
-	replace("name: out, from: now", func() {})
-	shows("out", "1", "30", "5", "6")
 }

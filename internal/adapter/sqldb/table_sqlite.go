@@ -29,8 +29,12 @@ var sqliteTexts = map[mapping.Type]string{
 
 func (sqliteTables) types() []string { return sqliteTypes }
 
+func (sqliteTables) reserves(string) bool { return false }
+
+func (sqliteTables) maxFields(*typedTable) int { return 2000 - len(addedNames) }
+
 func (sqliteTables) columnsOf(t *typedTable) fragment {
-	return compose("SELECT name, upper(type), pk > 0 FROM pragma_table_info(?)", t.title)
+	return compose("SELECT name, upper(type), pk > 0, false FROM pragma_table_info(?)", t.title)
 }
 
 func (sqliteTables) create(tx *transaction, t *typedTable) error {

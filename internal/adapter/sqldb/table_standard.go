@@ -26,13 +26,16 @@ func createTyped(t *typedTable, spell func(*mapping.Column) string) fragment {
 			columns[i].text += " NOT NULL"
 		}
 	}
+	if len(t.overflow) > 0 {
+		columns = append(columns, compose("? json", overflowColumn))
+	}
 	return compose("CREATE TABLE ? (?, PRIMARY KEY (?))", t.quoted, list(", ", columns), typedKey)
 }
 
 // assignments sets every column but the key, by an expression in which "?" is the column.
 func assignments(t *typedTable, expression string) fragment {
 	var each []fragment
-	for _, column := range t.names() {
+	for _, column := range t.storedNames() {
 		if column != typedKey {
 			each = append(each, column.of(expression))
 		}
@@ -65,11 +68,15 @@ func insertValues(tx *transaction, t *typedTable, rows []*typedRow, ending fragm
 	if err := tx.run(); err != nil {
 		return err
 	}
+	last := "?"
+	if len(t.overflow) > 0 {
+		last = "CONVERT(? USING utf8mb4)" // MySQL makes no JSON of bytes
+	}
 	for len(rows) > 0 {
 		each := rowsInStatement(rows)
-		tuple := "(" + strings.Repeat("?,", len(t.Columns)-1) + "?)"
+		tuple := "(" + strings.Repeat("?,", len(rows[0].cells)-1) + last + ")"
 		values := fragment{text: strings.Repeat(tuple+",", each-1) + tuple}
-		insert := compose("INSERT INTO ? (?) VALUES ??", t.quoted, list(", ", t.names()), values, ending)
+		insert := compose("INSERT INTO ? (?) VALUES ??", t.quoted, list(", ", t.storedNames()), values, ending)
 		err := tx.await(func() error {
 			prepared, err := tx.conn.(standardConnection).PrepareContext(tx.ctx, insert.text)
 			if err != nil {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
@@ -65,7 +66,17 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"another's table is left alone", anothersTableIsLeftAlone},
 		{"an emptied or dropped table is filled again", lostTableIsFilledAgain},
 		{"a partition notices a loss that another has hidden", partitionNoticesHiddenLoss},
-		{"a restored hub deletes no later row", restoredHubKeepsLaterRows},
+		{"rows and columns that are removed by hand come back", removedRowsAndColumnsComeBack},
+		{"a trigger that drops rows causes no endless refill", droppingTriggerCausesOneRefill},
+		{"a deleted row does not show again after a crash", deletedRowStaysDeleted},
+		{"a copy of the hub writes only after a takeover", copyWritesOnlyAfterATakeover},
+		{"an unrelated hub never goes live", unrelatedHubNeverGoesLive},
+		{"hubs share a table if they say so", hubsShareATableIfTheySaySo},
+		{"names are made to fit", namesAreMadeToFit},
+		{"wide rows arrive", wideRowsArrive},
+		{"every type arrives whole beyond the row", beyondTheRow(everyTypeArrivesWhole)},
+		{"columns are widened beyond the row", beyondTheRow(columnsAreAddedAndWidened)},
+		{"too many fields are refused, and the most that are allowed work", tooManyFieldsAreRefused},
 		{"a new sink deletes the rows of keys that are gone", newSinkDeletesRowsOfGoneKeys},
 		{"the largest values and commits arrive", largestCommitsArrive},
 		{"new rows take few statements", newRowsTakeFewStatements},
@@ -73,7 +84,7 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			r := &tableRig{analyst: a, t: t}
-			r.exec("DROP TABLE IF EXISTS orders")
+			r.exec("DROP TABLE IF EXISTS orders", "DROP TABLE IF EXISTS freshet_sink_orders")
 			r.hub = hubtest.New(t, `streams: [{name: orders, schema: order.proto, message: Order, key: "orders/{id}"}]
 sinks: [{name: out, stream: orders, url: "`+a.url+`"}]`)
 			scheme, _, _ := strings.Cut(a.url, ":")
@@ -87,6 +98,14 @@ type tableRig struct {
 	analyst
 	t   *testing.T
 	hub *hubtest.Hub
+	// padding is fields that come before those of a test.
+	padding string
+}
+
+// startAfresh leaves the hub stopped and with an empty data folder.
+func (r *tableRig) startAfresh() {
+	r.hub.Stop()
+	r.hub.FS = vfs.NewCrashableMem()
 }
 
 // define starts the hub with a message that has these fields after its id.
@@ -94,7 +113,7 @@ func (r *tableRig) define(fields string) {
 	r.t.Helper()
 	source := `syntax = "proto3"; import "google/type/date.proto"; import "google/type/decimal.proto";
 		import "google/protobuf/timestamp.proto"; import "google/protobuf/duration.proto"; import "google/protobuf/struct.proto";
-		message Order { int64 id = 1; ` + fields + "\n}"
+		message Order { int64 id = 1; ` + r.padding + fields + "\n}"
 	testkit.Must(r.t, os.WriteFile(filepath.Join(r.hub.Dir, "order.proto"), []byte(source), 0o600))
 	r.hub.Restart()
 }

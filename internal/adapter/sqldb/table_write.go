@@ -2,10 +2,11 @@ package sqldb
 
 import (
 	"context"
-	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/freshet-hub/freshet/change"
 	mapping "github.com/freshet-hub/freshet/internal/column"
@@ -22,6 +23,8 @@ const (
 type typedRow struct {
 	*change.Change
 	cells []any
+	// existing says that it is from a page of the keys that exist.
+	existing bool
 }
 
 // tableWriter is the sink.Writer of a table.
@@ -31,44 +34,64 @@ type tableWriter struct {
 	table   *typedTable
 	reader  *mapping.Reader
 	ledger  sink.Ledger
-	noted   trace
-	// share is nil unless other partitions write to the table too.
-	share *wire.Share
+	logger  *slog.Logger
+	// generation is the record's when the writer was opened, and note is the ledger's.
+	generation, note string
+	// doubtsInserts says that rows went missing before. A user's trigger may be dropping them,
+	// so only those that show are counted, or the table would be filled again for ever.
+	doubtsInserts bool
 	// file is a SQLite database's, and opened what was at that path at first.
 	file   string
 	opened os.FileInfo
+
+	// stop ends the counting of rows.
+	stop     context.CancelFunc
+	counting sync.WaitGroup
 }
 
-func (w *tableWriter) Close() error { return w.db.close() }
+func (w *tableWriter) Close() error {
+	w.stop()
+	w.counting.Wait()
+	return w.db.close()
+}
+
+// tableWrite is one transaction of a writer.
+type tableWrite struct {
+	// rewrite is as in tableRecord.
+	rewrite bool
+	// added is how many more rows the table has, and refused has the database's reasons.
+	added   int
+	refused map[*change.Change]string
+}
 
 // Write is one transaction.
 func (w *tableWriter) Write(ctx context.Context, commits []sink.Commit) error {
+	if err := w.noteGeneration(ctx, commits[0].Before); err != nil {
+		return err
+	}
 	rows := w.read(commits)
 	if len(rows) == 0 {
 		return nil
 	}
-	refused := map[*change.Change]string{}
-	var left trace
-	err := w.db.transact(ctx, durable, func(tx *transaction) (err error) {
-		if err := w.verify(tx, w.dialect.lock(tx, w.table)); err != nil {
+	write := &tableWrite{refused: map[*change.Change]string{}}
+	err := w.db.transact(ctx, durable, func(tx *transaction) error {
+		record, err := w.verify(tx, w.dialect.lock(tx, w.table))
+		if err != nil {
 			return err
 		}
-		if err := w.settle(tx, rows, refused); err != nil {
+		write.rewrite = record.rewrite != 0
+		if err := w.settle(tx, rows, write); err != nil {
 			return err
 		}
-		if left, err = w.retrace(tx, rows); err != nil || left == w.noted {
-			return err
+		if write.added != 0 {
+			tx.queue(addRows(w.table, int64(write.added)))
 		}
-		// A crash may come on either side of the commit, so the note claims nothing across it.
-		return w.note(ctx, commits[0].Before, trace{})
+		return nil
 	})
-	if err == nil {
-		err = w.note(ctx, commits[0].Before, left)
-	}
 	if err = w.explain(err); err != nil {
 		return err
 	}
-	for c, reason := range refused {
+	for c, reason := range write.refused {
 		w.ledger.Reject(c, reason)
 	}
 	return nil
@@ -77,24 +100,21 @@ func (w *tableWriter) Write(ctx context.Context, commits []sink.Commit) error {
 // explain names the table in the outcome of a transaction. One that went to a SQLite
 // file which was removed or replaced meanwhile is lost, even if it succeeded.
 func (w *tableWriter) explain(err error) error {
-	if w.noted.filled && w.db.noTable(err) {
+	if w.db.noTable(err) {
 		err = sink.ErrLost
 	} else if w.file != "" {
 		if now, _ := os.Stat(w.file); !os.SameFile(w.opened, now) {
 			err = sink.ErrLost
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("table %s: %w", w.table.title, err)
-	}
-	return nil
+	return w.table.explain(err)
 }
 
 // read returns the rows of the changes that fit, and rejects the others.
 func (w *tableWriter) read(commits []sink.Commit) (rows []*typedRow) {
 	for _, commit := range commits {
 		for i := range commit.Changes {
-			row := &typedRow{Change: &commit.Changes[i]}
+			row := &typedRow{Change: &commit.Changes[i], existing: commit.Source == wire.SnapshotSource}
 			if err := w.fill(row); err != nil {
 				w.ledger.Reject(row.Change, err.Error())
 			} else {
@@ -122,17 +142,19 @@ func (w *tableWriter) fill(row *typedRow) error {
 			return c.Refuse("%v", err)
 		}
 	}
-	return nil
+	row.cells, err = w.table.pack(row.cells)
+	return err
 }
 
 // settle applies rows. If the database refuses one, it applies each half in turn, down to
 // the rows at fault. That keeps their order, so a row that only clashed with one which
 // was about to go is not among them.
-func (w *tableWriter) settle(tx *transaction, rows []*typedRow, refused map[*change.Change]string) error {
+func (w *tableWriter) settle(tx *transaction, rows []*typedRow, write *tableWrite) error {
 	release := compose("RELEASE SAVEPOINT attempt").exec()
 	tx.do("SAVEPOINT attempt")
-	err := w.apply(tx, rows)
+	added, err := w.apply(tx, rows, write.rewrite)
 	if err == nil {
+		write.added += added
 		tx.queue(release)
 		return nil
 	}
@@ -144,17 +166,18 @@ func (w *tableWriter) settle(tx *transaction, rows []*typedRow, refused map[*cha
 		return err
 	}
 	if tx.queue(release); len(rows) == 1 {
-		refused[rows[0].Change] = reason
+		write.refused[rows[0].Change] = reason
 		return nil
 	}
-	if err := w.settle(tx, rows[:len(rows)/2], refused); err != nil {
+	if err := w.settle(tx, rows[:len(rows)/2], write); err != nil {
 		return err
 	}
-	return w.settle(tx, rows[len(rows)/2:], refused)
+	return w.settle(tx, rows[len(rows)/2:], write)
 }
 
 // apply makes the last change of each key, unless the table has that version or a later one.
-func (w *tableWriter) apply(tx *transaction, rows []*typedRow) error {
+// It returns how many more rows the table then has.
+func (w *tableWriter) apply(tx *transaction, rows []*typedRow, rewrite bool) (added int, err error) {
 	rows = slices.Clone(rows)
 	slices.SortFunc(rows, func(a, b *typedRow) int {
 		if order := strings.Compare(a.Key, b.Key); order != 0 {
@@ -165,12 +188,14 @@ func (w *tableWriter) apply(tx *transaction, rows []*typedRow) error {
 	rows = slices.CompactFunc(rows, func(a, b *typedRow) bool { return a.Key == b.Key })
 	stored, err := w.versions(tx, rows)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	var gone []string
 	var known, fresh []*typedRow
 	for _, row := range rows {
 		switch version, has := stored[row.Key]; {
+		case has && rewrite && row.existing && row.Op == change.Put && version == row.Version.String():
+			known = append(known, row)
 		case has && version >= row.Version.String():
 		case has && row.Op != change.Put:
 			gone = append(gone, row.Key)
@@ -184,12 +209,16 @@ func (w *tableWriter) apply(tx *transaction, rows []*typedRow) error {
 		tx.queue(compose("DELETE FROM ? WHERE ?", w.table.quoted, test).exec())
 	}
 	if err := w.dialect.update(tx, w.table, known); err != nil {
-		return err
+		return 0, err
 	}
 	if err := w.dialect.insert(tx, w.table, fresh); err != nil {
-		return err
+		return 0, err
 	}
-	return tx.run()
+	if w.doubtsInserts && len(fresh) > 0 {
+		stored, err = w.versions(tx, fresh)
+		return len(stored) - len(gone), err
+	}
+	return len(fresh) - len(gone), tx.run()
 }
 
 // versions returns those that the table has for some rows, which are in order of key.

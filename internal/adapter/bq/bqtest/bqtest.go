@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	api "google.golang.org/api/bigquery/v2"
@@ -45,6 +46,12 @@ type Faults struct {
 	NoFinalizing bool
 	// StaleSchema is how many of the next appends do not yet see the last patch of a table.
 	StaleSchema int
+	// Lag is how long the Write API takes to learn of a change to a table. It goes by the
+	// earlier schema for that long after a patch. It acknowledges and drops the rows that come
+	// so soon after a table is emptied, or made under a name that another had.
+	Lag time.Duration
+	// NoTagging withholds the right to set policy tags, and NoQueries that to run a query.
+	NoTagging, NoQueries bool
 	// Refuse, if set, gives the reason to refuse a row, or "".
 	Refuse func(Row) string
 }
@@ -57,6 +64,8 @@ type Server struct {
 	faults  Faults
 	tables  map[string]*table
 	streams map[string]*stream
+	// named has each name that a table has ever had.
+	named map[string]bool
 	// clock gives out creation times and ETags, and created counts the streams.
 	clock   int64
 	created int
@@ -66,7 +75,9 @@ type table struct {
 	*api.Table
 	// earlier is the schema before the last patch.
 	earlier *api.TableSchema
-	rows    []Row
+	// patched and wiped are when it last got another schema, and lost its rows.
+	patched, wiped time.Time
+	rows           []Row
 	// latest has the winning change of each primary key.
 	latest map[string]upsert
 }
@@ -79,7 +90,7 @@ type upsert struct {
 
 // Start starts a server that ends with the test.
 func Start(t testing.TB) *Server {
-	s := &Server{tables: map[string]*table{}, streams: map[string]*stream{}}
+	s := &Server{tables: map[string]*table{}, streams: map[string]*stream{}, named: map[string]bool{}}
 	rpc, rest := grpc.NewServer(grpc.MaxRecvMsgSize(64<<20)), s.routes()
 	storagepb.RegisterBigQueryWriteServer(rpc, &writeService{Server: s})
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -164,6 +175,7 @@ func (s *Server) Truncate(name string) {
 	defer s.mu.Unlock()
 	t := s.tables[name]
 	t.rows, t.latest, t.NumRows, t.StreamingBuffer = nil, map[string]upsert{}, 0, nil
+	t.wiped = time.Now()
 }
 
 // ExpireStreams forgets the created streams, as days without traffic do.

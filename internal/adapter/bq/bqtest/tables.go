@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -61,6 +61,10 @@ func (s *Server) create(name string, d *api.Table) {
 	s.clock = max(s.clock+1, time.Now().UnixMilli())
 	d.Type, d.CreationTime, d.Etag = cmp.Or(d.Type, "TABLE"), s.clock, strconv.FormatInt(s.clock, 10)
 	s.tables[name] = &table{Table: d, earlier: d.Schema, latest: map[string]upsert{}}
+	if s.named[name] {
+		s.tables[name].wiped = time.Now()
+	}
+	s.named[name] = true
 	s.streams[tablesPath+"/"+name+"/streams/_default"] = &stream{table: s.tables[name], isDefault: true}
 }
 
@@ -81,8 +85,10 @@ func (s *Server) insert(r *http.Request) (any, error) {
 	case by != nil && cmp.Or(named(t.Schema.Fields, by.Field), &api.TableFieldSchema{}).Type != "TIMESTAMP":
 		return nil, invalid("the partitioning column is no TIMESTAMP")
 	}
-	if err := checkFields(t.Schema.Fields, 1); err != nil {
-		return nil, err
+	if t.Schema != nil {
+		if err := cmp.Or(checkFields(t.Schema.Fields, 1), s.checkTags(t.Schema.Fields)); err != nil {
+			return nil, err
+		}
 	}
 	s.create(t.TableReference.TableId, t.Table)
 	return t.Table, nil
@@ -105,11 +111,19 @@ func (s *Server) patch(r *http.Request) (any, error) {
 	case cmp.Or(r.Header.Get("If-Match"), t.Etag) != t.Etag:
 		return nil, status.Error(codes.FailedPrecondition, "Precondition check failed")
 	}
-	if err := cmp.Or(checkFields(patch.Schema.Fields, 1), checkGrowth(t.Schema.Fields, patch.Schema.Fields)); err != nil {
-		return nil, err
+	if patch.Schema != nil {
+		fields := patch.Schema.Fields
+		if err := cmp.Or(checkFields(fields, 1), s.checkTags(fields), checkGrowth(t.Schema.Fields, fields)); err != nil {
+			return nil, err
+		}
+		t.earlier, t.Schema, t.patched = t.Schema, patch.Schema, time.Now()
 	}
+	if t.Labels == nil {
+		t.Labels = map[string]string{}
+	}
+	maps.Copy(t.Labels, patch.Labels)
 	s.clock++
-	t.earlier, t.Schema, t.Etag = t.Schema, patch.Schema, strconv.FormatInt(s.clock, 10)
+	t.Etag = strconv.FormatInt(s.clock, 10)
 	return t.Table, nil
 }
 
@@ -165,26 +179,47 @@ func checkGrowth(old, next []*api.TableFieldSchema) error {
 	return nil
 }
 
-var lookup = regexp.MustCompile("^SELECT 1 FROM `acme\\.shop\\.([\\w-]+)` WHERE (\\w+) = TIMESTAMP_MICROS\\(\\?\\) AND (\\w+) = \\? LIMIT 1$")
+var lookup = regexp.MustCompile("^SELECT DISTINCT (\\w+) FROM `acme\\.shop\\.([\\w-]+)` " +
+	`WHERE (\w+) BETWEEN TIMESTAMP_MICROS\(\?\) AND TIMESTAMP_MICROS\(\?\) AND (\w+) IN UNNEST\(\?\)$`)
 
-// query knows one form: whether a table has a row with some time and some text.
+// query knows one form: which of some texts a table has in the rows of some span of time.
 func (s *Server) query(r *http.Request) (any, error) {
 	var request api.QueryRequest
 	err := json.NewDecoder(r.Body).Decode(&request)
-	parts := lookup.FindStringSubmatch(request.Query)
-	if err != nil || parts == nil || len(request.QueryParameters) != 2 || request.UseLegacySql == nil || *request.UseLegacySql {
+	parts, given := lookup.FindStringSubmatch(request.Query), request.QueryParameters
+	switch {
+	case s.faults.NoQueries:
+		return nil, status.Error(codes.PermissionDenied, "User does not have bigquery.jobs.create permission")
+	case err != nil || parts == nil || parts[1] != parts[4] || len(given) != 3 || request.UseLegacySql == nil || *request.UseLegacySql:
 		return nil, invalid("the fake cannot run this query")
-	} else if s.tables[parts[1]] == nil {
-		return nil, missing(parts[1])
+	case s.tables[parts[2]] == nil:
+		return nil, missing(parts[2])
 	}
-	var micros int64
-	if _, err := fmt.Sscan(request.QueryParameters[0].ParameterValue.Value, &micros); err != nil {
+	var from, to int64
+	if _, err := fmt.Sscan(given[0].ParameterValue.Value+" "+given[1].ParameterValue.Value, &from, &to); err != nil {
 		return nil, invalid("%v", err)
 	}
-	at, text := time.UnixMicro(micros).UTC().Format(time.RFC3339Nano), request.QueryParameters[1].ParameterValue.Value
+	wanted := map[any]bool{}
+	for _, element := range given[2].ParameterValue.ArrayValues {
+		wanted[element.Value] = true
+	}
 	answer := api.QueryResponse{JobComplete: true}
-	if slices.ContainsFunc(s.tables[parts[1]].rows, func(row Row) bool { return row[parts[2]] == at && row[parts[3]] == text }) {
-		answer.Rows = []*api.TableRow{{F: []*api.TableCell{{V: "1"}}}}
+	for _, row := range s.tables[parts[2]].rows {
+		at, _ := time.Parse(time.RFC3339Nano, fmt.Sprint(row[parts[3]]))
+		if text := row[parts[1]]; wanted[text] && at.UnixMicro() >= from && at.UnixMicro() <= to {
+			answer.Rows, wanted[text] = append(answer.Rows, &api.TableRow{F: []*api.TableCell{{V: text}}}), false
+		}
 	}
 	return answer, nil
+}
+
+// checkTags refuses policy tags to a caller who may not set them.
+func (s *Server) checkTags(fields []*api.TableFieldSchema) (err error) {
+	for _, f := range fields {
+		if f.PolicyTags != nil && s.faults.NoTagging {
+			return status.Error(codes.PermissionDenied, "Access Denied")
+		}
+		err = cmp.Or(err, s.checkTags(f.Fields))
+	}
+	return err
 }

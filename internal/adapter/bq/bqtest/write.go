@@ -169,7 +169,7 @@ func (st *stream) admit(r *storagepb.AppendRowsRequest, upserts bool) error {
 // append takes all of a request's rows or none.
 func (s *writeService) append(st *stream, message protoreflect.MessageDescriptor, r *storagepb.AppendRowsRequest, response *storagepb.AppendRowsResponse) error {
 	fields, upserts := st.table.Schema.Fields, message.Fields().ByName(changeType) != nil
-	if countDown(&s.faults.StaleSchema) {
+	if countDown(&s.faults.StaleSchema) || time.Since(st.table.patched) < s.faults.Lag {
 		fields = st.table.earlier.Fields
 	}
 	if upserts {
@@ -187,6 +187,10 @@ func (s *writeService) append(st *stream, message protoreflect.MessageDescriptor
 	}
 	if len(response.RowErrors) > 0 {
 		return invalid("errors found while processing rows")
+	}
+	if time.Since(st.table.wiped) < s.faults.Lag {
+		st.length += int64(len(rows))
+		return nil
 	}
 	if st.table.StreamingBuffer == nil {
 		st.table.StreamingBuffer = &api.Streamingbuffer{OldestEntryTime: uint64(time.Now().UnixMilli())}

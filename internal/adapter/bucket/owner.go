@@ -1,0 +1,113 @@
+package bucket
+
+// A sink may only list and create files, so the record of a prefix's owner is in the names
+// of empty files. Each claim adds one with the next number, and the last in order counts.
+// They lie in a folder and have names that start with a dot, which readers and sources skip.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/freshet-hub/freshet/internal/sink"
+)
+
+// ownFolder follows a sink's prefix in the names of what is not data.
+const ownFolder = ".freshet/"
+
+// claimName has the record's format, the claim's number and the owner.
+var claimName = regexp.MustCompile(`^\.owner(\d+)-(\d{6})-([a-z0-9-]+)$`)
+
+type register struct {
+	*target
+	files store
+}
+
+// OpenRegister implements sink.Owned.
+func (t *target) OpenRegister(ctx context.Context, _ *sink.Stream) (sink.Register, error) {
+	files, err := t.connect(ctx)
+	return &register{target: t, files: files}, t.explain(err)
+}
+
+func (r *register) Close() error { return r.files.Close() }
+
+// last returns the claim that counts, which has the number zero if there is none.
+func (r *register) last(ctx context.Context) (number int, owner string, err error) {
+	err = listAll(ctx, r.files, r.prefix+ownFolder, func(name string, _ int64) error {
+		parts := claimName.FindStringSubmatch(name)
+		if parts == nil {
+			return nil
+		}
+		if parts[1] != "1" {
+			return errors.New("the record of its owner is not of format 1; a newer Freshet may have written it")
+		}
+		if n, _ := strconv.Atoi(parts[2]); n > number || n == number && parts[3] > owner {
+			number, owner = n, parts[3]
+		}
+		return nil
+	})
+	return number, owner, r.explain(err)
+}
+
+func (r *register) Owner(ctx context.Context) (string, error) {
+	_, owner, err := r.last(ctx)
+	return owner, err
+}
+
+func (r *register) SetOwner(ctx context.Context, from, to string) error {
+	number, owner, err := r.last(ctx)
+	if err != nil || owner != from {
+		return err
+	}
+	name := fmt.Sprintf("%s%s.owner1-%06d-%s", r.prefix, ownFolder, number+1, to)
+	if f, ok := r.files.(folder); ok {
+		return f.createEmpty(name)
+	}
+	err = r.files.(remote).upload(ctx, strings.NewReader(""), name, "text/plain")
+	if errors.Is(err, errTaken) {
+		return nil // by another partition of this hub
+	}
+	return r.explain(err)
+}
+
+// Inspect implements sink.Inspector by looking for a name that a sink gives.
+func (r *register) Inspect(ctx context.Context) (written bool, _ []uint32, err error) {
+	err = listAll(ctx, r.files, r.prefix, func(name string, _ int64) error {
+		if written = dataName.MatchString(name); written {
+			return io.EOF
+		}
+		return nil
+	})
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return written, nil, r.explain(err)
+}
+
+// listAll visits what follows a prefix in the names of files, hidden ones too, with their sizes.
+func listAll(ctx context.Context, files store, prefix string, visit func(name string, size int64) error) error {
+	f, ok := files.(folder)
+	if !ok {
+		return files.list(ctx, prefix, func(e *entry) error { return visit(strings.TrimPrefix(e.name, prefix), e.size) })
+	}
+	sub, start := splitPrefix(prefix)
+	return readDir(f.path(sub), func(found fs.DirEntry) error {
+		name, ok := strings.CutPrefix(found.Name(), start)
+		if !ok || found.IsDir() {
+			return ctx.Err()
+		}
+		info, err := found.Info()
+		if errors.Is(err, os.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return visit(name, info.Size())
+	})
+}

@@ -1,0 +1,67 @@
+package column
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+)
+
+// Naming is what a target allows in the name of a column. The zero Naming allows any.
+type Naming struct {
+	// MaxBytes is zero if there is no limit.
+	MaxBytes int
+	// Escape, if set, returns another name for one that the target reserves, and any other as it is.
+	Escape func(name string) string
+}
+
+// Shorten returns a name of at most maxBytes. One that is too long ends in a checksum of the whole.
+func Shorten(name string, maxBytes int) string {
+	if len(name) <= maxBytes {
+		return name
+	}
+	return withChecksum(name, name, maxBytes)
+}
+
+func withChecksum(name, of string, maxBytes int) string {
+	suffix := fmt.Sprintf("_%08x", crc32.ChecksumIEEE([]byte(of)))
+	if maxBytes > 0 {
+		name = name[:min(len(name), maxBytes-len(suffix))]
+	}
+	return name + suffix
+}
+
+// fitNames gives the columns of one message names that the target allows and tells apart.
+// Lower field numbers choose first, so a new field does not rename the column of an old one.
+func (n Naming) fitNames(columns []*Column, top bool) error {
+	byNumber := slices.SortedFunc(slices.Values(columns), func(a, b *Column) int {
+		return cmp.Compare(a.field.Descriptor.Number(), b.field.Descriptor.Number())
+	})
+	asked, taken := map[string]*Column{}, map[string]*Column{}
+	for _, c := range byNumber {
+		name := n.allowed(c.Name, top)
+		if taken[strings.ToLower(name)] != nil {
+			name = withChecksum(name, c.Name, n.MaxBytes)
+		}
+		if other := cmp.Or(asked[c.Name], taken[strings.ToLower(name)]); other != nil {
+			return c.Refuse("its column %s has the name of that of %q; rename one with %s", c.Name, other.path, nameOption)
+		}
+		asked[c.Name], taken[strings.ToLower(name)] = c, c
+		c.Name = name
+	}
+	return nil
+}
+
+func (n Naming) allowed(name string, top bool) string {
+	if top && slices.Contains([]string{Key, Version, Arrival, Op}, strings.ToLower(name)) {
+		name += "_"
+	}
+	if n.Escape != nil {
+		name = n.Escape(name)
+	}
+	if n.MaxBytes > 0 {
+		name = Shorten(name, n.MaxBytes)
+	}
+	return name
+}

@@ -1,0 +1,37 @@
+package deliver_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+func keysAt(h *hubtest.Hub, target string) (keys []string) {
+	h.AwaitSink("out", wire.Live)
+	for _, c := range h.Target(target).Arrived() {
+		keys = append(keys, c.Key)
+	}
+	return keys
+}
+
+func TestAValueForOtherSinksIsLeftOutOfARefillAndARewrite(t *testing.T) {
+	h := hubtest.Start(t, "sinks: [{name: out, keys: 'a/*', url: 'target:first'}, {name: other, keys: 'a/*', url: 'target:other'}]")
+	h.Define("s", "a/{id}", "int32 id = 1; int32 n = 2;")
+	h.AwaitSink("out", wire.Live)
+	input := hubtest.Input(wire.CSV, "id,n\n1,1\n2,1\n")
+	input.To = "other"
+	_, err := h.Upload(t.Context(), "s", input)
+	testkit.Must(t, err)
+	h.Load("s", "id,n\n2,2\n3,2\n")
+	testkit.Equal(t, keysAt(h, "first"), []string{"a/2", "a/3"})
+
+	h.Reconfigure(strings.Replace(h.Settings, "target:first", "target:second", 1))
+	testkit.Equal(t, keysAt(h, "second"), []string{"a/2", "a/3"})
+
+	h.Define("s", "a/{id}", "int32 id = 1; string n = 2;")
+	testkit.Eventually(t, "the records are rewritten", func() bool { return strings.Contains(h.Value("a/3"), `"2"`) })
+	testkit.Equal(t, keysAt(h, "second"), []string{"a/2", "a/3", "a/2", "a/3"})
+}
