@@ -69,6 +69,7 @@ components:
         stream: {type: string}
         from: {type: string, enum: [snapshot, now]}
         expiry: {type: string, enum: [keep, delete]}
+        shared: {type: boolean, description: "Several hubs are meant to write to the target, so none of them owns it."}
         table: {type: string}
         mode: {type: string, enum: [latest, history]}
         format: {type: string, enum: [json, protobuf, parquet, jsonl]}
