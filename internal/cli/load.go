@@ -107,6 +107,25 @@ func (l *load) options(f *file, first bool) wire.UploadOptions {
 	return options
 }
 
+func (l *load) loadFile(hub *client.Client, f *file, options wire.UploadOptions) (wire.Upload, error) {
+	if err := l.prepare(hub, f, options); err != nil {
+		return wire.Upload{}, err
+	}
+	result, err := l.sendSettled(hub, f, options)
+	switch {
+	case err != nil:
+		return result, l.stopped(f, err)
+	case result.Outdated == "" || l.Restart:
+		return result, nil
+	case l.stream.Template.Keyless:
+		return result, fmt.Errorf("an earlier run has loaded %s, and since then %s; to add its records again, pass --restart", f.name, result.Outdated)
+	}
+	// A later file of the same run may have changed its keys. So all from here on are loaded again, in order.
+	l.note("Note: an earlier run has loaded %s, and since then %s. It is loaded again.", f.name, result.Outdated)
+	l.Restart = true
+	return l.loadFile(hub, f, options)
+}
+
 // prepare does what has to come before a file is sent.
 func (l *load) prepare(hub *client.Client, f *file, options wire.UploadOptions) error {
 	switch {
@@ -162,15 +181,9 @@ func (l *load) upload() error {
 	for i, f := range l.files {
 		start := time.Now()
 		options := l.options(f, i == 0)
-		if err := l.prepare(hub, f, options); err != nil {
-			return err
-		}
-		result, err := l.sendSettled(hub, f, options)
+		result, err := l.loadFile(hub, f, options)
 		if err != nil {
-			return l.stopped(f, err)
-		}
-		if result.Outdated != "" {
-			return fmt.Errorf("an earlier run has loaded %s, and since then %s; to load it again, pass --restart", f.name, result.Outdated)
+			return err
 		}
 		l.remarks(f, result)
 		if l.Replace && result.Replace == nil {

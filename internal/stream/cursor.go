@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -71,8 +72,12 @@ func (s *Stream) receiptPrefix(by Uploader) string {
 // Forget removes an upload's cursor, so that its name starts afresh. Some records of a
 // partition's catalog go with it, in the last write.
 func (ss *Streams) Forget(ctx context.Context, s *Stream, by Uploader, number int, records ...commitlog.Record) error {
+	return ss.forget(ctx, s, by, false, number, records...)
+}
+
+func (ss *Streams) forget(ctx context.Context, s *Stream, by Uploader, anyToken bool, number int, records ...commitlog.Record) error {
 	for _, shard := range ss.newConveyor(ctx, s).shards {
-		deletes, err := ss.receiptDeletes(ctx, s, by, shard.number)
+		deletes, err := ss.receiptDeletes(ctx, s, by, anyToken, shard.number)
 		if err != nil {
 			return err
 		}
@@ -89,8 +94,8 @@ func (ss *Streams) Forget(ctx context.Context, s *Stream, by Uploader, number in
 	return ss.hub.Write(ctx, number, nil, records...)
 }
 
-// receiptDeletes takes other tokens' receipts too. Those tokens then cannot resume, which loses nothing.
-func (ss *Streams) receiptDeletes(ctx context.Context, s *Stream, by Uploader, number int) (deletes []commitlog.Record, err error) {
+// receiptDeletes may take other tokens' receipts too. Those tokens then cannot resume, which loses nothing.
+func (ss *Streams) receiptDeletes(ctx context.Context, s *Stream, by Uploader, anyToken bool, number int) (deletes []commitlog.Record, err error) {
 	if by.Lasting {
 		return nil, nil
 	}
@@ -98,8 +103,10 @@ func (ss *Streams) receiptDeletes(ctx context.Context, s *Stream, by Uploader, n
 	if err != nil {
 		return nil, err
 	}
-	err = from.Scan(receipts.Span(s.receiptPrefix(by)), func(record commitlog.Record) bool {
-		deletes = append(deletes, commitlog.Record{Key: record.Key})
+	err = receipts.Scan(from, receipts.Span(s.receiptPrefix(by)), func(name string, r *receipt) bool {
+		if anyToken || strings.HasSuffix(r.Cursor, "/"+by.Caller.Name+"/"+by.Cursor) {
+			deletes = append(deletes, receipts.Delete(name))
+		}
 		return true
 	})
 	return deletes, err
@@ -110,7 +117,7 @@ func (ss *Streams) Restart(ctx context.Context, s *Stream, by Uploader) error {
 	if err := ss.Supersede(ctx, s, by, future); err != nil {
 		return err
 	}
-	return ss.Forget(ctx, s, by, 0)
+	return ss.forget(ctx, s, by, true, 0)
 }
 
 // resumption checks an upload against its earlier tries, as it reads their records again.

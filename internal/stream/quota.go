@@ -128,21 +128,29 @@ const remeasureAfter = 10 * time.Second
 func (c *conveyor) reserve(s *Stream, more usage) error {
 	stored, _ := c.quotas.LoadOrStore(s.Name, new(quota))
 	q := stored.(*quota)
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if !q.used.plus(more).fits() || time.Since(q.measured) > remeasureAfter {
-		if err := c.settle(); err != nil {
-			return err
-		}
-		used, err := c.measure(c.ctx, s)
-		if err != nil {
-			return err
-		}
-		q.used, q.measured = used, time.Now()
+	if q.add(more, nil) {
+		return nil
 	}
-	if !q.used.plus(more).fits() {
+	if err := c.settle(); err != nil {
+		return err
+	}
+	used, err := c.measure(c.ctx, s)
+	if err == nil && !q.add(more, &used) {
 		return ErrTooManyRejected
 	}
+	return err
+}
+
+// add counts more in, if the estimate is recent and has room. A measurement, if given, takes its place first.
+func (q *quota) add(more usage, measured *usage) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if measured != nil {
+		q.used, q.measured = *measured, time.Now()
+	}
+	if !q.used.plus(more).fits() || time.Since(q.measured) > remeasureAfter {
+		return false
+	}
 	q.used = q.used.plus(more)
-	return nil
+	return true
 }
