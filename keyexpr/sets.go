@@ -12,6 +12,8 @@ func (e Expr) Intersects(other Expr) bool {
 		return false
 	case e.everything || other.everything:
 		return true
+	case e.diverges(other):
+		return false
 	}
 	a, b := e.chunks, other.chunks
 	// row[j] says whether a[i:] meets b[j:]; below is the row of i+1.
@@ -56,7 +58,7 @@ func (e Expr) Includes(other Expr) bool {
 	switch {
 	case e.everything || other.text == "":
 		return true
-	case other.everything || e.text == "":
+	case other.everything || e.text == "" || e.diverges(other):
 		return false
 	}
 	outer, inner := e.chunks, other.chunks
@@ -128,4 +130,11 @@ func cutAtGap(chunks []string) (block []string, least int, rest []string, found 
 
 func blockAt(block, inner []string) bool {
 	return len(inner) >= len(block) && slices.EqualFunc(block, inner[:len(block)], chunkIncludes)
+}
+
+// diverges reports whether two expressions differ before the first wildcard of either,
+// so that they share no key. That settles most comparisons without matching.
+func (e Expr) diverges(other Expr) bool {
+	shared := min(e.literal, other.literal)
+	return !slices.Equal(e.chunks[:shared], other.chunks[:shared])
 }

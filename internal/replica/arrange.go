@@ -62,7 +62,7 @@ func (a *arrangement) named(name string) *Storage {
 }
 
 func (a *arrangement) at(place string) *Storage {
-	return first(a.listed, func(s *Storage) bool { return s.place() == place })
+	return first(a.listed, func(s *Storage) bool { return s.isAt(place) })
 }
 
 func first(list []*Storage, match func(*Storage) bool) *Storage {

@@ -22,6 +22,12 @@ type site struct {
 // place names the data. A storage that moves has two places for a while.
 func (s site) place() string { return s.Volume + "/" + s.Name }
 
+// isAt is place() == place, without making the text.
+func (s *site) isAt(place string) bool {
+	slash := len(s.Volume)
+	return len(place) == slash+1+len(s.Name) && place[slash+1:] == s.Name && place[slash] == '/' && place[:slash] == s.Volume
+}
+
 func (s site) durable() bool { return s.Volume != config.Memory && s.Keeps() }
 
 // Keeps reports whether the storage keeps anything.
@@ -89,7 +95,7 @@ func firstLayout(wanted []holding) *layout {
 
 func find(holdings []holding, place string) *holding {
 	for i := range holdings {
-		if holdings[i].place() == place {
+		if holdings[i].isAt(place) {
 			return &holdings[i]
 		}
 	}

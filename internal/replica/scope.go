@@ -49,6 +49,9 @@ func (s scope) meets(other scope) bool {
 }
 
 func (s scope) excepts(keys keyexpr.Expr) bool {
+	if _, listed := slices.BinarySearchFunc(s.Except, keys, byText); listed {
+		return true
+	}
 	return slices.ContainsFunc(s.Except, func(hole keyexpr.Expr) bool { return hole.Includes(keys) })
 }
 
@@ -70,9 +73,11 @@ func (s scope) without(holes ...keyexpr.Expr) scope {
 			s.Except = append(slices.DeleteFunc(s.Except, hole.Includes), hole)
 		}
 	}
-	slices.SortFunc(s.Except, func(a, b keyexpr.Expr) int { return strings.Compare(a.String(), b.String()) })
+	slices.SortFunc(s.Except, byText)
 	return s
 }
+
+func byText(a, b keyexpr.Expr) int { return strings.Compare(a.String(), b.String()) }
 
 // empty may say no when it is so, but never yes when it is not.
 func (s scope) empty() bool { return !s.Rest && s.Keys.String() == "" || s.excepts(s.outer()) }

@@ -32,9 +32,10 @@ func (a *arrangement) plan() {
 	}
 	a.successors = a.gaining(a.wanted)
 	final := step{holdings: a.wanted, final: true}
+	narrowing := except(settled, func(old holding) bool { return !old.durable() || !old.narrowsIn(a.wanted) })
 	for _, h := range a.wanted {
 		old, s := find(settled, h.place()), a.at(h.place())
-		if old == nil || old.Scope.print() != h.Scope.print() || slices.Contains(a.successors, s) || a.inherits(&h) {
+		if old == nil || old.Scope.print() != h.Scope.print() || slices.Contains(a.successors, s) || h.inherits(narrowing) {
 			final.awaited = append(final.awaited, s)
 		}
 	}
@@ -63,11 +64,9 @@ func (a *arrangement) gaining(holdings []holding) (gaining []*Storage) {
 	return gaining
 }
 
-// inherits reports whether a storage may be left as the only copy of keys that another lets go.
-func (a *arrangement) inherits(h *holding) bool {
-	return h.durable() && slices.ContainsFunc(a.layout.Holdings, func(old holding) bool {
-		return old.durable() && old.narrowsIn(a.wanted) && old.Scope.meets(h.Scope)
-	})
+// inherits reports whether a storage may be left as the only copy of keys that some others let go.
+func (h *holding) inherits(narrowing []holding) bool {
+	return h.durable() && slices.ContainsFunc(narrowing, func(old holding) bool { return old.Scope.meets(h.Scope) })
 }
 
 // narrowsIn reports whether a storage would let go of keys.
