@@ -38,6 +38,7 @@ type calls struct {
 	takeOver                    partition.Call[order, survey]
 	align                       partition.Call[order, wire.Alignment]
 	reseed                      partition.Call[order, *wire.Reseed]
+	replaySource                partition.Call[order, *wire.Replay]
 	link                        partition.Call[wire.LinkRequest, wire.LinkAnswer]
 	defineSink                  partition.Call[order, struct{}]
 	removeSink                  partition.Call[order, bool]
@@ -57,6 +58,7 @@ type order struct {
 	// Owners are those that a takeover replaces.
 	Owners  []string            `json:",omitempty"`
 	Storage wire.StorageOptions `json:",omitzero"`
+	Replay  wire.ReplayOptions  `json:",omitzero"`
 	Sink    wire.Sink           `json:",omitzero"`
 }
 
@@ -79,7 +81,8 @@ func (h *Hub) defineCalls() {
 		rebuild: define(h, "rebuild", (*Part).rebuild), adopt: define(h, "adopt", (*Part).adopt), align: define(h, "align", (*Part).align),
 		takeOver: define(h, "take-over", (*Part).takeOver), replace: define(h, "replace", (*Part).replace),
 		reseed: define(h, "reseed", (*Part).reseed), link: partition.Define(h.partitions, "link", h.answerLink),
-		defineSink: define(h, "define-sink", (*Part).defineSink), removeSink: define(h, "remove-sink", (*Part).removeSink),
+		replaySource: define(h, "replay-source", (*Part).replaySource),
+		defineSink:   define(h, "define-sink", (*Part).defineSink), removeSink: define(h, "remove-sink", (*Part).removeSink),
 		sinkRejected: define(h, "sink-rejected", (*Part).sinkRejected),
 		retrySink:    define(h, "retry-sink", (*Part).retrySink), dropSinkRejected: define(h, "drop-sink-rejected", (*Part).dropSinkRejected),
 	}
