@@ -86,7 +86,7 @@ func TestMessagesNameTheirStreamFormatAndSinksAndAreTakenOnce(t *testing.T) {
 	h.AwaitSink("other", wire.Live)
 	batch := []source.Message{
 		message("1", `{"id": 1}`),
-		message("2", "id;note\n2;x\n3;y", "stream", "keyed", "content-type", "text/csv", "to", "out"),
+		message("2", "id;note\n2;x\n3;y", "freshet-stream", "keyed", "content-type", "text/csv", "freshet-to", "out"),
 		message("3", "\x08\x04", "content-type", "protobuf"),
 		message("4", gzipped(t, `{"id": 5}`), "content-encoding", "gzip"),
 		message("1", `{"id": 1}`),
@@ -104,9 +104,9 @@ func TestAMessageThatCannotBeReadIsKeptAndItsNeighboursGoOn(t *testing.T) {
 	testkit.Must(t, intake().Messages(t.Context(), []source.Message{
 		message("field", `{"id": "x"}`),
 		message("column", "id,colour\n7,red\n8,blue", "content-type", "csv"),
-		message("stream", `{"id": 9}`, "stream", "keyless"),
+		message("stream", `{"id": 9}`, "freshet-stream", "keyless"),
 		message("type", `{"id": 9}`, "content-type", "image/png"),
-		message("sink", `{"id": 6}`, "to", "nowhere"),
+		message("sink", `{"id": 6}`, "freshet-to", "nowhere"),
 		message("empty", ""),
 		message("good", `{"id": 1}`),
 	}))
