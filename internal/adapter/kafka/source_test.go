@@ -114,6 +114,7 @@ func aRestoredLinkedHubRepeatsNoMessage(t *testing.T, c *cluster) {
 	h, backup := tp.hub(events), t.TempDir()
 	_, err := h.Link(t.Context(), wire.LinkRequest{Keys: keyexpr.MustParse("**"), Follower: "another hub"})
 	testkit.Must(t, err)
+	h.Await("default", wire.Live)
 	_, err = h.Backup(t.Context(), backup, nil)
 	testkit.Must(t, err)
 	tp.send(numbered(0, 1))
