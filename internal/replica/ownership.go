@@ -11,6 +11,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/catalog"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -68,10 +69,29 @@ func RefuseForeign(homes []*Storage) error {
 	return nil
 }
 
+// RequireOwned returns an error while a storage of some keys, even a replica, may hold
+// another hub's data. Until that is settled, nobody can tell which input is new.
+func (set *Set) RequireOwned(ctx context.Context, keys keyexpr.Expr) error {
+	a := set.now()
+	for _, s := range a.listed {
+		if !s.outside() || s.duty.Load().settled == nil || !s.Scope.meets(scope{Keys: keys}) {
+			continue
+		}
+		found, err := s.ownClaim()
+		if err == nil && (found == nil || found.Replaced) {
+			_, err = s.soon(ctx, a, set.Patience, func(v *view) bool { return v.attached })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // ownClaim returns this log's claim on the storage, or nil.
-func (w *worker) ownClaim() (*claim, error) {
-	found, err := claims.Get(w.set.Catalog, w.place(), time.Time{})
-	if found == nil || found.Log != w.set.logID() {
+func (s *instance) ownClaim() (*claim, error) {
+	found, err := claims.Get(s.set.Catalog, s.place(), time.Time{})
+	if found == nil || found.Log != s.set.logID() {
 		return nil, err
 	}
 	return found, nil
