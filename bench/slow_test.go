@@ -31,10 +31,11 @@ func BenchmarkSlowReaders(b *testing.B) {
 	post := func(path, body string) string {
 		return fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", path, len(body), body)
 	}
+	get, query := "GET /v1/keys/state/app/NN HTTP/1.1\r\nHost: localhost\r\n\r\n", post("/v1/query", `{"keys": "state/app/*"}`)
 	for _, way := range []struct{ name, request string }{
-		{"get", "GET /v1/keys/state/app/NN HTTP/1.1\r\nHost: localhost\r\n\r\n"},
+		{"get", get},
 		{"condition", "DELETE /v1/keys/state/app/NN HTTP/1.1\r\nHost: localhost\r\nIf-None-Match: *\r\n\r\n"},
-		{"query", post("/v1/query", `{"keys": "state/app/*"}`)},
+		{"query", query},
 		{"count", "DELETE /v1/keys/state/app/*?wildcard=true&dry_run=true HTTP/1.1\r\nHost: localhost\r\n\r\n"},
 		{"snapshot", "GET /v1/watch/state/app/*?from=snapshot HTTP/1.1\r\nHost: localhost\r\n\r\n"},
 		{"log", "GET /v1/watch/state/app/*?from=start HTTP/1.1\r\nHost: localhost\r\n\r\n"},
@@ -42,13 +43,28 @@ func BenchmarkSlowReaders(b *testing.B) {
 		{"dapr-bulk", post("/v1.0/state/state/bulk", `{"keys": ["NN", "00", "01", "02"]}`)},
 		{"dapr-query", post("/v1.0-alpha1/state/state/query", `{}`)},
 		{"dapr-grpc", ""},
+		{"redis-get", get}, {"redis-query", query},
+		{"postgres-get", get}, {"postgres-query", query},
 	} {
 		b.Run(way.name, func(b *testing.B) {
 			daprHTTP, daprGRPC := "127.0.0.1:"+testserver.FreePort(b), "127.0.0.1:"+testserver.FreePort(b)
-			h := startHub(b, fmt.Sprintf("dapr: [{app_id: app, http: '%s', grpc: '%s', stores: [state]}]", daprHTTP, daprGRPC))
+			settings := fmt.Sprintf("dapr: [{app_id: app, http: '%s', grpc: '%s', stores: [state]}]\n", daprHTTP, daprGRPC)
+			switch database, _, _ := strings.Cut(way.name, "-"); database {
+			case "redis":
+				settings += "default_volume: db\nvolumes: {db: '" + testserver.Redis(b).URL + "'}"
+			case "postgres":
+				settings += "default_volume: db\nvolumes: {db: '" + testserver.PostgreSQL(b).URL + "'}"
+			}
+			h := startHub(b, settings)
 			for i := range largeValues {
 				_, err := h.Put(b.Context(), fmt.Sprintf("state/app/%02d", i), []byte(`"`+strings.Repeat("x", 3e6)+`"`))
 				testkit.Must(b, err)
+			}
+			// The worst case: the storage has come to expect small values.
+			for range 100 {
+				_, err := h.Get(b.Context(), "absent")
+				testkit.Equal(b, wire.CodeOf(err), wire.NotFound)
+				h.count("absent/*")
 			}
 			address := strings.TrimPrefix(h.URL, "http://")
 			if strings.HasPrefix(way.name, "dapr") {
