@@ -135,7 +135,7 @@ func (h *Hub) ForgetUpload(ctx context.Context, c *auth.Caller, name, cursor str
 	if restart {
 		return h.streams.Restart(ctx, s, by)
 	}
-	return h.streams.Forget(ctx, s, by, 0)
+	return h.streams.Forget(ctx, s, by)
 }
 
 // Earlier returns what a stream compares its next input with. That names fields, and holds no value.

@@ -3,7 +3,9 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -76,7 +78,30 @@ func (c *checker) inspect(ctx context.Context, read func([]commitlog.Log) error)
 			return read([]commitlog.Log{log})
 		})
 	}
-	return nil
+	connect := c.Logs[schemeOf(c.config.Log)]
+	if connect == nil {
+		return nil
+	}
+	disk, err := pebbledb.NewDisk(vfs.NewMem(), "check", slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	mirror, err := pebbledb.OpenMirror(disk)
+	if err != nil {
+		return err
+	}
+	defer mirror.Close()
+	spec := logSpec(c.config, c.logger, mirror)
+	spec.Existing, spec.Noticed = true, func(int, string) {}
+	broker, err := connect(ctx, spec)
+	if err != nil || broker == nil {
+		return err
+	}
+	logs := make([]commitlog.Log, broker.Partitions())
+	for number := range logs {
+		logs[number] = broker.View(number)
+	}
+	return errors.Join(read(logs), broker.Close())
 }
 
 // trackedKeys is how many keys hasNoRecords follows before it takes the stream to have records.

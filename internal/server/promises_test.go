@@ -200,14 +200,16 @@ func TestPromise4ACommitIDIsAnsweredAsBeforeForADay(t *testing.T) {
 	code(t, err, wire.ConditionFailed)
 }
 
-// cutOff is an input that fails after so many bytes.
+// cutOff is an input that fails after so many bytes, once it may.
 type cutOff struct {
 	io.ReaderAt
-	at int64
+	at  int64
+	may <-chan struct{}
 }
 
 func (c cutOff) ReadAt(p []byte, offset int64) (int, error) {
 	if offset+int64(len(p)) > c.at {
+		<-c.may
 		return 0, io.ErrClosedPipe
 	}
 	return c.ReaderAt.ReadAt(p, offset)
@@ -220,10 +222,15 @@ func TestPromise4AnUploadResumesByItsCursor(t *testing.T) {
 	input := hubtest.Input(wire.CSV, numbered(rows))
 	input.Cursor = "nightly"
 	broken := input
-	broken.Data = cutOff{input.Data, input.Size / 2}
-	_, err := h.Upload(t.Context(), "log", broken)
-	code(t, err, wire.OutcomeUnknown)
+	cut, stopped := make(chan struct{}), make(chan error)
+	broken.Data = cutOff{input.Data, input.Size / 2, cut}
+	go func() {
+		_, err := h.Upload(t.Context(), "log", broken)
+		stopped <- err
+	}()
 	testkit.Eventually(t, "part is loaded", func() bool { return count(t, h, "log/*") > 0 })
+	close(cut)
+	code(t, <-stopped, wire.OutcomeUnknown)
 	h.Crash()
 
 	for range 2 {
@@ -242,7 +249,7 @@ func TestPromise4AnUploadResumesByItsCursor(t *testing.T) {
 	for _, text := range []string{numbered(5), strings.Replace(numbered(rows), "\n7,", "\n8,", 1)} {
 		other := hubtest.Input(wire.CSV, text)
 		other.Cursor = input.Cursor
-		_, err = h.Upload(t.Context(), "log", other)
+		_, err := h.Upload(t.Context(), "log", other)
 		testkit.ErrorHas(t, err, "used for other records")
 	}
 }

@@ -69,29 +69,22 @@ func (s *Stream) receiptPrefix(by Uploader) string {
 	return fmt.Sprintf("/%s/%.16x/", s.Name, sha256.Sum256([]byte(by.Cursor)))
 }
 
-// Forget removes an upload's cursor, so that its name starts afresh. Some records of a
-// partition's catalog go with it, in the last write.
-func (ss *Streams) Forget(ctx context.Context, s *Stream, by Uploader, number int, records ...commitlog.Record) error {
-	return ss.forget(ctx, s, by, false, number, records...)
+// Forget removes an upload's cursor, so that its name starts afresh.
+func (ss *Streams) Forget(ctx context.Context, s *Stream, by Uploader) error {
+	return ss.forget(ctx, s, by, false)
 }
 
-func (ss *Streams) forget(ctx context.Context, s *Stream, by Uploader, anyToken bool, number int, records ...commitlog.Record) error {
+func (ss *Streams) forget(ctx context.Context, s *Stream, by Uploader, anyToken bool) error {
 	for _, shard := range ss.newConveyor(ctx, s).shards {
 		deletes, err := ss.receiptDeletes(ctx, s, by, anyToken, shard.number)
 		if err != nil {
 			return err
 		}
-		deletes = append(deletes, cursors.Delete(s.cursorName(by)))
-		if shard.number == number && len(records) > 0 {
-			records = append(records, deletes...)
-		} else if err := ss.hub.Write(ctx, shard.number, nil, deletes...); err != nil {
+		if err := ss.hub.Write(ctx, shard.number, nil, append(deletes, cursors.Delete(s.cursorName(by)))...); err != nil {
 			return err
 		}
 	}
-	if len(records) == 0 {
-		return nil
-	}
-	return ss.hub.Write(ctx, number, nil, records...)
+	return nil
 }
 
 // receiptDeletes may take other tokens' receipts too. Those tokens then cannot resume, which loses nothing.
@@ -114,10 +107,10 @@ func (ss *Streams) receiptDeletes(ctx context.Context, s *Stream, by Uploader, a
 
 // Restart forgets an upload's cursor and clears what it had rejected, which it is about to reject again.
 func (ss *Streams) Restart(ctx context.Context, s *Stream, by Uploader) error {
-	if err := ss.Supersede(ctx, s, by, future); err != nil {
+	if _, err := ss.dropBefore(ctx, s, future, s.cursorName(by)); err != nil {
 		return err
 	}
-	return ss.forget(ctx, s, by, true, 0)
+	return ss.forget(ctx, s, by, true)
 }
 
 // resumption checks an upload against its earlier tries, as it reads their records again.

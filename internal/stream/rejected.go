@@ -170,12 +170,6 @@ func (ss *Streams) Drop(ctx context.Context, s *Stream, dryRun bool) (wire.Retry
 	return ss.dropBefore(ctx, s, future, "")
 }
 
-// Supersede clears what an upload had rejected before it was begun anew.
-func (ss *Streams) Supersede(ctx context.Context, s *Stream, by Uploader, began change.Version) error {
-	_, err := ss.dropBefore(ctx, s, began, s.cursorName(by))
-	return err
-}
-
 // dropBefore takes only the records of one cursor, if one is named.
 func (ss *Streams) dropBefore(ctx context.Context, s *Stream, id change.Version, cursor string) (result wire.Retry, err error) {
 	err = ss.eachPage(ctx, s, id, func(page []*rejection) error {

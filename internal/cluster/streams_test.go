@@ -1,0 +1,63 @@
+package cluster_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/server"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+func TestCheckComparesStreamsWithThoseOfTheCluster(t *testing.T) {
+	c := startNodes(t, fakeKafka(t), 1, "")
+	h, dir := c.all[0], t.TempDir()
+	h.Define("s", "s/{id}", "int32 id = 1; int32 n = 2;")
+	check := func(topic string) (failed []string) {
+		t.Helper()
+		settings := fmt.Sprintf("log: %s/%s\nstreams: [{name: s, schema: s.proto, key: 's/{id}'}]\n", c.brokers.url, topic)
+		settings += "volumes: {db: 'test:db'}\ndefault_volume: db\n"
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, "freshet.yaml"), []byte(settings), 0o600))
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, "s.proto"), []byte(hubtest.Schema("int32 id = 1;")), 0o600))
+		loaded, err := config.Load(filepath.Join(dir, "freshet.yaml"))
+		testkit.Must(t, err)
+		adapters := h.Adapters
+		adapters.Volumes = map[string]storage.Connect{"test": func(storage.Address) (storage.Volume, error) { return h.Database("other"), nil }}
+		findings, err := server.Check(t.Context(), loaded, adapters)
+		testkit.Must(t, err)
+		for _, f := range findings {
+			if !f.OK {
+				failed = append(failed, f.Error)
+			}
+		}
+		return failed
+	}
+	h.Load("s", "id,n\n1,1\n")
+	testkit.Equal(t, check(c.topic), []string{`field "n" is gone, but stored records have it; keep it in the schema`})
+	testkit.Equal(t, check(newTopic()), nil)
+}
+
+func TestEveryNodeKnowsOfEarlierFilesAndOfChangesUnderACursor(t *testing.T) {
+	c := startNodes(t, fakeKafka(t), 2, "spread: [s]")
+	c.all[0].Define("s", "s/{id}", "int32 id = 1; int32 n = 2;")
+	c.all[0].Load("s", "id,n\n0,0\n")
+	_, err := c.all[1].Upload(t.Context(), "s", hubtest.Input(wire.CSV, "id\n0\n"))
+	testkit.ErrorHas(t, err, "no column for n")
+
+	const start = `[{"id": 1}, {"id": 2}, {"id": 3}, {"id": 4},`
+	upload := func(node int, text string) error {
+		input := hubtest.Input(wire.JSON, text)
+		input.Cursor = "load"
+		_, err := c.all[node].Upload(t.Context(), "s", input)
+		return err
+	}
+	testkit.ErrorHas(t, upload(0, start), "cut short")
+	testkit.ErrorHas(t, upload(1, start+`{"id": 5},`), "cut short")
+	c.all[0].Set("s/3", "{}")
+	testkit.ErrorHas(t, upload(1, start+`{"id": 5}, {"id": 6}]`), "s/3 has been changed")
+}
