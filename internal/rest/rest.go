@@ -32,7 +32,7 @@ type Route struct {
 
 // Routes lists every call of the API.
 func Routes() []Route {
-	return slices.Concat(keyRoutes, streamRoutes, storageRoutes, sinkRoutes, linkRoutes, backupRoutes, browseRoutes, adminRoutes)
+	return slices.Concat(keyRoutes, streamRoutes, storageRoutes, sinkRoutes, sourceRoutes, linkRoutes, backupRoutes, browseRoutes, adminRoutes)
 }
 
 // match fills in the call's name and key if a path is the route's. http.ServeMux

@@ -1,0 +1,16 @@
+paths:
+  /v1/sources/{name}/replay:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: replaySource
+      summary: Load files of a folder or a bucket again
+      description: It needs admin on the keys of the source's stream, and answers once the files are chosen.
+      parameters:
+        - {name: match, in: query, description: "A pattern such as 2025-*.csv, for a file's path or its part after some slash.", schema: {type: string}}
+        - {name: since, in: query, description: Leave out the files that first appeared earlier., schema: {type: string, format: date-time}}
+        - {$ref: "#/components/parameters/dryRun"}
+      responses:
+        "200":
+          description: How many files will be loaded again.
+          content: {application/json: {schema: {type: object, additionalProperties: false, properties: {files: {type: integer}}}}}
+        default: {$ref: "#/components/responses/problem"}
