@@ -12,6 +12,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/adapter/bq"
 	"github.com/freshet-hub/freshet/internal/adapter/bq/bqtest"
 	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/pipetest"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/storage"
@@ -122,6 +123,16 @@ func TestEveryTypeArrivesAndAZeroStaysAZero(t *testing.T) {
 			"by": []any{row{"key": int64(7), "value": row{"sku": "a"}}, row{"key": int64(8)}},
 		},
 	})
+}
+
+func TestEveryInferredTypeArrives(t *testing.T) {
+	r := &rig{Hub: hubtest.Start(t, ""), fake: bqtest.Start(t), t: t}
+	t.Setenv(bqtest.Variable, r.fake.Addr)
+	pipetest.LoadInferred(t, r.Client)
+	r.Sinks = map[string]sink.Connect{"bigquery": bq.ConnectSink}
+	r.Reconfigure(`sinks: [{name: out, keys: "orders/*", url: "` + bqtest.URL + `"}]`)
+	testkit.Equal(t, r.rejected(), map[string]string{})
+	testkit.Equal(t, r.column("id"), "1 2")
 }
 
 func TestLatestUpsertsAndDeletesOnTheDefaultStream(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/pipetest"
 	"github.com/freshet-hub/freshet/internal/rawjson"
 	"github.com/freshet-hub/freshet/internal/schema"
@@ -164,6 +165,15 @@ func TestAHiddenDraftReplacesTheOneThatACrashLeft(t *testing.T) {
 	content, err := os.ReadFile(dir + "/a.jsonl")
 	testkit.Must(t, err)
 	testkit.Equal(t, append(namesIn(t, dir), string(content)), []string{"a.jsonl", "whole"})
+}
+
+func TestEveryInferredTypeArrivesInParquet(t *testing.T) {
+	r, h := folderRig(t), hubtest.Start(t, "")
+	pipetest.LoadInferred(t, h.Client)
+	h.Sinks = map[string]sink.Connect{"file": ConnectSink}
+	h.Reconfigure(fmt.Sprintf("sinks: [{name: out, keys: 'orders/*', format: parquet, url: %q, roll_age: 1ms}]", r.url("")))
+	awaitKey(t, r, "orders/2")
+	testkit.Equal(t, arrivedKeys(t, r), []string{"orders/1", "orders/2"})
 }
 
 func TestAFileThatAJobTookAwayHasLanded(t *testing.T) {

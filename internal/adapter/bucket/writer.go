@@ -130,6 +130,7 @@ func (w *writer) roll(ctx context.Context) error {
 		if err := f.publish(ctx, w.draft, n.Staged, ""); err != nil {
 			return err
 		}
+		w.discard() // or a reader would take the file for one that is still being written
 		publish = func() error { return f.unstage(n.Staged, n.Name) }
 	}
 	text, _ := json.Marshal(n) // checkPrefix saw that the name is UTF-8

@@ -9,6 +9,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/column"
 	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/pipetest"
 	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/testkit"
 )
@@ -22,6 +23,15 @@ func namesAreMadeToFit(r *tableRig) {
 		column.Shorten(long+"a", 63), column.Shorten(long+"b", 63), r.pick(`"ID_11d3633a"`, "ID_11d3633a", "ID_11d3633a"),
 	}
 	r.shows(strings.Join(columns, ", "), "1|2|3|4|5|6")
+}
+
+func everyInferredTypeArrives(r *tableRig) {
+	_, sinks, _ := strings.Cut(r.hub.Settings, "\n")
+	r.hub.Reconfigure("")
+	pipetest.LoadInferred(r.t, r.hub.Client)
+	r.hub.Reconfigure(strings.Replace(sinks, "stream: orders", "keys: 'orders/*'", 1))
+	r.rejects(map[string]string{})
+	r.shows("id", "1", "2")
 }
 
 // textFields declares the fields t0, t1 and so on.

@@ -72,6 +72,7 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"a copy of the hub writes only after a takeover", copyWritesOnlyAfterATakeover},
 		{"an unrelated hub never goes live", unrelatedHubNeverGoesLive},
 		{"hubs share a table if they say so", hubsShareATableIfTheySaySo},
+		{"every inferred type arrives", everyInferredTypeArrives},
 		{"names are made to fit", namesAreMadeToFit},
 		{"wide rows arrive", wideRowsArrive},
 		{"every type arrives whole beyond the row", beyondTheRow(everyTypeArrivesWhole)},

@@ -11,7 +11,6 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	mapping "github.com/freshet-hub/freshet/internal/column"
 	"github.com/freshet-hub/freshet/internal/sink"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -23,8 +22,6 @@ const (
 type typedRow struct {
 	*change.Change
 	cells []any
-	// existing says that it is from a page of the keys that exist.
-	existing bool
 }
 
 // tableWriter is the sink.Writer of a table.
@@ -114,7 +111,7 @@ func (w *tableWriter) explain(err error) error {
 func (w *tableWriter) read(commits []sink.Commit) (rows []*typedRow) {
 	for _, commit := range commits {
 		for i := range commit.Changes {
-			row := &typedRow{Change: &commit.Changes[i], existing: commit.Source == wire.SnapshotSource}
+			row := &typedRow{Change: &commit.Changes[i]}
 			if err := w.fill(row); err != nil {
 				w.ledger.Reject(row.Change, err.Error())
 			} else {
@@ -194,7 +191,7 @@ func (w *tableWriter) apply(tx *transaction, rows []*typedRow, rewrite bool) (ad
 	var known, fresh []*typedRow
 	for _, row := range rows {
 		switch version, has := stored[row.Key]; {
-		case has && rewrite && row.existing && row.Op == change.Put && version == row.Version.String():
+		case has && rewrite && row.Op == change.Put && version == row.Version.String():
 			known = append(known, row)
 		case has && version >= row.Version.String():
 		case has && row.Op != change.Put:
