@@ -201,7 +201,7 @@ func TestABadRowIsRejectedAloneAndCanBeRetried(t *testing.T) {
 		testkit.Equal(t, len(reasons), 253)
 		testkit.Equal(t, []string{reasons["orders/259"], reasons["orders/3"], reasons["orders/4"]}, []string{
 			"BigQuery: too large", `field "price": 1e-39 does not fit a column of 38 digits before the point and 38 after it`,
-			`field "flags": the list holds a null, which an array of BigQuery cannot`,
+			`field "flags": the list holds a null, which only an array of JSON can in BigQuery`,
 		})
 		r.fake.Stage(bqtest.Faults{LostAnswers: 1})
 		result, err := r.RetrySink(t.Context(), "out")

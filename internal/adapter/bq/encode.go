@@ -143,8 +143,10 @@ func (e *encoder) appendRecord(dst []byte, fields []field, values []column.Value
 }
 
 func (e *encoder) appendValue(dst []byte, number protowire.Number, f *field, v *column.Value) (_ []byte, err error) {
-	if v.Null {
-		return dst, f.Refuse("the list holds a null, which an array of BigQuery cannot")
+	if v.Null && f.Type == column.JSON {
+		return appendBytes(dst, number, []byte("null")), nil
+	} else if v.Null {
+		return dst, f.Refuse("the list holds a null, which only an array of JSON can in BigQuery")
 	}
 	switch f.Type {
 	case column.Bool, column.Int, column.Date:
