@@ -41,7 +41,7 @@ func (t *target) tag(size int64) string {
 }
 
 // fileName returns the name of a file that ends with a change. One that ends elsewhere
-// than in the log has a random tag, which keeps it apart from other partitions' files.
+// than in the log has a random tag, which keeps it apart from other sinks' and partitions' files.
 func (t *target) fileName(at time.Time, size int64, last reach, random uint32, format string) string {
 	rest := fmt.Sprintf("%08x", random)
 	if !last.entry.IsZero() && last.number > 0 {

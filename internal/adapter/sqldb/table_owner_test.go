@@ -5,8 +5,16 @@ package sqldb_test
 import (
 	"strings"
 
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
 	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/owner"
+	"github.com/freshet-hub/freshet/internal/pipetest"
+	"github.com/freshet-hub/freshet/internal/schema"
+	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
+	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -63,6 +71,30 @@ func copyWritesOnlyAfterATakeover(r *tableRig) {
 	r.fails(refused)
 	copied.hub.Restart()
 	copied.shows("id", "2", "3")
+}
+
+func eachWriteChecksTheOwner(r *tableRig) {
+	target, err := sqldb.ConnectSink(sink.Spec{Sink: wire.Sink{Keys: keyexpr.MustParse("orders/*")}, Address: storage.Address{URL: r.url}})
+	testkit.Must(r.t, err)
+	plan, err := schema.Compile(r.t.Context(), pipetest.Schema, nil, "")
+	testkit.Must(r.t, err)
+	ctx, stream := owner.NewContext(r.t.Context(), "first"), &sink.Stream{Name: "orders", Plan: plan}
+	register, err := target.(sink.Owned).OpenRegister(ctx, stream)
+	testkit.Must(r.t, err)
+	defer register.Close()
+	testkit.Must(r.t, register.SetOwner(ctx, "", "first"))
+	w, err := target.Open(ctx, sink.Session{Stream: stream, Ledger: new(notebook)})
+	testkit.Must(r.t, err)
+	defer w.Close()
+	put := func(id string) error {
+		c := change.Change{Op: change.Put, Key: "orders/" + id, Version: change.Version{Time: 1}, Value: []byte(`{"id":` + id + "}"), JSON: true}
+		return w.Write(ctx, []sink.Commit{{Commit: change.Commit{Changes: []change.Change{c}}}})
+	}
+	testkit.Must(r.t, register.SetOwner(ctx, "", "late")) // it has no effect
+	testkit.Must(r.t, put("1"))
+	testkit.Must(r.t, register.SetOwner(ctx, "first", "second"))
+	testkit.ErrorHas(r.t, put("2"), "its owner has changed")
+	r.has("1")
 }
 
 func unrelatedHubNeverGoesLive(r *tableRig) {
