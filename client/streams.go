@@ -106,7 +106,8 @@ func (c *Client) RetryRejected(ctx context.Context, name string, reading wire.Re
 
 // RetryRejectedWith is RetryRejected with all options.
 func (c *Client) RetryRejectedWith(ctx context.Context, name string, options wire.RetryOptions) (wire.Retry, error) {
-	return call[wire.Retry](ctx, c, request{method: http.MethodPost, path: streamPath(name) + "/rejected/retry", params: wire.EncodeParams(&options)})
+	r := request{method: http.MethodPost, path: streamPath(name) + "/rejected/retry", params: wire.EncodeParams(&options)}
+	return call[wire.Retry](ctx, c, r)
 }
 
 // CountRejected returns how many DropRejected would clear. It takes the same right.

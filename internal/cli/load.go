@@ -118,7 +118,8 @@ func (l *load) loadFile(hub *client.Client, f *file, options wire.UploadOptions)
 	case result.Outdated == "" || l.Restart:
 		return result, nil
 	case l.stream.Template.Keyless:
-		return result, fmt.Errorf("an earlier run has loaded %s, and since then %s; to add its records again, pass --restart", f.name, result.Outdated)
+		return result, fmt.Errorf("an earlier run has loaded %s, and since then %s; to add its records again, pass --restart",
+			f.name, result.Outdated)
 	}
 	// A later file of the same run may have changed its keys. So all from here on are loaded again, in order.
 	l.note("Note: an earlier run has loaded %s, and since then %s. It is loaded again.", f.name, result.Outdated)
@@ -244,7 +245,8 @@ func (l *load) send(hub *client.Client, f *file, options wire.UploadOptions) (re
 	err = l.progress("loading", f, func(data io.ReaderAt) error {
 		// Only the hub can say what a replacement would do, and only of a stream that it has.
 		if l.DryRun && (!l.Replace || !l.defined) {
-			input := stream.Input{Body: io.NewSectionReader(data, 0, f.size), ContentType: f.contentType, Encoding: f.encoding, Options: options}
+			body := io.NewSectionReader(data, 0, f.size)
+			input := stream.Input{Body: body, ContentType: f.contentType, Encoding: f.encoding, Options: options}
 			result, err = l.stream.DryRun(l.ctx, input, l.earlier)
 		} else {
 			result, err = hub.Upload(l.ctx, l.name, client.Input{

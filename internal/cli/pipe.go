@@ -202,7 +202,8 @@ func (p *pipe) stoppedAt(err error) error {
 	if p.ctx.Err() == nil {
 		p.explain(err)
 	}
-	p.note("Of %s, at least the first %s are loaded. A pipe that was loaded as it arrived cannot be resumed.", p.part.name, count(p.total.Accepted, "record"))
+	p.note("Of %s, at least the first %s are loaded. A pipe that was loaded as it arrived cannot be resumed.",
+		p.part.name, count(p.total.Accepted, "record"))
 	return errReported
 }
 

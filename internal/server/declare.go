@@ -59,7 +59,8 @@ func (c *checker) checkStreams(ctx context.Context) (findings []Finding, err err
 		return nil, err
 	}
 	err = c.inspect(ctx, func(logs []commitlog.Log) (err error) {
-		objections, err = stream.Objections(logs[0], c.streams, func(s *stream.Stream) (bool, error) { return c.hasNoRecords(ctx, logs, s.Keys) })
+		empty := func(s *stream.Stream) (bool, error) { return c.hasNoRecords(ctx, logs, s.Keys) }
+		objections, err = stream.Objections(logs[0], c.streams, empty)
 		return err
 	})
 	if err != nil {

@@ -74,7 +74,9 @@ func (l *backlog) drain(ctx context.Context, deliver func(*batch) error) error {
 		for i, id := range spilled.IDs {
 			spilled.Rejections[i].id, spilled.Rejections[i].heading = id, spilled.Heading
 		}
-		err = deliver(&batch{changes: spilled.Commit.Changes, rejections: spilled.Rejections, after: spilled.After, progress: spilled.Progress})
+		err = deliver(&batch{
+			changes: spilled.Commit.Changes, rejections: spilled.Rejections, after: spilled.After, progress: spilled.Progress,
+		})
 		if err != nil {
 			return err
 		}

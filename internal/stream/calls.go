@@ -96,7 +96,9 @@ func (s *shipment) load(ctx context.Context, c *partition.Core, commit change.Co
 		}
 		commit.Changes = nil
 	}
-	request := &sequencer.Request{Commit: commit, Expect: append(slices.Clip(s.Expect), shape), Records: slices.Concat(s.Cursors, s.Records)}
+	request := &sequencer.Request{
+		Commit: commit, Expect: append(slices.Clip(s.Expect), shape), Records: slices.Concat(s.Cursors, s.Records),
+	}
 	if len(s.Rejections) > 0 || s.ReceiptName != "" {
 		request.Stamped = func(first change.Version) []commitlog.Record { return s.stamped(first, c.Clock.Now()) }
 	}

@@ -103,7 +103,8 @@ func (ss *Streams) accepting(ctx context.Context, name string) error {
 		ss.failures.Delete(name)
 		return sequencer.ErrChanged
 	}
-	return wire.Errorf(wire.Conflict, "stream %s takes no input until its entry in the configuration file is corrected: %s", name, ss.Failure(name))
+	return wire.Errorf(wire.Conflict, "stream %s takes no input until its entry in the configuration file is corrected: %s",
+		name, ss.Failure(name))
 }
 
 // Objections returns, by name, why Declare would fail streams on a hub with this catalog, which is nil for a new hub.

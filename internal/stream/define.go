@@ -176,7 +176,8 @@ func (ss *Streams) Remove(ctx context.Context, name string, allowed func(*Stream
 	if used, err := ss.measure(ctx, s); err != nil {
 		return err
 	} else if used.records > 0 {
-		return wire.Errorf(wire.Conflict, "stream %s has rejected records (%d); retry or drop them first, see: freshet rejected %[1]s", name, used.records)
+		return wire.Errorf(wire.Conflict, "stream %s has rejected records (%d); retry or drop them first, see: freshet rejected %[1]s",
+			name, used.records)
 	}
 	gone := *s
 	if gone.shape, err = ss.newShape(s); err == nil {

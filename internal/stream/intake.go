@@ -112,7 +112,7 @@ type contextReader struct {
 
 func (c *contextReader) Read(p []byte) (int, error) {
 	if c.ctx.Err() != nil {
-		return 0, context.Cause(c.ctx)
+		return 0, wire.AsProblem(context.Cause(c.ctx), wire.Unavailable) // it is no fault of the input
 	}
 	return c.reader.Read(p)
 }
@@ -160,7 +160,7 @@ func (in *intake) read(ctx context.Context, body io.Reader) (cut, err error) {
 		case errors.Is(err, io.EOF):
 			return nil, nil
 		case err != nil:
-			return cmp.Or(context.Cause(ctx), err), nil
+			return err, nil
 		case !in.at.IsZero() && in.batch.progress.consumed() >= maxLateRecords:
 			return wire.Errorf(wire.TooLarge, "an input that is loaded after its time may have %d records; replay it", maxLateRecords), nil
 		}

@@ -98,7 +98,8 @@ func (r *replacement) clearRejected(result *wire.Replacement) error {
 	cleared, err := r.dropBefore(r.ctx, r.stream, r.began, "")
 	result.Cleared = cleared.Dropped
 	if cleared.Dropped > 0 {
-		r.reader.Notes = append(r.reader.Notes, fmt.Sprintf("the records replace those rejected earlier, of which %d were cleared", cleared.Dropped))
+		note := fmt.Sprintf("the records replace those rejected earlier, of which %d were cleared", cleared.Dropped)
+		r.reader.Notes = append(r.reader.Notes, note)
 	}
 	return err
 }
