@@ -11,21 +11,17 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-const (
-	// gateBytes is what the reads behind one gate are expected to hold together.
-	gateBytes = 32 << 20
-	// gateWidth is how many reads of small values run at once.
-	gateWidth = 64
-)
+// gateBytes is what the reads behind one gate are expected to hold together.
+const gateBytes = 32 << 20
 
 // ErrBusy is the error of a read that waited too long for its turn.
 var ErrBusy = wire.Errorf(wire.Overloaded, "too many reads wait for their turn; try again shortly")
 
 // Gate bounds the reads whose size is not known until they are done, so that no lease can be taken
 // first. It expects each to be as large as the largest of late, and lets as many run at once as fit
-// in gateBytes. At first it expects the largest value. The zero Gate is ready for use.
+// in gateBytes. At first it expects the largest value.
 type Gate struct {
-	// Width, if set, replaces gateWidth.
+	// Width is the most reads that run at once, however small they are.
 	Width int
 
 	mu       sync.Mutex
@@ -81,5 +77,5 @@ func (g *Gate) Leave(bytes int) {
 func (g *Gate) expect() int { return cmp.Or(g.expected, change.MaxValueBytes) }
 
 func (g *Gate) hasRoom() bool {
-	return g.running == 0 || g.running < cmp.Or(g.Width, gateWidth) && (g.running+1)*g.expect() <= gateBytes
+	return g.running == 0 || g.running < g.Width && (g.running+1)*g.expect() <= gateBytes
 }

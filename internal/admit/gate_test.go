@@ -11,7 +11,7 @@ import (
 
 func TestAGateIsAsWideAsTheSizeOfRecentReadsAllows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var gate admit.Gate
+		gate := admit.Gate{Width: 64}
 		// width fills the gate, and ends each read with a size.
 		width := func(size int) (n int) {
 			err := gate.Enter(t.Context())

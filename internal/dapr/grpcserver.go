@@ -44,7 +44,7 @@ func (a *App) GRPCServer(options ...grpc.ServerOption) *grpc.Server {
 	description.Streams, description.Methods = nil, nil
 	for _, desc := range pb.Dapr_ServiceDesc.Methods {
 		if _, served := methods[desc.MethodName]; served {
-			m := &method{app: a, desc: desc}
+			m := &method{app: a, desc: desc, receiving: admit.Gate{Width: 32}}
 			description.Methods = append(description.Methods, grpc.MethodDesc{MethodName: desc.MethodName, Handler: m.handle})
 		}
 	}
