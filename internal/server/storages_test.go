@@ -223,19 +223,23 @@ func TestReadsThatWaitTogetherShareARoundTrip(t *testing.T) {
 	h := hubtest.Start(t, onDatabase)
 	h.Set("far/0", "0", "far/1", "1")
 	db := h.Database("db")
+	for range 50 { // until the storage expects small values, it lets few reads in at once
+		h.Value("far/0")
+	}
+	before := db.Gets.Load()
 	_, release := db.HoldReads(0)
 	var readers sync.WaitGroup
-	for i := range 100 {
+	for i := range 64 {
 		readers.Go(func() {
 			if value := h.Value(fmt.Sprint("far/", i%2)); value != fmt.Sprint(i%2) {
 				t.Errorf("read %d gave %s", i, value)
 			}
 		})
 	}
-	testkit.Eventually(t, "the reads are waiting", func() bool { return goroutinesIn("sharedReads).Get") == 100 })
+	testkit.Eventually(t, "the reads are waiting", func() bool { return goroutinesIn("sharedReads).Get") == 64 })
 	release()
 	readers.Wait()
-	testkit.Equal(t, db.Gets.Load() <= 3, true)
+	testkit.Equal(t, db.Gets.Load()-before <= 3, true)
 }
 
 func TestAVolumesOwnLimitIsRefusedBeforeLogging(t *testing.T) {
