@@ -64,6 +64,7 @@ type driver struct {
 	// so reading it after the rows is as good as reading the disk.
 	meta atomic.Pointer[meta]
 
+	scheduler pebble.CompactionScheduler
 	reclaimer reclaimer
 
 	// These belong to the one writer.
@@ -250,8 +251,15 @@ func (d *driver) Close() error { return errors.Join(d.db.Flush(), d.discard()) }
 // discard closes the database without what it has yet to flush.
 func (d *driver) discard() error {
 	d.volume.drivers.CompareAndDelete(d.spec.Name, d)
+	d.scheduler.Unregister()
 	d.reclaimer.stop()
 	d.purge.stop()
 	d.gauge.stop()
 	return errors.Join(d.pins.close(), d.db.Close())
+}
+
+// compact runs one manual compaction at a time. Of several, Pebble would cancel the rest
+// when one fails, which is not safe; see lullScheduler.Unregister.
+func (d *driver) compact(ctx context.Context, start, end []byte) error {
+	return d.db.Compact(ctx, start, end, false)
 }

@@ -2,6 +2,7 @@ package pebbledb
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,7 @@ type lullScheduler struct {
 	flushes    atomic.Int32
 	stop, gone chan struct{}
 	done       chan struct{}
+	halting    sync.Once
 }
 
 func newLullScheduler(disk *Disk) *lullScheduler {
@@ -78,8 +80,10 @@ func (s *lullScheduler) start(db pebble.DBForCompaction) bool {
 	return !putOff && db.Schedule(s)
 }
 
+// Unregister starts no more compactions. It must also come before a manual compaction is
+// cancelled: Pebble may have picked that one already, and would panic on being asked to run it.
 func (s *lullScheduler) Unregister() {
-	close(s.stop)
+	s.halting.Do(func() { close(s.stop) })
 	<-s.gone
 }
 

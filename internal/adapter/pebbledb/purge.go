@@ -99,7 +99,7 @@ func (d *driver) compactWaste(ctx context.Context) {
 			if ctx.Err() != nil || d.volume.disk.Room() != nil {
 				return
 			}
-			if err := d.db.Compact(ctx, stretch.Start, stretch.End, true); err != nil && ctx.Err() == nil {
+			if err := d.compact(ctx, stretch.Start, stretch.End); err != nil && ctx.Err() == nil {
 				d.volume.disk.logger.Error("compacting a storage", "storage", d.spec.Name, "error", err)
 			}
 		}

@@ -93,7 +93,7 @@ func (d *driver) startReclaiming() {
 // past a stretch that does not fit, because a later one may make room.
 func (d *driver) reclaim(ctx context.Context, w written) (failure error) {
 	compact := func(start, end []byte) {
-		if err := d.db.Compact(ctx, start, end, true); err != nil {
+		if err := d.compact(ctx, start, end); err != nil {
 			failure = err
 		}
 	}

@@ -55,11 +55,12 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	if err := v.disk.makeDir(dir); err != nil {
 		return nil, err
 	}
-	db, err := pebble.Open(dir, v.options())
+	opts := v.options()
+	db, err := pebble.Open(dir, opts)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; if it is damaged, remove that folder and the hub refills it", dir, err)
 	}
-	d := &driver{volume: v, db: db, spec: spec, gauge: gauge{cache: v.cache}}
+	d := &driver{volume: v, db: db, spec: spec, gauge: gauge{cache: v.cache}, scheduler: opts.Experimental.CompactionScheduler}
 	if err := d.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), db.Close())
 	}
@@ -68,14 +69,26 @@ func (v *Volume) Open(_ context.Context, spec storage.Spec) (storage.Driver, err
 	return d, nil
 }
 
+// fullSizeDisk is the size from which a disk no longer shapes a storage.
+const fullSizeDisk = 8 << 30
+
 func (v *Volume) options() *pebble.Options {
 	opts := v.disk.options()
 	// The log is the write-ahead log: after a crash the storage is where it last
 	// flushed, mark and rows together, and is replayed from there.
 	opts.DisableWAL = true
 	opts.Cache, opts.MemTableSize, opts.MemTableStopWritesThreshold = v.cache, 16<<20, 3
-	opts.L0CompactionThreshold, opts.L0StopWritesThreshold, opts.LBaseMaxBytes = 8, 1000, 256<<20
-	opts.TargetFileSizes[0] = 8 << 20
+	opts.L0StopWritesThreshold = 1000
+	// A full disk is freed by compactions, which have to fit in its reserve. One takes about
+	// a dozen tables, or the top two levels, so both are kept small beside the disk.
+	size := int64(fullSizeDisk)
+	if _, total := v.disk.Usage(); total > 0 {
+		size = int64(min(total, fullSizeDisk))
+	}
+	opts.L0CompactionThreshold, opts.LBaseMaxBytes = int(max(2, size>>30)), size/32
+	for level := range opts.TargetFileSizes {
+		opts.TargetFileSizes[level] = min(8<<20, size/256)
+	}
 	return opts
 }
 
