@@ -5,9 +5,6 @@ import (
 	"encoding/hex"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/storage"
 )
 
 // With default_query_exec_mode=exec or simple_protocol in a PostgreSQL URL, the first
@@ -20,14 +17,17 @@ const hexPrefix = `\x`
 const hexRowsAtOnce = 16
 
 // repairHexRows moves such rows to their real keys, where the newer version wins.
-// In a table that has none it is one look at the primary key.
+// In a table that has none it is one look at the primary key. It runs when a storage
+// opens, whoever owns that, because no hub can read the storage until then.
 func (s *store) repairHexRows(ctx context.Context) error {
 	for keys := keyRange(hexPrefix, `\y`); !keys.empty(); {
 		err := s.db.transact(ctx, replayable, func(tx *transaction) (err error) {
 			keys, err = s.repairSomeHexRows(tx, keys)
 			return err
 		})
-		if err != nil {
+		if s.db.noTable(err) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}
@@ -36,47 +36,38 @@ func (s *store) repairHexRows(ctx context.Context) error {
 
 // repairSomeHexRows repairs the first rows of a span, and returns the rest of it.
 func (s *store) repairSomeHexRows(tx *transaction, keys span) (rest span, err error) {
-	var stored []string
-	var changes []*change.Change
+	var repairs []statement
 	rest = keyRange(keys.to, keys.to)
-	page := compose(`SELECT "key", op, version, expires, NULL::text, value, bytes, content_type FROM ? WHERE ? ORDER BY 1 LIMIT ?`,
+	page := compose(`SELECT "key", version, value, content_type FROM ? WHERE ? ORDER BY 1 LIMIT ? FOR UPDATE`,
 		s.rows.name, keys.condition(keyColumn), hexRowsAtOnce)
 	err = tx.run(page.rows(func(row scanner) error {
-		var c change.Change
-		var contentType *string
-		if err := scanChange(row, &c, &contentType); err != nil {
+		var stored string
+		var version []byte
+		var value, contentType *string
+		if err := row.Scan(&stored, &version, &value, &contentType); err != nil {
 			return err
 		}
-		rest = keys.beyond(c.Key, false)
-		if key := c.Key; decodeHexRow(&c, contentType) {
-			stored, changes = append(stored, key), append(changes, &c)
+		rest = keys.beyond(stored, false)
+		if key := stored; decodeHex(&key) && key != "" && decodeHex(value) && decodeHex(contentType) {
+			table := s.rows.name
+			repairs = append(repairs,
+				compose(`DELETE FROM ? WHERE "key" = ? AND version < ?`, table, key, version).exec(),
+				compose(`DELETE FROM ? WHERE "key" = ? AND EXISTS (SELECT FROM ? WHERE "key" = ?)`, table, stored, table, key).exec(),
+				compose(`UPDATE ? SET "key" = ?, value = ?, content_type = ? WHERE "key" = ?`, table, key, value, contentType, stored).exec())
 		}
 		return nil
 	}))
-	if err != nil {
-		return keys, err
-	}
-	s.drop(tx, stored)
-	return rest, s.upsertAll(tx, storage.Newest(changes))
+	tx.queue(repairs...)
+	return rest, err
 }
 
-// decodeHexRow reports whether c was stored in hex, and if so makes it the change that was meant.
-func decodeHexRow(c *change.Change, contentType *string) (wasHex bool) {
-	wasHex = true
-	decode := func(text string) string {
-		digits, prefixed := strings.CutPrefix(text, hexPrefix)
-		decoded, err := hex.DecodeString(digits)
-		wasHex = wasHex && prefixed && err == nil && utf8.Valid(decoded)
-		return string(decoded)
+// decodeHex decodes a cell in place, and reports whether it is NULL or text in hex.
+func decodeHex(cell *string) bool {
+	if cell == nil {
+		return true
 	}
-	c.Key = decode(c.Key)
-	if c.JSON {
-		c.Value = []byte(decode(string(c.Value)))
-	}
-	if contentType != nil {
-		var err error
-		c.ContentType, err = unescapeText(decode(*contentType))
-		wasHex = wasHex && err == nil
-	}
-	return wasHex && c.Key != "" && !strings.Contains(c.Key, "\x00")
+	digits, prefixed := strings.CutPrefix(*cell, hexPrefix)
+	decoded, err := hex.DecodeString(digits)
+	*cell = string(decoded)
+	return prefixed && err == nil && utf8.Valid(decoded) && !strings.Contains(*cell, "\x00")
 }

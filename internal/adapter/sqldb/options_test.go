@@ -91,7 +91,6 @@ func hexRowsAreRepaired(t *testing.T, volume storage.Volume) {
 	s.apply(put("hex-deleted", 1, "1"), put("hex-07", 1, `{"n":"older"}`))
 
 	s.reopen(query.Index{{"n"}})
-	s.build()
 	for _, row := range append(want, kept...) {
 		testkit.Equal(t, s.get(row.Key), *row)
 	}

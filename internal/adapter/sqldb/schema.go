@@ -108,9 +108,6 @@ func (s *store) prepare(ctx context.Context) error {
 	}
 	steps = append(steps, s.createTable(s.notes, []column{{keyColumn, keyType}, {"value", textType}}), s.addNote(formatNote, storageFormat))
 	err := s.define(ctx, append(steps, s.declareIndexes(columns)...))
-	if _, postgres := s.dialect.(postgresDialect); postgres && err == nil {
-		err = s.repairHexRows(ctx)
-	}
 	s.prepared = err == nil
 	return err
 }

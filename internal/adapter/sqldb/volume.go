@@ -29,7 +29,11 @@ func Connect(address storage.Address) (storage.Volume, error) {
 
 func (v *volume) Open(ctx context.Context, spec storage.Spec) (storage.Driver, error) {
 	s := newStore(v, spec)
-	if err := s.checkFormat(ctx); err != nil {
+	err := s.checkFormat(ctx)
+	if _, postgres := v.dialect.(postgresDialect); postgres && err == nil {
+		err = s.repairHexRows(ctx)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
