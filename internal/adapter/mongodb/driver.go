@@ -87,8 +87,20 @@ func (d *driver) Apply(ctx context.Context, b storage.Batch) error {
 	})
 }
 
-// Sync has nothing to do: every write waits for the journal.
-func (*driver) Sync(context.Context) error { return nil }
+// Sync has nothing to wait for, since every write waits for the journal. But once a
+// standalone server has joined a replica set, its own journal is not enough.
+func (d *driver) Sync(ctx context.Context) error {
+	return d.use(ctx, func(ctx context.Context, c *collection) error {
+		if c.transactions {
+			return nil
+		}
+		hello, err := d.volume.greet(ctx, c.db.Client())
+		if err == nil && hello.SetName != "" {
+			return errReplicated
+		}
+		return err
+	})
+}
 
 func (d *driver) Get(ctx context.Context, keys []string) (rows []change.Change, marks storage.Marks, err error) {
 	err = d.read(ctx, func(ctx context.Context, c *collection) (err error) {

@@ -87,14 +87,8 @@ func (v *volume) dial() (*link, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), v.timeout)
-	defer cancel()
-	var hello struct {
-		SetName   string `bson:"setName"`
-		Role      string `bson:"msg"`
-		Secondary bool   `bson:"secondary"`
-	}
-	if err := client.Database(v.database).RunCommand(ctx, field("hello", 1)).Decode(&hello); err != nil {
+	hello, err := v.greet(context.Background(), client)
+	if err != nil {
 		disconnect(client)
 		return nil, err
 	}
@@ -110,10 +104,28 @@ func (v *volume) dial() (*link, error) {
 	return &link{db: client.Database(v.database, options.Database().SetWriteConcern(journaled))}, nil
 }
 
+// greeting is what a server says of itself.
+type greeting struct {
+	SetName   string `bson:"setName"`
+	Role      string `bson:"msg"`
+	Secondary bool   `bson:"secondary"`
+}
+
+func (v *volume) greet(ctx context.Context, client *mongo.Client) (hello greeting, err error) {
+	ctx, cancel := context.WithTimeout(ctx, v.timeout)
+	defer cancel()
+	err = client.Database(v.database).RunCommand(ctx, field("hello", 1)).Decode(&hello)
+	return hello, err
+}
+
+var errReplicated = errors.New("the standalone server has become a replica set, so the hub connects anew")
+
 // review gives up a link that has found no server in time. A client remembers the
-// latest election, and would never accept a replica set that was made anew.
+// latest election, and would never accept a replica set that was made anew. It also
+// gives up one that was made for a standalone server which is none any more.
 func (v *volume) review(ctx context.Context, l *link, err error) {
-	if _, lost := errors.AsType[topology.ServerSelectionError](err); lost && ctx.Err() == nil && v.link.CompareAndSwap(l, nil) {
+	_, lost := errors.AsType[topology.ServerSelectionError](err)
+	if (lost || errors.Is(err, errReplicated)) && ctx.Err() == nil && v.link.CompareAndSwap(l, nil) {
 		disconnect(l.db.Client())
 	}
 }
