@@ -106,6 +106,7 @@ func (d *driver) Get(ctx context.Context, keys []string) ([]change.Change, stora
 		if state == "" {
 			continue
 		}
+		reply[2+i] = "" // so that a round of large values is not held twice
 		if err := decodeRow(&rows[i], keys[i], state); err != nil {
 			return nil, nil, err
 		}
