@@ -104,7 +104,27 @@ func TestAnAmbiguousFileIsSettledItsSchemaEditedAndItsStreamReplaced(t *testing.
 	b.see("Stream days has records.")
 	eval[bool](b, `document.querySelector("[value=replace]").checked = true`)
 	b.press("Load the file")
+	b.see("This deletes 1 key of days")
 	b.press("Replace")
 	b.see("2 written, 0 unchanged, 1 deleted")
 	testkit.Equal(t, h.Value("days/"+bigID), "[not_found]")
+}
+
+func TestALoadThatCannotGoOnIsStartedOver(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.Define("days", "days/{id}", "int32 id = 1; google.type.Date day = 2;")
+	// It is longer than a preview's sample, and is cut short, so that each load stops at its end.
+	path := file(t, "days.json", "["+strings.Repeat(`{"id": 1, "day": "03/04/2026"},`+"\n", 30_000))
+	b := open(t, h.URL, "load", "status of 400", "status of 409")
+	b.choose(path)
+	b.set("date_order", "dmy")
+	b.see("2026-04-03")
+	b.press("Load the file")
+	b.see("cut short")
+	b.set("date_order", "mdy")
+	b.see("2026-03-04")
+	b.press("Load the file")
+	b.press("Load from the start")
+	b.see("cut short")
+	testkit.Equal(t, h.Value("days/1"), `{"id":1,"day":"2026-03-04"}`)
 }

@@ -1,5 +1,6 @@
 // Loads a file. The view outlives a visit to another, so that an upload goes on meanwhile.
 
+import { call, route, send } from "./api.js";
 import { address, fill, h, icon, turns } from "./dom.js";
 import { formats } from "./file.js";
 import { badge, button, bytes, check, confirmed, count, failure, field, form, heading, input, link, loading, notice, select, valuesOf, whole } from "./parts.js";
@@ -147,8 +148,27 @@ class Job {
     fill(this.output, h("div.split.plan-of-load", this.schemaCard(plan), previewCard), this.footer);
   }
 
+  // doomed says what a replacement would remove. Under a schema that is yet to change, that is an upper bound.
+  async doomed(plan) {
+    const signal = nextTurn();
+    const params = { ...plan.reading, mode: "replace", dry_run: true, ...(plan.changed && { ignore_unknown: true, keep_going: true }) };
+    const headers = { "Content-Type": plan.format, "Content-Encoding": this.loader.encoding };
+    const { replace } = await send(route`v1/streams/${plan.name}/records`, this.loader.file, { params, headers, signal, progress() {} });
+    const keys = plan.changed ? "at most " + count(Number(replace.deleted) + Number(replace.withheld ?? 0), "key") : count(replace.deleted, "key");
+    return `This deletes ${keys} of ${plan.name} that the file lacks, and clears ${count(replace.cleared ?? 0, "rejected record")}.`;
+  }
+
+  async restart(plan, mode) {
+    // If this fails, the upload is refused again.
+    await call("DELETE", route`v1/streams/${plan.name}/uploads/${this.loader.cursor}`, { params: { restart: true } }).catch(() => {});
+    this.upload(plan, mode);
+  }
+
   async confirm(plan, mode) {
-    if (mode === "replace" && !(await confirmed("Replace the stream's records?", `The keys of ${plan.name} that the file lacks are deleted.`, "Replace"))) return;
+    if (mode === "replace") {
+      const effect = await this.doomed(plan).catch((problem) => `The keys of ${plan.name} that the file lacks are deleted. They cannot be counted: ${problem.message}`);
+      if (!(await confirmed("Replace the stream's records?", effect, "Replace"))) return;
+    }
     this.upload(plan, mode);
   }
 
@@ -164,8 +184,10 @@ class Job {
       const partial = signal.aborted || problem.passing || problem.code === "outcome_unknown" || problem.upload?.accepted > 0;
       const again = button("Go on", () => this.upload(plan, mode), "primary");
       const resume = notice("warn", "Part of the file may be loaded", h("p", "Going on starts where it stopped, and loads no record twice."), again);
+      const anew = notice("warn", "It cannot go on from the earlier try", button("Load from the start", () => this.restart(plan, mode), "primary"));
       // The hub found records that this token cannot see, or that came after the preview.
       if (problem.code === "conflict" && mode === "first" && plan.preview.keyless && /no key/.test(problem.message)) this.present({ ...plan, occupied: true });
+      else if (problem.code === "conflict" && /--restart/.test(problem.message)) fill(this.output, failure(problem), anew);
       else fill(this.output, !signal.aborted && failure(problem), partial && resume);
     }
     this.controls.inert = uploading = false;

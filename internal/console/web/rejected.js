@@ -51,7 +51,10 @@ function records(kind, name, signal) {
     await Promise.all([read(), poll()]);
   }
   async function drop() {
-    if (await confirmed("Drop the rejected records?", `All those of ${kind} ${name} are removed for good.`, "Drop them")) act("Dropping…", "DELETE", path);
+    // If the count fails, so does the drop, which says why.
+    const counted = kind === "stream" && (await call("DELETE", path, { params: { dry_run: true } }).catch(() => null));
+    const effect = `All those of ${kind} ${name} are removed for good${counted ? ": " + count(counted.dropped, "record") : ""}.`;
+    if (await confirmed("Drop the rejected records?", effect, "Drop them")) act("Dropping…", "DELETE", path);
   }
   read();
   const controls = form(
