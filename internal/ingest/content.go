@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -85,6 +86,9 @@ func (v *visit) fingerprints(ctx context.Context) (prints []string, err error) {
 		}
 		return err
 	})
+	if _, isHeld := errors.AsType[held](err); isHeld || err == nil && prints == nil {
+		return []string{fmt.Sprintf("none/%016x", xxhash.Sum64String(v.object.Name))}, nil // it is like no other
+	}
 	return prints, err
 }
 

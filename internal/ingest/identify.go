@@ -3,7 +3,6 @@ package ingest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -28,19 +27,16 @@ func (s *Source) contentName(sum, name string) string {
 
 // identify reads the file, and sets its record from that of the known file which it is, if any.
 func (v *visit) identify(ctx context.Context) error {
-	prints, err := v.fingerprints(ctx)
-	if _, isHeld := errors.AsType[held](err); err != nil && !isHeld {
-		return err
-	}
-	if len(prints) == 0 {
-		prints = []string{"unreadable/" + v.object.Name}
-	}
-	sum := prints[len(prints)-1]
 	before, err := v.recall(v.object.Name)
-	if err == nil {
-		err = v.upgrade(&before, sum)
+	prints := before.Prints[:min(1, len(before.Prints))]
+	if err == nil && (before.Generation != v.object.Generation || before.Owned.IsZero()) {
+		prints, err = v.fingerprints(ctx)
 	}
 	if err != nil {
+		return err
+	}
+	sum := prints[len(prints)-1]
+	if err := v.upgrade(&before, sum); err != nil {
 		return err
 	}
 	known, whole, err := v.find(ctx, &before, prints)

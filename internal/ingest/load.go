@@ -47,7 +47,7 @@ func (v *visit) contentType(name format.Name) string {
 
 // untilReplay holds a file that only an operator can decide on.
 func (v *visit) untilReplay(reason string) error {
-	return held{fmt.Errorf("%s; to load it all the same, run: freshet source replay %s --match NAME", reason, v.name)}
+	return held{fmt.Errorf("%s; to load it all the same, run: freshet source replay %s --match FILE", reason, v.name)}
 }
 
 // load gives the stream the records of the file that its cursor has not counted.

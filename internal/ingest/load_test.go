@@ -3,10 +3,14 @@ package ingest_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/testkit"
@@ -132,4 +136,29 @@ func TestAFileThatReadsItsDatesTheOtherWayIsHeld(t *testing.T) {
 	f.Define("keyed", "keyed/{id}", fields+" google.type.Date day = 3;")
 	f.write("1.csv", "id,day\n1,03/04/2025\n2,03/14/2025\n").takes(2)
 	f.write("2.csv", "id,day\n3,03/04/2025\n4,13/04/2025\n").takes(0, "2.csv: ", "13/04/2025")
+}
+
+func TestASourceThatHasRecoveredShowsNoError(t *testing.T) {
+	f := newFolder(t, "keyed")
+	var once sync.Once
+	f.reading = func(file io.Reader) io.Reader {
+		once.Do(func() { file = iotest.ErrReader(errors.New("the bucket hung up")) })
+		return file
+	}
+	f.write("a.csv", table("1,x")).startPoll()
+	testkit.ErrorHas(t, errors.New(f.AwaitSource("in", wire.Down).Error), "a.csv", "hung up")
+	f.takes(1)
+	testkit.Equal(t, f.AwaitSource("in", wire.Live).Trouble, wire.Trouble{})
+}
+
+func TestACutArchiveIsHeldAndGoesOnOnceItIsWhole(t *testing.T) {
+	f := newFolder(t, "keyless")
+	info, err := os.Stat(f.write("a.jsonl.gz", records(0, 20_000)).path("a.jsonl.gz"))
+	testkit.Must(t, err)
+	testkit.Must(t, os.Truncate(f.path("a.jsonl.gz"), info.Size()/2))
+	testkit.Must(t, os.WriteFile(f.path("b.jsonl.gz"), []byte("no archive"), 0o600))
+	testkit.Equal(t, len(f.poll().State().Sources[0].Reports), 2)
+	f.write("a.jsonl.gz", records(0, 20_000)).write("b.jsonl.gz", records(-1, 0))
+	testkit.Equal(t, len(f.poll().State().Sources[0].Reports), 0)
+	f.hasOnce("keyless", 20_001)
 }

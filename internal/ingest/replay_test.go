@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -52,4 +53,23 @@ func TestAReplayOfSnapshotsEndsAtTheLast(t *testing.T) {
 	f.write("1.csv", table("1,old", "2,old")).write("2.csv", table("1,new", "3,new")).poll()
 	f.replay(wire.ReplayOptions{Match: "1.csv"}, 1).poll().has("keyed", "1:old", "2:old")
 	f.touchAll().replay(wire.ReplayOptions{}, 2).poll().has("keyed", "1:new", "3:new")
+}
+
+func TestAReplayNeedsAdminOnTheStreamsKeys(t *testing.T) {
+	f := newFolder(t, "keyed")
+	f.AdminToken = "the-admin-token-of-this-test"
+	f.Restart()
+	keyed, other := []keyexpr.Expr{keyexpr.MustParse("keyed/**")}, []keyexpr.Expr{keyexpr.MustParse("other/**")}
+	for name, c := range map[string]struct {
+		rights wire.Rights
+		want   wire.Code
+	}{
+		"admin": {wire.Rights{Admin: keyed}, ""}, "writer": {wire.Rights{Write: keyed}, wire.Forbidden},
+		"stranger": {wire.Rights{Admin: other}, wire.Forbidden},
+	} {
+		token, err := f.CreateToken(t.Context(), name, c.rights)
+		testkit.Must(t, err)
+		_, err = f.As(token.Secret).ReplaySource(t.Context(), "in", wire.ReplayOptions{})
+		testkit.Equal(t, wire.CodeOf(err), c.want)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/adapter/gcpubsub"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -24,6 +25,12 @@ type fileSource struct {
 	events       *gcpubsub.Subscription
 }
 
+// notifiedSource consumes a subscription, which only the hub that owns it may do.
+type notifiedSource struct {
+	*fileSource
+	owner.Register
+}
+
 // ConnectSource is a source.Connect.
 func ConnectSource(spec source.Spec) (source.Source, error) {
 	at, err := locate(spec.Address)
@@ -36,7 +43,7 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 	case "file":
 		settings, s.settle = append(settings, "settle"), cmp.Or(time.Duration(spec.Settle), defaultSettle)
 	case "gs":
-		settings = append(settings, "notifications")
+		settings = append(settings, "notifications", "shared")
 	}
 	if err := spec.Takes(settings...); err != nil {
 		return nil, err
@@ -47,6 +54,7 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 		if s.events, err = gcpubsub.NewSubscription(storage.Address{URL: spec.Notifications, Dir: spec.Dir, Logger: spec.Logger}); err != nil {
 			return nil, fmt.Errorf("notifications: %w", err)
 		}
+		return notifiedSource{s, s.events}, nil
 	}
 	return s, nil
 }

@@ -84,6 +84,9 @@ func watching(t *testing.T, url string, settings wire.Source) *watcher {
 	s, err := ConnectSource(source.Spec{Source: settings, Address: storage.Address{URL: url}})
 	testkit.Must(t, err)
 	in := &intake{has: map[string]string{}, before: func(source.Object) {}}
+	if notified, ok := s.(notifiedSource); ok {
+		s = notified.fileSource
+	}
 	return &watcher{&loader{fileSource: s.(*fileSource), files: connected(t, url), intake: in}, in, t}
 }
 

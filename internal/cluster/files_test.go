@@ -1,0 +1,68 @@
+package cluster_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/freshet-hub/freshet/internal/adapter/bucket"
+	"github.com/freshet-hub/freshet/internal/source"
+	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+func TestAHeldFileKeepsItsPlaceAndAnyNodeReplaysWithoutDoubling(t *testing.T) {
+	dir := t.TempDir()
+	c := startNodes(t, fakeKafka(t), 0, "spread: [k, e]\nsources:\n"+
+		fmt.Sprintf("- {name: k, stream: k, url: 'file://%s', settle: 1ms, poll: 10ms}\n", dir)+
+		fmt.Sprintf("- {name: e, stream: e, url: 'file://%s', settle: 1ms, poll: 10ms}\n", dir))
+	for range 2 {
+		h := c.newNode(c.settings)
+		h.Sources = map[string]source.Connect{"file": bucket.ConnectSource}
+		h.Restart()
+		c.all = append(c.all, h)
+	}
+	c.settle()
+	h := c.all[0]
+	define := func(fields string) {
+		h.Define("k", "k/{id}", fields)
+		h.Define("e", "", fields)
+	}
+	await := func(accepted int64, reports int) {
+		testkit.Eventually(t, "the sources are at rest", func() bool {
+			resting := 0
+			for _, s := range h.State().Sources {
+				if s.Accepted == accepted && len(s.Reports) == reports && s.Lag != nil && *s.Lag == 0 {
+					resting++
+				}
+			}
+			return resting == 2
+		})
+	}
+	drop := func(name, header, cells string, rows int) {
+		for id := range rows {
+			header += fmt.Sprintf("\n%d,%s", id, cells)
+		}
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(header+"\n"), 0o600))
+	}
+	define("int32 id = 1; string day = 2;")
+	drop("mon.csv", "id,day,colour", "mon,red", 40)
+	await(0, 1)
+	drop("tue.csv", "id,day", "tue", 20)
+	await(20, 1)
+	define("int32 id = 1; string day = 2; string colour = 3;")
+	await(60, 0)
+	for i, node := range c.all {
+		keyed := fmt.Sprint(h.Dump("k/*", ""))
+		testkit.Equal(t, []int{strings.Count(keyed, "mon"), strings.Count(keyed, "tue")}, []int{20, 20})
+		for _, name := range []string{"k", "e"} {
+			result, err := node.ReplaySource(t.Context(), name, wire.ReplayOptions{})
+			testkit.Must(t, err)
+			testkit.Equal(t, result.Files, 2)
+		}
+		await(int64(120+60*i), 0)
+		testkit.Equal(t, len(h.Dump("e/*", "")), 60)
+	}
+}
