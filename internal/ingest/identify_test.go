@@ -107,12 +107,13 @@ func (f onRead) Read(p []byte) (int, error) { return f(p) }
 func TestAFileThatIsMovedInTheMiddleOfItsLoadGivesEachRecordOnce(t *testing.T) {
 	const n = 50_000
 	f := newFolder(t, "keyless")
-	text, read, moved := records(0, n), 0, false
+	text, read, part, moved := records(0, n), 0, 0, false
 	f.reading = func(file io.Reader) io.Reader {
 		return onRead(func(p []byte) (int, error) {
 			if read > len(text)*3/2 && !moved { // it is read once to be known, and then loaded
 				moved = true
 				f.move("big.jsonl", "done/renamed.jsonl")
+				part = len(f.Dump("keyless/*", ""))
 				return 0, io.ErrUnexpectedEOF
 			}
 			got, err := file.Read(p)
@@ -120,12 +121,8 @@ func TestAFileThatIsMovedInTheMiddleOfItsLoadGivesEachRecordOnce(t *testing.T) {
 			return got, err
 		})
 	}
-	f.write("big.jsonl", text).startPoll()
-	testkit.Eventually(t, "the load is cut off", func() bool { return f.State().Sources[0].Error != "" })
-	part := len(f.Dump("keyless/*", ""))
+	f.write("big.jsonl", text).takes(n)
 	testkit.Equal(t, 0 < part && part < n, true)
-	f.Crash()
-	f.takes(n - len(f.Dump("keyless/*", "")))
 	f.hasOnce("keyless", n)
 }
 

@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -140,14 +140,17 @@ func TestAFileThatReadsItsDatesTheOtherWayIsHeld(t *testing.T) {
 
 func TestASourceThatHasRecoveredShowsNoError(t *testing.T) {
 	f := newFolder(t, "keyed")
-	var once sync.Once
+	var mended atomic.Bool
 	f.reading = func(file io.Reader) io.Reader {
-		once.Do(func() { file = iotest.ErrReader(errors.New("the bucket hung up")) })
-		return file
+		if mended.Load() {
+			return file
+		}
+		return iotest.ErrReader(errors.New("the bucket hung up"))
 	}
-	f.write("a.csv", table("1,x")).startPoll()
+	wait := f.write("a.csv", table("1,x")).startPoll()
 	testkit.ErrorHas(t, errors.New(f.AwaitSource("in", wire.Down).Error), "a.csv", "hung up")
-	f.takes(1)
+	mended.Store(true)
+	wait()
 	testkit.Equal(t, f.AwaitSource("in", wire.Live).Trouble, wire.Trouble{})
 }
 

@@ -1,6 +1,6 @@
 package ingest
 
-// Which files are loaded follows one rule.
+// Which files are loaded follows from three rules.
 //
 //  1. A file is known by its name and its unpacked content, and each is loaded once; one that
 //     appears as another with its content disappears is that file, moved (identify.go).
@@ -142,7 +142,9 @@ func (s *Source) Object(ctx context.Context, object source.Object) error {
 		return err
 	}
 	v.stream = fed[0]
-	if err := v.run(ctx); err != nil {
+	err = v.run(ctx)
+	s.stuck.Store(err != nil && ctx.Err() == nil)
+	if err != nil {
 		return fmt.Errorf("%s: %w", object.Name, err)
 	}
 	return nil

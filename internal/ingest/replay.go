@@ -11,16 +11,10 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
-	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/wire"
 )
-
-func (s *Source) defineFileCalls() {
-	s.probe = partition.Define(s.Partitions, "probe/"+s.name, answerProbe)
-	s.interrupts = make(chan func())
-}
 
 // tryUntilInterrupted is try, which gives way to work that needs the source stopped.
 func (s *Source) tryUntilInterrupted(ctx context.Context) (interrupted bool, err error) {
@@ -70,11 +64,7 @@ func (s *Source) Replay(ctx context.Context, options wire.ReplayOptions) (wire.R
 }
 
 func (s *Source) markForReplay(ctx context.Context, files source.Files, options wire.ReplayOptions) (wire.Replay, error) {
-	fed, err := s.fed()
-	if err != nil {
-		return wire.Replay{}, err
-	}
-	inherited, err := s.inherited(ctx, probe{Keys: fed[0].Keys})
+	inherited, err := s.inherited(ctx)
 	if err != nil {
 		return wire.Replay{}, err
 	}

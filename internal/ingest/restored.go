@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/partition"
-	"github.com/freshet-hub/freshet/keyexpr"
 )
 
 const (
@@ -27,14 +25,14 @@ func (s *Source) mayRepeat(sent time.Time) bool {
 // adopted, or the linked one that it was restored from. It waits for the stream's homes first,
 // since the operator decides on a home that is another hub's while the source already runs.
 func (v *visit) checkOwner(ctx context.Context) error {
-	inherited, err := v.inherited(ctx, probe{Keys: v.stream.Keys, Wait: true})
+	inherited, err := v.inherited(ctx)
 	f := &v.file
 	if err != nil || !f.Owned.Before(inherited) {
 		return err
 	}
 	f.ID = change.Version{}
-	if v.fresh {
-		f.Appeared = f.Owned
+	if !f.Grown && (v.fresh || !f.Replay) {
+		f.Appeared = f.Owned // when the other hub would have met it
 	}
 	if !f.Replay {
 		return v.untilReplay("it was there before this hub took over the data of another, which may have loaded it")
@@ -44,56 +42,10 @@ func (v *visit) checkOwner(ctx context.Context) error {
 }
 
 // inherited returns when the hub last took over from another, or the zero time.
-func (s *Source) inherited(ctx context.Context, request probe) (at time.Time, err error) {
-	if !s.definition.Replay {
-		at = s.Restored
+func (s *Source) inherited(ctx context.Context) (time.Time, error) {
+	adopted, _, err := s.Adopted(ctx)
+	if !s.definition.Replay && s.Restored.After(adopted) {
+		return s.Restored, err
 	}
-	answers, err := s.probe.Each(ctx, s.Partitions.Placement().In(request.Keys), request)
-	for _, answer := range answers {
-		if answer.Adopted.After(at) {
-			at = answer.Adopted
-		}
-	}
-	return at, err
-}
-
-// place returns a version that is newer than every change so far and older than every later
-// one, even where the clocks of a cluster's nodes differ.
-func (s *Source) place(ctx context.Context) (change.Version, error) {
-	place, all := s.Partitions.Clock.Reserve(1), s.Partitions.Placement().All()
-	answers, err := s.probe.Each(ctx, all, probe{})
-	for _, answer := range answers {
-		if answer.Now.After(place) {
-			place = answer.Now
-		}
-	}
-	if err == nil {
-		_, err = s.probe.Each(ctx, all, probe{After: place})
-	}
-	return place, err
-}
-
-// probe asks a partition for its clock, once that is past After, and when it adopted some of Keys.
-// With Wait it answers when their homes are at work.
-type probe struct {
-	Keys  keyexpr.Expr `json:",omitzero"`
-	After change.Version
-	Wait  bool
-}
-
-type probed struct {
-	Now     change.Version
-	Adopted time.Time
-}
-
-func answerProbe(ctx context.Context, c *partition.Core, p probe) (answer probed, err error) {
-	c.Clock.Observe(p.After)
-	if p.Wait {
-		err = c.Reach(ctx, p.Keys, c.Keeper.Feed.End().Index)
-	}
-	if p.Keys.String() != "" {
-		answer.Adopted = c.Storages.Adopted(p.Keys)
-	}
-	answer.Now = c.Clock.Reserve(1)
-	return answer, err
+	return adopted, err
 }

@@ -30,7 +30,7 @@ func (f *folder) loseDataFolder() {
 	f.use(next)
 	f.Await("far", wire.Failed)
 	wait := f.startPoll()
-	f.AwaitSource("in", wire.Live)
+	testkit.Eventually(f.t, "the source has stopped", func() bool { return f.State().Sources[0].Error != "" })
 	_, err := f.AdoptStorage(f.t.Context(), "far")
 	testkit.Must(f.t, err)
 	wait()
@@ -67,6 +67,17 @@ func TestAfterAnAdoptionNoRowDoubles(t *testing.T) {
 		f.has("keyless", "1:x", "1:x", "1:x", "2:x", "3:x", "4:x")
 	}
 	f.write("missed.csv", table("1,x", "3,x", "1,x")).takes(1)
+}
+
+func TestAfterTheAdoptionOfAReplicaNoRowDoubles(t *testing.T) {
+	f := newFolder(t, "keyless", strings.Replace(onDatabase("keyless"), "storages: [", "storages: [{name: home, keys: 'keyless/**'}, ", 1))
+	f.write("a.csv", table("1,x", "2,x")).takes(2)
+	testkit.Eventually(t, "the replica has the rows", func() bool { return len(f.Dump("keyless/*", "far")) == 2 })
+	f.loseDataFolder()
+	f.takes(0, "a.csv: "+tookOver)
+	testkit.Eventually(t, "the home has the rows", func() bool { return len(f.Dump("keyless/*", "")) >= 2 })
+	f.replay(wire.ReplayOptions{}, 1).takes(2)
+	f.has("keyless", "1:x", "2:x")
 }
 
 // restoredFolder returns a folder whose hub was restored from a backup that has early.jsonl

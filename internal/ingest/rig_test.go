@@ -59,7 +59,7 @@ func (f *folder) use(h *hubtest.Hub) {
 	f.Hub = h
 	h.Sources = map[string]source.Connect{"file": func(spec source.Spec) (source.Source, error) {
 		s, err := bucket.ConnectSource(spec)
-		return gatedSource{s, s.(source.Files), f}, err
+		return gatedSource{s, s.(source.Files), &gatedIntake{folder: f}}, err
 	}}
 	h.Restart()
 }
@@ -67,13 +67,20 @@ func (f *folder) use(h *hubtest.Hub) {
 type gatedSource struct {
 	source.Source
 	source.Files
-	folder *folder
+	gate *gatedIntake
 }
 
 func (s gatedSource) Run(ctx context.Context, intake source.Intake) error {
-	s.folder.intakes <- intake
-	gate := &gatedIntake{Intake: intake, folder: s.folder, ended: ctx.Done()}
-	if gate.wait(); ctx.Err() != nil {
+	select {
+	case s.gate.folder.intakes <- intake:
+	default:
+	}
+	gate := s.gate
+	gate.Intake, gate.ended = intake, ctx.Done()
+	if gate.done == nil { // after an error, the poll goes on
+		gate.wait()
+	}
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return s.Source.Run(ctx, gate)

@@ -40,6 +40,8 @@ type Hub struct {
 	Counted func(stream string, accepted, rejected int)
 	// Restored is link.Restored. It is set before any source runs.
 	Restored time.Time
+
+	probe *partition.Call[probe, probed]
 }
 
 // Source is one source, and the source.Intake that it is given.
@@ -54,14 +56,15 @@ type Source struct {
 	running   context.Context
 	partition int
 
-	// The rest of this group is for files. interrupts has work to do while the source is stopped.
-	probe       partition.Call[probe, probed]
+	// interrupts has work to do while the source is stopped. inventory is that of inventoried, during a replay.
 	interrupts  chan func()
 	inventory   *stream.Inventory
 	inventoried *stream.Stream
 
 	health                  follow.Health
 	lag, accepted, rejected atomic.Int64
+	// stuck says that the last file failed, so that an answer of the other side does not make the source well.
+	stuck atomic.Bool
 }
 
 // Check says what is wrong with the settings that the hub reads itself.
@@ -73,16 +76,18 @@ func Check(definition wire.Source) error {
 }
 
 // New returns a source that has yet to run. Kind is the scheme of its URL.
-func New(hub *Hub, partition int, name, kind string, definition wire.Source, from source.Source) *Source {
+func New(hub *Hub, number int, name, kind string, definition wire.Source, from source.Source) *Source {
 	rights := auth.Root()
 	if definition.Keys.String() != "" {
 		rights = wire.Rights{Write: []keyexpr.Expr{definition.Keys}}
 	}
-	s := &Source{Hub: hub, partition: partition, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
+	s := &Source{Hub: hub, partition: number, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
 	s.health.Logger = hub.Partitions.Logger.With("source", name)
 	s.lag.Store(-1)
-	if _, ok := from.(source.Files); ok {
-		s.defineFileCalls()
+	s.interrupts = make(chan func())
+	// Sources of streams are made before the node serves calls, unlike links.
+	if hub.probe == nil && len(Streams(definition)) > 0 {
+		hub.probe = new(partition.Define(hub.Partitions, "probe", answerProbe))
 	}
 	return s
 }
@@ -182,7 +187,9 @@ func (s *Source) Well(lag int64) {
 	if lag == 0 {
 		s.closeInventory()
 	}
-	s.health.Well(wire.Live)
+	if lag == 0 || !s.stuck.Load() {
+		s.health.Well(wire.Live)
+	}
 }
 
 // Took counts changes that a source has logged by itself.
@@ -195,6 +202,9 @@ func (s *Source) Named() (string, source.Source) { return s.name, s.source }
 func (s *Source) Trouble(err error) { s.health.Fail(err) }
 
 func (s *Source) count(fed *stream.Stream, accepted, rejected int) {
+	if s.stuck.Swap(false) {
+		s.health.Well(wire.Live)
+	}
 	s.accepted.Add(int64(accepted))
 	s.rejected.Add(int64(rejected))
 	s.Counted(fed.Name, accepted, rejected)

@@ -76,6 +76,11 @@ type Intake interface {
 	Messages(ctx context.Context, messages []Message) error
 	// Next returns the offset to go on from in a lane, if a message of it was taken.
 	Next(lane string) (offset int64, ok bool, err error)
+	// Stored returns once the homes of the source's streams have all that it has logged.
+	Stored(ctx context.Context) error
+	// Adopted waits as Stored does. It returns when the hub last adopted another hub's data for one
+	// of the source's streams, or the zero time, and whether it has done so for all of them.
+	Adopted(ctx context.Context) (last time.Time, all bool, err error)
 
 	// Wants reports whether Object should get this generation of an object. It is cheap. Those that
 	// the hub has met before come with the time of that, and must be offered first, in that order.
