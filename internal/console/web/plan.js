@@ -11,7 +11,7 @@ const streamNamed = async (name, signal) => (await call("GET", "v1/streams", { s
 const template = (name, key) => (key && !/[{}]/.test(key) ? name + key.split(",").map((part) => `/{${part.trim()}}`).join("") : key);
 
 // What describes one file, and not its kind, is not kept with a stream.
-const lasting = ({ charset, separator, columns, ...reading }) => reading;
+const lasting = ({ charset, separator, columns, missing_columns, ...reading }) => reading;
 
 // hasRecords says no to a token that may not read. The hub has the last word.
 const hasRecords = ({ keys }, signal) =>

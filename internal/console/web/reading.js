@@ -23,6 +23,7 @@ export const readingFields = (wholeFile) =>
     ],
     check(h("input", { type: "checkbox", name: "ignore_unknown" }), "Ignore unknown fields"),
     check(h("input", { type: "checkbox", name: "pad_rows" }), "Pad short rows"),
+    wholeFile && check(h("input", { type: "checkbox", name: "missing_columns" }), "Allow missing columns"),
   );
 
 const names = ["date_order", "decimal", "epoch", "time_zone", "separator", "quote", "escape", "charset", "records"];
@@ -31,6 +32,7 @@ const names = ["date_order", "decimal", "epoch", "time_zone", "separator", "quot
 export const readingOf = (values) => ({
   ...Object.fromEntries(names.filter((name) => values[name]).map((name) => [name, values[name]])),
   ...(values.nulls && { nulls: [values.nulls] }),
+  ...(values.missing_columns && { missing_columns: "allow" }),
   ...(values.pad_rows && { pad_rows: true }),
   ...(values.ignore_unknown && { ignore_unknown: true }),
 });
