@@ -30,6 +30,8 @@ const (
 type Connections struct {
 	limit  int
 	logger *slog.Logger
+	// heads is the memory for the URLs and headers of requests, past what any request may have.
+	heads *Budget
 
 	mu       sync.Mutex
 	busy     int
@@ -43,7 +45,7 @@ func ConnectionLimit() int { return int(min(maxConnections, openFileLimit()/2)) 
 
 // NewConnections returns a bound of limit busy connections.
 func NewConnections(limit int, logger *slog.Logger) *Connections {
-	return &Connections{limit: limit, logger: logger}
+	return &Connections{limit: limit, logger: logger, heads: NewBudget("long URLs and headers", 32<<20)}
 }
 
 // Listen returns a listener whose connections count towards the bound.
@@ -159,6 +161,9 @@ func (c *Conn) Begin(urgent bool) error {
 	cs.busy++
 	return nil
 }
+
+// LeaseHead returns an empty lease for the URL and the headers of the connection's request.
+func (c *Conn) LeaseHead() *Lease { return c.all.heads.Lease(nil) }
 
 // End makes a busy connection idle.
 func (c *Conn) End() {

@@ -27,6 +27,8 @@ const (
 	ChunkBytes = 16 << 10
 	// leastRate, in bytes a second, is how slowly a body that is held whole may come.
 	leastRate = 32 << 10
+	// freeHeadBytes is the memory that a request's URL and headers may take without a lease.
+	freeHeadBytes = 16 << 10
 )
 
 // Call is one request and its reply.
@@ -42,6 +44,7 @@ type Call struct {
 	control http.ResponseController
 	lease   *admit.Lease
 	conn    *admit.Conn
+	head    *admit.Lease
 	evicted atomic.Bool
 	// abort, if set, ends ctx.
 	abort context.CancelCauseFunc
@@ -56,7 +59,21 @@ func (c *Call) Start(w http.ResponseWriter, r *http.Request, patience time.Durat
 // Occupy keeps the call's connection from being closed for a newer one. It is for a caller who has been admitted.
 func (c *Call) Occupy(urgent bool) error {
 	c.conn = admit.ConnAt(c.R.Context().Value(http.LocalAddrContextKey).(net.Addr))
-	return c.conn.Begin(urgent)
+	if err := c.conn.Begin(urgent); err != nil {
+		return err
+	}
+	// A watch keeps its headers, and the filter that is built from its URL, for as long as it lasts.
+	size := 16 * len(c.R.RequestURI)
+	for name, values := range c.R.Header {
+		for _, value := range values {
+			size += 100 + len(name) + len(value)
+		}
+	}
+	if size <= freeHeadBytes {
+		return nil
+	}
+	c.head = c.conn.LeaseHead()
+	return c.head.Grow(c.Ctx, size-freeHeadBytes)
 }
 
 // Abortable makes the eviction of the call's lease end Ctx too.
@@ -85,6 +102,9 @@ func (c *Call) Release() {
 	}
 	if c.lease != nil {
 		c.lease.Release()
+	}
+	if c.head != nil {
+		c.head.Release()
 	}
 	if c.conn != nil {
 		c.conn.End()

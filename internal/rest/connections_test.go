@@ -3,12 +3,15 @@ package rest_test
 import (
 	"bufio"
 	"fmt"
+	"iter"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/admit"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/rest"
@@ -52,4 +55,21 @@ func TestNeitherIdleNorBusyConnectionsLockOutHealthOrRevocation(t *testing.T) {
 	testkit.Equal(t, ask("GET /healthz", ""), http.StatusOK)
 	testkit.Equal(t, ask("DELETE /v1/tokens/greedy", h.AdminToken), http.StatusNoContent)
 	testkit.Eventually(t, "its watches have ended", func() bool { return ask("GET /v1/keys/k", h.AdminToken) == http.StatusNotFound })
+}
+
+func TestWatchesWithLongURLsShareABudgetThatOthersDoNotNeed(t *testing.T) {
+	h := hubtest.Start(t, "")
+	open := func(filter string) error {
+		next, stop := iter.Pull2(h.Watch(t.Context(), "a/*", client.WatchOptions{Filter: filter}))
+		t.Cleanup(stop)
+		_, err, _ := next()
+		return err
+	}
+	long, opened := "a = '"+strings.Repeat("x", 60<<10)+"'", 0
+	err := open(long)
+	for ; err == nil && opened < 100; err = open(long) {
+		opened++
+	}
+	testkit.Equal(t, []any{opened, wire.CodeOf(err)}, []any{(32 << 20) / (16*len(long) - 16<<10), wire.Overloaded})
+	testkit.Must(t, open("a = 1"))
 }
