@@ -192,7 +192,7 @@ func (l *Link) greet(ctx context.Context) (wire.LinkAnswer, error) {
 }
 
 func (l *Link) lifespan(answer *wire.LinkAnswer) time.Duration {
-	return min(l.Storages.Tombstones, time.Duration(answer.Tombstones))
+	return min(l.Storages.Remembers(), time.Duration(answer.Tombstones))
 }
 
 // estranged says why the link must not go on, if either side may have forgotten a delete since a time.

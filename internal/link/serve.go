@@ -41,7 +41,7 @@ func Answer(ctx context.Context, w *writer.Writer, request *wire.LinkRequest, lo
 	}
 	// The time first: all that was logged by then is before the head.
 	feed := w.Keeper.Feed
-	answer.Through, answer.Tombstones = w.Clock.Now(), wire.Duration(w.Storages.Tombstones)
+	answer.Through, answer.Tombstones = w.Clock.Now(), wire.Duration(w.Storages.Remembers())
 	head := feed.End()
 	answer.Position = feed.Position(head)
 	var commits []change.Commit

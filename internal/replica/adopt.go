@@ -59,7 +59,7 @@ func (w *worker) checkAdoption(had mark) error {
 	if had.StripPrefix != nil && *had.StripPrefix != w.StripPrefix {
 		return wire.Errorf(wire.Conflict, "%s was written with strip_prefix %q; declare it so, or its keys would be misread", w, *had.StripPrefix)
 	}
-	if since := had.Position.Version.Wall(); w.serving.settled == nil && w.inherited(had) && w.set.Clock.Now().Sub(since) > w.set.Tombstones {
+	if since := had.Position.Version.Wall(); w.serving.settled == nil && w.inherited(had) && w.set.Clock.Now().Sub(since) > w.set.Remembers() {
 		return wire.Errorf(wire.Conflict, "%s was left behind on %s, so it may hold keys that were deleted since; run: freshet storage rebuild %s",
 			w, since.Format(time.DateOnly), w.Name)
 	}
@@ -79,7 +79,7 @@ func (w *worker) adopt(ctx context.Context) error {
 		return err
 	}
 	// The storage has had every change before this version, and may have purged the tombstones of some.
-	horizon := change.VersionAt(w.set.Clock.Now().Add(-w.set.Tombstones))
+	horizon := change.VersionAt(w.set.Clock.Now().Add(-w.set.Remembers()))
 	if horizon.After(had.Position.Version) {
 		horizon = had.Position.Version
 	}

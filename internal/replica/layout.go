@@ -75,7 +75,8 @@ type layout struct {
 	// copied. Any other that comes back holds only stale copies, and starts over.
 	Abandoned []string `json:"abandoned,omitempty"`
 	// Dropping has the storages whose data is dropped once they are out of Holdings.
-	Dropping []holding `json:"dropping,omitempty"`
+	Dropping  []holding `json:"dropping,omitempty"`
+	Retention retention `json:"retention,omitzero"`
 	// Adoptions has the last adoption of each place.
 	Adoptions []adoption `json:"adoptions,omitempty"`
 }

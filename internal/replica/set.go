@@ -128,6 +128,7 @@ func (set *Set) loadLayout(ctx context.Context, wanted []holding) (layout, error
 	} else if last == nil {
 		last = firstLayout(wanted)
 	}
+	last.Retention = last.Retention.under(set.Tombstones, set.Clock.Now())
 	for _, h := range last.Holdings {
 		switch {
 		case !slices.Contains(set.Abandon, h.Name):

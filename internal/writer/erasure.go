@@ -57,7 +57,7 @@ func (w *Writer) remember(e erasure) commitlog.Record {
 
 // Horizon returns the version before which tombstones may be gone.
 func (w *Writer) Horizon() change.Version {
-	return change.VersionAt(w.Clock.Now().Add(-w.Storages.Tombstones))
+	return change.VersionAt(w.Clock.Now().Add(-w.Storages.Remembers()))
 }
 
 // Overruled reports whether a wildcard delete that is newer than a put covers its key.
