@@ -27,6 +27,7 @@ var actions = map[string]func(*operator){
 	"some keys are abandoned":             (*operator).abandon,
 	"the configuration is edited":         (*operator).editConfiguration,
 	"the source files are moved":          (*operator).moveFiles,
+	"Redis is restarted":                  (*operator).restartRedis,
 	"the disk is small":                   (*operator).overfillSmallDisk,
 	"a backup is restored beside the hub": func(o *operator) { o.drill(o.restored()) },
 	"a copy starts beside the hub":        func(o *operator) { o.drill(o.copied()) },
@@ -135,6 +136,12 @@ func (o *operator) moveFiles() {
 			o.run(dir, command[0], command[1:]...)
 		}
 	}
+}
+
+// restartRedis loses what Redis has not saved, since it has no append-only file.
+func (o *operator) restartRedis() {
+	o.redis.Kill()
+	o.redis.Start()
 }
 
 // overfillSmallDisk logs more than the disk holds. No follower needs it, so every write has to be taken.

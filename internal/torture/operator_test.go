@@ -73,7 +73,7 @@ type operator struct {
 
 func newOperator(t *testing.T, binary string, seed uint64) *operator {
 	w := &world{t: t, binary: binary, dir: t.TempDir(), random: rand.New(rand.NewPCG(seed, 2))}
-	w.postgres, w.redis = testserver.PostgreSQL(t), testserver.Redis(t, "--appendonly", "yes", "--appendfsync", "always")
+	w.postgres, w.redis = testserver.PostgreSQL(t), testserver.Redis(t)
 	w.ctx, w.breach = context.WithCancelCause(t.Context())
 	o := &operator{world: w, address: "127.0.0.1:" + testserver.FreePort(t), defaultVolume: "pg"}
 	o.values = map[string]string{}
