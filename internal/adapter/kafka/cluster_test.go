@@ -41,7 +41,7 @@ var (
 		headersNameStreamFormatAndSinks, onlyCommittedMessagesAreRead, theCursorOutranksTheGroup, nowIsRemembered, aNewTopicOfTheSameNameIsRead,
 		whatRetentionTookIsReported, newPartitionsAreRead, anotherConsumerInTheGroupIsReported, aRestoredLinkedHubRepeatsNoMessage,
 		aGroupHasOneOwner, aSinksTopicHasOneOwner, aProducersOwnHeadersDoNoHarm, anExplicitFormatWins, nowOutlastsTheGroupAndTheTopic,
-		aHubsOlderVersionIsLeftOut,
+		aHubsOlderVersionIsLeftOut, adoptedDataGetsNoMessageAgain,
 	}
 	alone = []func(*testing.T, *cluster){theSinkSurvivesKillsAndAnOutage, theSourceSurvivesKillsAndAnOutage}
 )

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/testkit"
 	"github.com/freshet-hub/freshet/wire"
@@ -41,6 +43,33 @@ func aGroupHasOneOwner(t *testing.T, c *cluster) {
 	awaitTaken(t, successor, 1, 0)
 	testkit.Equal(t, [2]string{numbers(h), numbers(successor)}, [2]string{"1", "1 2"})
 	tp.awaitCommitted(2)
+}
+
+func adoptedDataGetsNoMessageAgain(t *testing.T, c *cluster) {
+	for _, lost := range []bool{true, false} {
+		tp := c.topic(t).make(1)
+		h := tp.hub("volumes: {db: 'test:db'}\ndefault_volume: db\n" + events)
+		tp.send(numbered(0, 1))
+		awaitTaken(t, h, 1, 0)
+		successor := h.Clone()
+		successor.Dir = h.Dir
+		if lost {
+			successor.FS, successor.Copy = vfs.NewCrashableMem(), false
+		}
+		tp.send(numbered(0, 2))
+		tp.awaitCommitted(2)
+		h.Stop()
+		tp.send(numbered(0, 3))
+
+		successor.Restart()
+		successor.Await("default", wire.Failed)
+		successor.AwaitSource("in", wire.Failed)
+		_, err := successor.TakeOver(t.Context(), wire.TakeoverOptions{})
+		testkit.Must(t, err)
+		awaitTaken(t, successor, 1, 0)
+		testkit.Equal(t, numbers(successor), "1 2 3")
+		successor.Stop()
+	}
 }
 
 func aSinksTopicHasOneOwner(t *testing.T, c *cluster) {

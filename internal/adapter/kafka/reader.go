@@ -37,6 +37,9 @@ type reader struct {
 	layout
 	intake source.Intake
 	client *kgo.Client
+	// adopted and allAdopted are as Intake.Adopted gave them, if the group's offsets are to count.
+	adopted    time.Time
+	allAdopted bool
 
 	mu sync.Mutex
 	// next has the offset that each partition goes on from.
@@ -83,10 +86,17 @@ func (r *reader) consume(ctx context.Context) (err error) {
 	return group.Wait()
 }
 
-// commit gives the group the offsets, if they have changed or it may soon forget them.
+// commit gives the group the offsets, if they have changed or it may soon forget them. It
+// gives only those whose messages the storages have, since a hub that adopts the storages
+// goes on from there.
 func (r *reader) commit(ctx context.Context, next map[int32]int64) error {
 	if maps.Equal(next, r.committed) && time.Since(r.committedAt) < recommitEvery {
 		return nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, r.timeout/4)
+	defer cancel()
+	if r.intake.Stored(waiting) != nil {
+		return nil // the storage's own status shows it, and a later call commits
 	}
 	if err := r.group(r.client).commit(ctx, next); err != nil {
 		return err

@@ -23,7 +23,8 @@ type feeder struct {
 	*topic
 	groupID string
 	logger  *slog.Logger
-	fromNow bool
+	// fromNow and replay are the settings "from: now" and "replay".
+	fromNow, replay bool
 	// running is the group on the client of a run, while there is one.
 	running atomic.Pointer[group]
 }
@@ -44,7 +45,7 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 		return nil, err
 	}
 	groupID := cmp.Or(spec.Group, "freshet-"+spec.Name+"-"+t.name)
-	return &feeder{topic: t, groupID: groupID, logger: spec.Logger, fromNow: spec.From == "now"}, nil
+	return &feeder{topic: t, groupID: groupID, logger: spec.Logger, fromNow: spec.From == "now", replay: spec.Replay}, nil
 }
 
 func (f *feeder) Endpoints() []string { return f.endpoints() }
@@ -80,8 +81,16 @@ func (f *feeder) SetOwner(ctx context.Context, from, to string) error {
 
 func (f *feeder) Run(ctx context.Context, intake source.Intake) error {
 	r := &reader{feeder: f, intake: intake, next: map[int32]int64{}}
+	// This waits for a home that is another hub's, as the operator has yet to say what becomes of its data.
+	adopted, all, err := intake.Adopted(ctx)
+	if err != nil {
+		return err
+	}
+	if !f.replay && owner.FromContext(ctx) != "" {
+		r.adopted, r.allAdopted = adopted, all
+	}
 	var e extent
-	err := f.inspect(ctx, func(ctx context.Context, client *kgo.Client) (err error) {
+	err = f.inspect(ctx, func(ctx context.Context, client *kgo.Client) (err error) {
 		if r.layout, err = f.describe(ctx, client, kmsg.ACLOperationRead); err == nil {
 			e, err = r.extent(ctx, kadm.NewClient(client))
 		}
@@ -148,6 +157,11 @@ func (r *reader) locate(e extent) (moves []source.Message, err error) {
 	if !begun {
 		moves = append(r.begin(e), source.Message{Lane: begunLane, Skip: true})
 	}
+	inherited, err := r.inherit(e)
+	if err != nil {
+		return nil, err
+	}
+	moves = append(moves, inherited...)
 	for partition := range r.partitions {
 		next, start, end := r.next[partition], e.starts[r.name][partition].Offset, e.ends[r.name][partition].Offset
 		committed, _ := e.committed.Lookup(r.name, partition)
@@ -164,6 +178,31 @@ func (r *reader) locate(e extent) (moves []source.Message, err error) {
 		r.next[partition] = max(next, start)
 	}
 	return moves, nil
+}
+
+// inherit moves on to the group's offsets, once, after the hub has adopted the data of the
+// group's former owner. That data has the messages before those offsets, and later writes.
+func (r *reader) inherit(e extent) (moves []source.Message, err error) {
+	if r.adopted.IsZero() {
+		return nil, nil
+	}
+	// The offset of this lane is the time of the last adoption that was dealt with.
+	done := source.Message{Lane: r.name + "/adopted", Offset: r.adopted.UnixMilli(), Skip: true}
+	if next, _, err := r.intake.Next(done.Lane); err != nil || next > done.Offset {
+		return nil, err
+	}
+	for partition := range r.partitions {
+		committed, _ := e.committed.Lookup(r.name, partition)
+		if committed.At > r.next[partition] && committed.At <= e.ends[r.name][partition].Offset {
+			r.next[partition] = committed.At
+			moves = append(moves, source.Message{Lane: r.lane(partition), Offset: committed.At - 1, Skip: true})
+		}
+	}
+	if len(moves) > 0 && !r.allAdopted {
+		return nil, wire.Errorf(wire.Conflict, "%s: the former owner of the group %s has read further, and this hub has adopted its data for only "+
+			"some of the source's streams; adopt the others too, or set replay: true to read those messages again for all", r.place(), r.groupID)
+	}
+	return append(moves, done), nil
 }
 
 // begin chooses the starting place of each partition that has no cursor. For "now" that is the
