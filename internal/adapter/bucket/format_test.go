@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/big"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -124,7 +125,8 @@ func TestDuckDBReadsAcrossASchemaThatGrows(t *testing.T) {
 	for _, from := range []string{"read_parquet('parquet/*', union_by_name = true)", "read_json('jsonl/*', union_by_name = true)"} {
 		testkit.Equal(t, duck(t, dir, "SELECT id, n, who.a, who.b, tags FROM "+from+" ORDER BY _version"), []string{"1|5|x|NULL|NULL", "2|5000000000|NULL|true|[t]"})
 	}
-	testkit.Equal(t, len(namesIn(t, dir+"/parquet")), 2)
+	files, _ := filepath.Glob(dir + "/parquet/*.parquet")
+	testkit.Equal(t, len(files), 2)
 }
 
 func TestKeysWithoutAStreamKeepAnyValue(t *testing.T) {
