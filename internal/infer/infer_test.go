@@ -143,7 +143,7 @@ message MyFile {
   google.protobuf.Value any = 7;
   int64 id_2 = 8 [json_name = "ID"];
   int64 id = 9;
-  repeated string tags = 10;
+  repeated google.protobuf.Value tags = 10;
   string note = 11;
 
   message Buyer {

@@ -116,6 +116,8 @@ func (p *printer) fits(s *shape) (kinds []schema.Kind) {
 	switch {
 	case min(s.objects, 1)+min(s.arrays, 1)+min(s.values, 1) > 1:
 		return []schema.Kind{schema.Value}
+	case s.nullElement && s.prior == nil:
+		return []schema.Kind{schema.Value} // no other list of Protobuf or BigQuery holds a null
 	case s.arrays > 0:
 		return []schema.Kind{schema.ListValue}
 	case s.objects > 0 && len(s.members) > 0 && (len(s.members) <= maxNested || s.prior != nil):

@@ -44,6 +44,8 @@ type shape struct {
 	byName   map[string]*shape
 	freeForm bool // it has too many names to be a message
 	element  *shape
+	// nullElement says that s is a list's element, and was null in some list.
+	nullElement bool
 }
 
 func (in *Inference) newShape() *shape {
@@ -138,6 +140,7 @@ func (s *shape) observeComposite(in *Inference, value []byte, depth int) {
 			s.element = in.newShape()
 		}
 		s.element.observe(in, element, depth+1)
+		s.element.nullElement = s.element.nullElement || rawjson.KindOf(element) == rawjson.Null
 	}
 }
 
