@@ -68,7 +68,8 @@ func (v *visit) load(ctx context.Context) error {
 	result, err := v.uploadSettled(ctx)
 	switch {
 	case errors.Is(err, stream.ErrMayBeDeleted):
-		return v.untilReplay("it is older than the last snapshot or than the deletes that the hub remembers, so it could bring back deleted keys")
+		return v.untilReplay("it is older than the last snapshot or than the deletes that the hub remembers, " +
+			"so it could bring back deleted keys")
 	case err == nil && result.Accepted == 0 && len(result.Errors) > 0:
 		v.note = fmt.Errorf("none of its records fits the stream: %s; see: freshet rejected %s", result.Errors[0].Reason, v.stream.Name)
 	case err == nil && result.Replace != nil && result.Replace.Withheld > 0:

@@ -13,16 +13,18 @@ import (
 const heldAfterRestore = "restore"
 
 // upgrade completes a record that has no Owned, as the first release wrote them. Its generation
-// of a file in a folder is the start of today's, and it has no fingerprint of a held file.
+// of a file in a folder is the start of today's, and it has no fingerprint of a file that it did not load.
 func (v *visit) upgrade(f *file, sum string) error {
 	if !f.Owned.IsZero() || f.Generation == "" || f.Generation == vacated {
 		return nil
 	}
-	if f.Under != "" || strings.HasPrefix(v.object.Generation+"@", f.Generation+"@") {
-		f.Prints = slices.Compact(slices.Insert(f.Prints, 0, sum))
-	}
+	same := f.Generation
 	if len(f.Prints) == 0 {
-		return nil
+		same, _, _ = strings.Cut(same, "@") // only its size can tell, since a copy changes its time
+		f.Prints = []string{"none"}
+	}
+	if f.Under != "" || strings.HasPrefix(v.object.Generation+"@", same+"@") {
+		f.Prints = slices.Compact(slices.Insert(f.Prints, 0, sum))
 	}
 	origin, err := contents.Get(v.catalog(), v.contentName(f.Prints[0], ""), time.Time{})
 	f.upgrade(cmp.Or(origin, &file{Appeared: v.object.Written}).Appeared)

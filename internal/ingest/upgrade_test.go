@@ -72,6 +72,7 @@ func TestAnUpgradeLoadsNothingAgain(t *testing.T) {
 			old.loaded(stream, name, records(i*n, i*n+n))
 		}
 		old.met("passed-over.jsonl", records(-1, 0), members{})
+		f.write("passed-over.jsonl", records(-1, 0))
 		f.write("touched.jsonl", records(n, 2*n)).move("moved.jsonl", "old/moved.jsonl.gz").takes(0)
 		f.touchAll().takes(0)
 		f.move("same.jsonl", "old/same.jsonl").takes(0)
