@@ -161,11 +161,11 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 		r.window.input = transform.NewReader(r.window.input, toText)
 	}
 	if !r.IsTable() {
+		r.json = newJSONReader(&r.window, reading.Records)
 		if reading.Records == "" && (plan == nil || plan.Field("features") == nil) && isFeatureCollection(&r.window) {
-			r.Reading.Records = "features"
+			r.Reading.Records, r.json.geoJSON = "features", true
 			r.Notes = append(r.Notes, "each feature of the GeoJSON collection is a record")
 		}
-		r.json = newJSONReader(&r.window, r.Reading.Records)
 		r.next = r.json.next
 		return r, nil
 	}

@@ -7,7 +7,16 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/freshet-hub/freshet/internal/rawjson"
+	"github.com/freshet-hub/freshet/query"
 )
+
+// featuresPath returns the path of the records if the input goes on with a GeoJSON collection, or else nil.
+func featuresPath(w *window) query.Path {
+	if !isFeatureCollection(w) {
+		return nil
+	}
+	return query.Path{"features"}
+}
 
 // isFeatureCollection reports whether the input starts with a GeoJSON collection. It consumes
 // nothing, and looks no further than the first value.

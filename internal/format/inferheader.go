@@ -109,13 +109,15 @@ func isComment(rows []row) bool {
 		}
 		below := rows[i+2:]
 		valuesBelow := len(below) > 0 && slices.ContainsFunc(below[0].cells, isValue)
-		return valuesBelow && r.namesEachColumn() || first.isMarked() && first.isProse() && !r.isProse()
+		sentence := first.isMarked() && first.isProse() && first.hasPhrase()
+		return valuesBelow && r.namesEachColumn() || sentence && !r.isProse()
 	}
 	return false
 }
 
 // startsWithUnits reports whether the first row under a header has no number or date, although at
-// least two columns have nothing else in the rows below it.
+// least two columns have nothing else in the rows below it. A row that fills in another column too
+// is a record whose numbers are unknown.
 func (c *csvReader) startsWithUnits() bool {
 	rows := slices.Collect(c.eachRow(0))
 	if len(rows) < 3 || rows[0].filled == 0 || slices.ContainsFunc(rows[0].cells, isValue) {
@@ -123,9 +125,13 @@ func (c *csvReader) startsWithUnits() bool {
 	}
 	columns, named := 0, false
 	for i, unit := range rows[0].cells {
-		if !slices.ContainsFunc(rows[1:], func(r row) bool { return r.filled > 0 && (i >= len(r.cells) || !isValue(r.cells[i])) }) {
+		lacksValue := func(r row) bool { return r.filled > 0 && (i >= len(r.cells) || !isValue(r.cells[i])) }
+		hasText := func(r row) bool { return i < len(r.cells) && !isPlaceholder(r.cells[i]) && !isValue(r.cells[i]) }
+		if !slices.ContainsFunc(rows[1:], lacksValue) {
 			columns++
-			named = named || strings.Trim(unit, " -?.") != "" && !schema.IsNullMarker([]byte(unit))
+			named = named || !isPlaceholder(unit)
+		} else if !isPlaceholder(unit) && slices.ContainsFunc(rows[1:], hasText) {
+			return false
 		}
 	}
 	return columns > 1 && named && rows[1].filled > 0 && rows[2].filled > 0
@@ -139,11 +145,17 @@ func (r row) isProse() bool {
 	return len(r.cells) > 1 && !slices.ContainsFunc(r.cells[1:], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
 }
 
-// namesEachColumn reports whether no cell but the first is without a value, as in a header.
-func (r row) namesEachColumn() bool {
-	return !slices.ContainsFunc(r.cells[1:], func(cell string) bool {
-		return strings.TrimSpace(cell) == "" || schema.IsNullMarker([]byte(cell))
-	})
+// hasPhrase reports whether some cell has several words.
+func (r row) hasPhrase() bool {
+	return slices.ContainsFunc(r.cells, func(cell string) bool { return strings.Contains(strings.Trim(cell, "#/ "), " ") })
+}
+
+// namesEachColumn reports whether each cell after the first could be a name, as in a header.
+func (r row) namesEachColumn() bool { return !slices.ContainsFunc(r.cells[1:], isPlaceholder) }
+
+// isPlaceholder reports whether a cell is empty, or stands for no value.
+func isPlaceholder(cell string) bool {
+	return strings.Trim(cell, " \t-?.") == "" || schema.IsNullMarker([]byte(cell))
 }
 
 // isValue reports whether a cell is a number or a date.

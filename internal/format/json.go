@@ -24,6 +24,8 @@ var (
 type jsonReader struct {
 	*window
 	path query.Path
+	// geoJSON says that path applies only to those of the input's documents that are collections.
+	geoJSON bool
 	// level is how many objects of the path are open.
 	level          int
 	inArray, found bool
@@ -65,7 +67,11 @@ func (j *jsonReader) punctuation() {
 
 func (j *jsonReader) next(record *Record) error {
 	for {
-		switch c := j.token(); {
+		c := j.token()
+		if j.geoJSON && j.level == 0 && !j.inArray {
+			j.path = featuresPath(j.window)
+		}
+		switch {
 		case c == end:
 			return j.finish()
 		case j.inArray && c == ']':

@@ -20,6 +20,8 @@ type totals struct {
 	partial bool
 	// unlabelled says that some row has had an empty first cell.
 	unlabelled bool
+	// label is that of the last row that had one like "Total".
+	label []byte
 }
 
 type verdict int
@@ -40,6 +42,7 @@ func (t *totals) keep(row []byte) {
 }
 
 // mayBe reports whether a row has the label of a total, or is the first to start with an empty cell.
+// A label that comes again is a category, as in a table with rows for "Male", "Female" and "Total".
 func (t *totals) mayBe(cells []schema.Cell) bool {
 	label := slices.IndexFunc(cells, filled)
 	if label < 0 || len(cells) < 2 {
@@ -47,7 +50,13 @@ func (t *totals) mayBe(cells []schema.Cell) bool {
 	}
 	first := label > 0 && !t.unlabelled
 	t.unlabelled = t.unlabelled || first
-	return first && !t.partial || isTotalLabel(cells[label].Text)
+	text := cells[label].Text
+	if !isTotalLabel(text) {
+		return first && !t.partial
+	}
+	again := bytes.Equal(text, t.label)
+	t.label = append(t.label[:0], text...)
+	return !again
 }
 
 var labelStarts = setOf("tTsSgG \xd0\xe5\xe6\xed")

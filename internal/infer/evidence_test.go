@@ -96,7 +96,10 @@ func TestOrdinaryFilesGiveTheirRecords(t *testing.T) {
 		"sku,weight,depots\nA,1.250,3\nB,2.500,\"1,2\"\n":            `{"sku":"A","weight":1.250,"depots":"3"} {"sku":"B","weight":2.500,"depots":"1,2"}`,
 		"# made by tool v2, run 7, site north\nid,name,qty\n1,a,2\n": `{"id":1,"name":"a","qty":2}`,
 		"#tool,run,site\nid,name,qty\n1,a,2\n":                       `{"id":1,"name":"a","qty":2}`,
-		"# one, two\n# three, four\nname,city\nAl,Rome\n":            `{"name":"Al","city":"Rome"}`,
+		"# by Bo, north\n# run 7, done\nname,city\nAl,Rome\n":        `{"name":"Al","city":"Rome"}`,
+		"# name, city\nAl,Rome\nBo,Oslo\n":                           `{"name":"Al","city":"Rome"} {"name":"Bo","city":"Oslo"}`,
+		"name, age\nAl,-\nBo,3\n":                                    `{"name":"Al","age":"-"} {"name":"Bo","age":"3"}`,
+		"n,x,y\na,tbd,tbd\nb,1,2\nc,3,4\n":                           `{"n":"a","x":"tbd","y":"tbd"} {"n":"b","x":"1","y":"2"} {"n":"c","x":"3","y":"4"}`,
 		"Sales, north\nname,qty\nAl,2\n":                             `{"name":"Al","qty":2}`,
 		"# x,y\n1,2\n":                                               `{"x":1,"y":2}`,
 		"# name,city\nAl,Rome\n":                                     `{"name":"Al","city":"Rome"}`,
@@ -108,7 +111,8 @@ func TestOrdinaryFilesGiveTheirRecords(t *testing.T) {
 		"n,rank,x\nA,1,5\nB,2,4\nTotal,3,2\n":                        `{"n":"A","rank":1,"x":5} {"n":"B","rank":2,"x":4} {"n":"Total","rank":3,"x":2}`,
 		`{"v":NaN}` + "\n" + `{"v":1}`:                               `{"v":"NaN"} {"v":1}`,
 		`{"type":"FeatureCollection","features":[{"a":1},{"a":2}]}`:  `{"a":1} {"a":2}`,
-		`{"id":7,"items":[{"a":1},{"a":2}]}`:                         `{"id":7,"items":[{"a":1},{"a":2}]}`,
+		`{"type":"FeatureCollection","features":[{"a":1}]} {"a":2} {"type":"FeatureCollection","features":[{"a":3}]}`: `{"a":1} {"a":2} {"a":3}`,
+		`{"id":7,"items":[{"a":1},{"a":2}]}`: `{"id":7,"items":[{"a":1},{"a":2}]}`,
 	} {
 		result, plan, err := inferred(t, text, wire.Reading{}, nil)
 		testkit.Must(t, err)
@@ -136,6 +140,14 @@ func TestTheTotalsOfALongTableAreLeftOut(t *testing.T) {
 	}
 	testkit.Equal(t, records, rows)
 	testkit.Equal(t, reader.Notes, []string{"line 40002 holds the totals of the rows above it, and was left out"})
+}
+
+func TestATotalThatIsACategoryIsARecord(t *testing.T) {
+	const years = 20_000
+	text := "sex,people,note\n" + strings.Repeat("Male,1,\nFemale,2,\nTotal,3,\n", years)
+	result, _, err := inferred(t, text, wire.Reading{}, nil)
+	testkit.Must(t, err)
+	testkit.Equal(t, result.Records, 3*years)
 }
 
 func TestADocumentThatMayWrapItsRecordsNamesBothReadings(t *testing.T) {
