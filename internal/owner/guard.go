@@ -1,11 +1,13 @@
 package owner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -65,7 +67,7 @@ func (g *Guard) renew(ctx context.Context, r Resource, name string) error {
 		case err == nil && recorded == name && name == g.store.Identity().Owner():
 			expires = asked.Add(g.lease)
 		case err == nil:
-			return errors.Join(g.allows(r, recorded), errRecordChanged)
+			return cmp.Or(g.allows(r, recorded), errRecordChanged)
 		case !time.Now().Before(expires):
 			return fmt.Errorf("its owner could not be read: %w", err)
 		}
@@ -82,7 +84,7 @@ func (g *Guard) claim(ctx context.Context, r Resource) (string, error) {
 	if r.Register == nil {
 		return "", g.allows(r, "")
 	}
-	const attempts = 3
+	const attempts = 4
 	for range attempts {
 		recorded, err := r.Register.Owner(ctx)
 		if err != nil {
@@ -92,19 +94,48 @@ func (g *Guard) claim(ctx context.Context, r Resource) (string, error) {
 			return "", err
 		}
 		id := g.store.Identity()
-		if recorded == id.Owner() {
+		switch {
+		case recorded != id.Owner():
+			err = g.replace(ctx, r, recorded, id)
+		case slices.Contains(id.Draining, r.key()):
+			err = g.drain(ctx, r)
+		default:
 			return recorded, nil
 		}
-		if err := r.Register.SetOwner(ctx, recorded, id.Owner()); err != nil {
+		if err != nil {
 			return "", err
-		}
-		if _, fenced := r.Register.(Fenced); !fenced && recorded != "" && !id.was(recorded) {
-			if err := sleep(ctx, g.lease); err != nil {
-				return "", err
-			}
 		}
 	}
 	return "", errRecordChanged
+}
+
+// key names a resource in Identity.Draining.
+func (r Resource) key() string { return strings.Join(r.Endpoints, " ") }
+
+// replace records the hub as the owner. If another hub may go on writing for a lease, it stores
+// that first, so that the hub's other partitions and its next start wait too.
+func (g *Guard) replace(ctx context.Context, r Resource, recorded string, id Identity) error {
+	if _, fenced := r.Register.(Fenced); !fenced && recorded != "" && !id.was(recorded) {
+		err := g.store.Update(ctx, func(id *Identity) { id.Draining = union(id.Draining, []string{r.key()}) })
+		if err != nil {
+			return err
+		}
+	}
+	return r.Register.SetOwner(ctx, recorded, id.Owner())
+}
+
+// drain waits out the lease of a resource's former owner.
+func (g *Guard) drain(ctx context.Context, r Resource) error {
+	if err := sleep(ctx, g.lease); err != nil {
+		return err
+	}
+	return g.store.Update(ctx, func(id *Identity) {
+		id.Draining = slices.DeleteFunc(slices.Clone(id.Draining), func(key string) bool { return key == r.key() })
+	})
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // remember stores the endpoints that the hub uses, so that a copy of it leaves them
@@ -115,9 +146,7 @@ func (g *Guard) remember(ctx context.Context, endpoints []string) error {
 	if known || id.Original != "" {
 		return nil
 	}
-	return g.store.Update(ctx, func(id *Identity) {
-		id.Endpoints = slices.Compact(slices.Sorted(slices.Values(slices.Concat(id.Endpoints, endpoints))))
-	})
+	return g.store.Update(ctx, func(id *Identity) { id.Endpoints = union(id.Endpoints, endpoints) })
 }
 
 // allows returns why the hub may not use a resource with this recorded owner, if it may not.
@@ -150,7 +179,7 @@ func (g *Guard) TakeOver(ctx context.Context, owners []string) error {
 		return nil
 	}
 	return g.store.Update(ctx, func(id *Identity) {
-		id.Replaces = slices.Concat(id.Replaces, owners)
+		id.Replaces = union(id.Replaces, owners)
 		if id.Original != "" {
 			id.Replaces = append(id.Replaces, id.Original)
 		}

@@ -81,6 +81,23 @@ func TestATakeoverStopsTheOldOwnerBeforeTheNewOneWorks(t *testing.T) {
 	})
 }
 
+func TestARestartDuringATakeoverStillWaitsOutTheOldOwnersLease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		topic := resource("topic", &register{owner: "a-0"})
+		first, store := guardOf(owner.Identity{Hub: "b", Replaces: []string{"a-0"}})
+		stopping, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		testkit.ErrorHas(t, first.Hold(stopping, topic, nil), "deadline")
+
+		restarted := owner.NewGuard(store, owner.DefaultLease)
+		for _, wait := range []time.Duration{owner.DefaultLease, 0} {
+			start := time.Now()
+			testkit.Must(t, use(t, restarted, topic))
+			testkit.Equal(t, time.Since(start), wait)
+		}
+	})
+}
+
 func TestAHubStopsWhenItCannotReadTheRecordForALease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		record := new(register)

@@ -24,6 +24,8 @@ type Identity struct {
 	Endpoints []string `json:"endpoints,omitempty"`
 	// AnyEndpoint says that the original did not list its endpoints, so it may have used any.
 	AnyEndpoint bool `json:"any_endpoint,omitzero"`
+	// Draining lists the resources that were taken from an owner whose lease may not have run out.
+	Draining []string `json:"draining,omitempty"`
 }
 
 // Derive returns the identity of a hub whose catalog holds stored, which may be nil. Parent
