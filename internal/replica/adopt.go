@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -78,14 +79,12 @@ func (w *worker) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The storage has had every change before this version, and may have purged the tombstones of some.
-	horizon := change.VersionAt(w.set.Clock.Now().Add(-w.set.Remembers()))
-	if horizon.After(had.Position.Version) {
-		horizon = had.Position.Version
-	}
+	// The log is applied from this version on. Earlier puts could revive keys whose tombstones were purged.
+	oldest := change.VersionAt(w.set.Clock.Now().Add(-w.set.Remembers()))
+	horizon := earlier(oldest, cmp.Or(had.Shared, had.Position.Version))
 	// A missing row means a delete only if the storage was whole, with these very keys, in this log's history.
 	var shared change.Version
-	if had.Descends && had.Phase == whole && had.Wants == w.serving.wants.print() {
+	if !had.Shared.IsZero() && had.Phase == whole && had.Wants == w.serving.wants.print() {
 		shared = horizon
 	}
 	if err := w.set.recordAdoption(ctx, w.instance, shared); err != nil {
@@ -99,7 +98,8 @@ func (w *worker) adopt(ctx context.Context) error {
 		return err
 	}
 	m := w.afterPruning(w.serving.firstMark())
-	m.Extra, m.Adopted, w.now.fault = true, true, nil
+	m.Extra, m.Adopted, m.Former = true, true, had.Former
+	w.now.fault = nil
 	return w.checkpoint(ctx, m)
 }
 

@@ -56,6 +56,7 @@ func (w *worker) open(ctx context.Context) error {
 		return errors.Join(err, driver.Close())
 	}
 	w.now.driver, w.now.text = driver, marks.Of(0)
+	w.readers = &gatedDriver{driver, &w.gates}
 	if err := w.inherit(ctx); err != nil {
 		w.closeDriver()
 		return err
@@ -158,7 +159,7 @@ func (w *worker) fit(m mark) (_ mark, trusted bool) {
 	if justSettled {
 		m.Extra = d.settled.Narrowed || m.Adopted
 	}
-	next.Phase, next.Extra = m.Phase, true
+	next.Phase, next.Extra, next.Former = m.Phase, true, m.Former
 	switch {
 	case m.Phase == refilling:
 		next.Donor, next.From = m.Donor, m.From

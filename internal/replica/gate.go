@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"sync"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/admit"
@@ -11,23 +10,15 @@ import (
 
 // gates bound the rows that a storage's readers fetch at once. Each storage has its own, so a slow
 // database holds up no other, and long scans hold up no gets.
-type gates struct {
-	start       sync.Once
-	gets, scans admit.Gate
-}
+type gates struct{ gets, scans admit.Gate }
 
-// around returns a copy of a view whose driver reads through the gates.
-func (g *gates) around(v *view) *view {
-	// Gets get more turns, since those that wait together share a round trip.
-	g.start.Do(func() { g.gets.Width, g.scans.Width = 64, 32 })
-	gated := &struct {
-		view   view
-		driver gatedDriver
-	}{*v, gatedDriver{v.driver, g}}
-	gated.view.driver = &gated.driver
-	return &gated.view
-}
+// Gets have more turns than scans, since those that wait together share a round trip.
+const (
+	concurrentGets  = 64
+	concurrentScans = 32
+)
 
+// gatedDriver is a driver whose reads wait at the gates.
 type gatedDriver struct {
 	storage.Driver
 	gates *gates

@@ -46,6 +46,7 @@ type instance struct {
 func newInstance(set *Set, at site) *instance {
 	s := &instance{site: at, set: set, born: set.Feed.End().Index,
 		stopped: make(chan struct{}), poked: make(chan struct{}, 1), commands: make(chan command)}
+	s.gates.gets.Width, s.gates.scans.Width = concurrentGets, concurrentScans
 	if volume := set.Volumes[at.Volume]; volume != nil {
 		s.traits = volume.Traits()
 	}
@@ -168,7 +169,7 @@ func (s *instance) read(ctx context.Context, a *arrangement, patience time.Durat
 	defer s.reading.RUnlock()
 	var marks storage.Marks
 	if s.view.Load().epoch == v.epoch {
-		marks, err = read(s.gates.around(v))
+		marks, err = read(v)
 	}
 	switch {
 	case ctx.Err() != nil:

@@ -79,6 +79,8 @@ type layout struct {
 	Retention retention `json:"retention,omitzero"`
 	// Adoptions has the last adoption of each place.
 	Adoptions []adoption `json:"adoptions,omitempty"`
+	// Forks has an entry for each log that this one was restored or copied from.
+	Forks []fork `json:"forks,omitempty"`
 }
 
 const (

@@ -57,9 +57,12 @@ type mark struct {
 	StripPrefix *string `json:"strip_prefix,omitzero"`
 	Guarded     bool    `json:"guarded,omitzero"`
 	// Adopting says that the former owner is fenced off and an adoption is under way.
-	// Descends says that the storage has followed this hub's log, or the one that it is a copy of.
 	Adopting bool `json:"adopting,omitzero"`
-	Descends bool `json:"descends,omitzero"`
+	// Former is where the storage was in its former owner's log when it was taken over, unless it was
+	// emptied since. It tells that hub, should it take the storage back, how much they have in common.
+	Former change.Position `json:"former,omitzero"`
+	// Shared is set while Adopting. It is the result of sharedHistory for the mark that was replaced.
+	Shared change.Version `json:"shared,omitzero"`
 }
 
 func (m mark) text() storage.Mark {

@@ -104,7 +104,7 @@ func (set *Set) merge(ctx context.Context, a *arrangement, record adoption) erro
 			continue
 		}
 		err := adopted.eachPage(ctx, a, other.Scope, a.sharedBy(adopted, other), func(rows []*change.Change) error {
-			return other.storeRows(ctx, a, storage.Batch{Changes: rows})
+			return other.storeRows(ctx, a, rows)
 		})
 		if err != nil {
 			return err
@@ -141,14 +141,14 @@ func (s *Storage) gather(ctx context.Context, a *arrangement, other *Storage, re
 				newer = append(newer, row)
 			}
 		}
-		if err := s.storeRows(ctx, a, storage.Batch{Changes: newer}); err != nil {
+		if err := s.storeRows(ctx, a, newer); err != nil {
 			return err
 		}
-		// A tombstone just behind the row removes it, and loses to any write that came meanwhile.
+		// A tombstone one version after the row removes it, and loses to any write that came meanwhile.
 		for _, row := range deleted {
 			*row = change.Change{Op: change.Delete, Key: row.Key, Version: row.Version.Behind(1)}
 		}
-		return other.storeRows(ctx, a, storage.Batch{Changes: deleted})
+		return other.storeRows(ctx, a, deleted)
 	})
 }
 
@@ -209,8 +209,8 @@ func (s *instance) rowsOf(ctx context.Context, a *arrangement, rows []*change.Ch
 }
 
 // storeRows has the worker store rows that did not come from the log.
-func (s *instance) storeRows(ctx context.Context, a *arrangement, batch storage.Batch) error {
-	if len(batch.Changes) == 0 {
+func (s *instance) storeRows(ctx context.Context, a *arrangement, rows []*change.Change) error {
+	if len(rows) == 0 {
 		return nil
 	}
 	return s.whileAttached(ctx, func(ctx context.Context, w *worker) error {
@@ -218,11 +218,11 @@ func (s *instance) storeRows(ctx context.Context, a *arrangement, batch storage.
 			return errRearranged
 		}
 		m := w.now.mark
-		m.Copied += len(batch.Changes)
+		m.Copied += len(rows)
 		// The rows may be ahead of the worker's point, so it answers no read until it has caught up.
 		w.now.floor = s.set.Feed.End().Index
 		w.publish()
-		err := w.store(ctx, batch, m)
+		err := w.store(ctx, storage.Batch{Changes: rows}, m)
 		w.publish()
 		return err
 	})

@@ -175,11 +175,53 @@ func (w *worker) canResume(ctx context.Context, m mark) bool {
 
 // resume takes such a storage over where it is.
 func (w *worker) resume(ctx context.Context, m mark) error {
+	m.Former = m.Position
 	m.Position.Log = w.set.logID()
 	if err := w.replaceMark(ctx, m); err != nil {
 		return err
 	}
 	return w.attach(ctx)
+}
+
+// fork says when this log, or one that it descends from, went on without another.
+type fork struct {
+	Log uint64 `json:"log"`
+	// Version is later than all that the two logs have in common, and earlier than all that they do not.
+	Version change.Version `json:"version"`
+}
+
+// withNewForks adds the ancestors that the hub has gained since its last start.
+func (set *Set) withNewForks(forks []fork) []fork {
+	for _, log := range set.Ancestors {
+		if !slices.ContainsFunc(forks, func(f fork) bool { return f.Log == log }) {
+			forks = append(forks, fork{log, set.Clock.Reserve(1)})
+		}
+	}
+	return forks
+}
+
+// sharedHistory returns a version before which a storage with this mark has had every change of
+// this log. It is zero if the storage is not known to have followed this log or an ancestor of it.
+func (w *worker) sharedHistory(m mark) change.Version {
+	for _, followed := range []change.Position{m.Position, m.Former} {
+		next := followed.Version.Plus(1)
+		if followed.Log == w.set.logID() {
+			return next
+		}
+		for _, f := range w.set.now().layout.Forks {
+			if f.Log == followed.Log {
+				return earlier(next, f.Version)
+			}
+		}
+	}
+	return change.Version{}
+}
+
+func earlier(a, b change.Version) change.Version {
+	if a.After(b) {
+		return b
+	}
+	return a
 }
 
 // fenceTime is how long a hub tries to get between the batches of a storage's former owner.
@@ -188,18 +230,17 @@ const fenceTime = 10 * time.Second
 // fence stops the former owner from writing, and returns its last mark. The mark that
 // it leaves keeps the storage failed until the adoption is complete.
 func (w *worker) fence(ctx context.Context) (mark, error) {
-	claimed, err := w.ownClaim()
-	if err != nil {
-		return mark{}, err
-	}
 	for start := time.Now(); time.Since(start) < fenceTime; {
 		marks, err := w.now.driver.Marks(ctx)
 		if w.now.text = marks.Of(0); err != nil || w.now.text == "" {
 			return mark{}, err
 		}
 		m, _ := parseMark(w.now.text) // a damaged one tells nothing
-		if !m.Adopting {
-			m.Adopting, m.Descends = true, claimed != nil || w.ours(m) || w.inherited(m)
+		if !m.Adopting || !w.ours(m) {
+			m.Shared = w.sharedHistory(m)
+			if !m.Adopting {
+				m.Adopting, m.Former = true, m.Position
+			}
 		}
 		m.Position = change.Position{Log: w.set.logID(), Version: m.Position.Version}
 		if err := w.replaceMark(ctx, m); !errors.Is(err, storage.ErrMoved) {

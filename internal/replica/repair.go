@@ -71,6 +71,10 @@ func (s *Storage) Rebuild(ctx context.Context, e Edit) (loss wire.Loss, err erro
 		if err := e.consent(loss, "may exist only in "+s.String()+", and a rebuild discards what that holds", otherwise); err != nil || e.DryRun {
 			return err
 		}
+		if had, err := parseMark(w.now.text); err == nil && (!w.ours(had) || w.ahead(ctx, had)) && !e.Abandon {
+			return wire.Errorf(wire.Conflict, "nothing was changed, since %s belongs to another hub, which a rebuild would fence off. "+
+				"To go on all the same, %s", s, howToAbandon)
+		}
 		m, err := w.startOver(ctx, "it is being rebuilt")
 		if err != nil {
 			return w.errCannotRebuild(err)
@@ -99,16 +103,20 @@ func (w *worker) countAll(ctx context.Context, e Edit) (wire.Loss, error) {
 	return loss, err
 }
 
-// countBeyondSource counts the keys that the storage is home to, and that the storage
-// from which it would be refilled lacks or has in an older version.
+// countBeyondSource counts the keys that the storage is home to or has yet to merge, and that
+// the storage from which it would be refilled lacks or has in an older version.
 func (s *Storage) countBeyondSource(ctx context.Context) (loss wire.Loss, err error) {
 	d := s.duty.Load()
+	keys := d.housed
+	if d.of.awaitsMerge(s.place()) {
+		keys = d.had
+	}
 	_, source, err := s.refillSource(ctx, d, "")
-	if err != nil || source == nil || d.housed.empty() {
+	if err != nil || source == nil || keys.empty() {
 		return loss, nil // the worker tells of an error
 	}
 	now := s.set.Clock.Now()
-	err = s.eachPage(ctx, d.of, d.housed, d.housed.contains, func(rows []*change.Change) error {
+	err = s.eachPage(ctx, d.of, keys, keys.contains, func(rows []*change.Change) error {
 		copies, err := source.rowsOf(ctx, d.of, rows)
 		for i := range copies {
 			if rows[i].Live(now) && rows[i].Version.After(copies[i].Version) {

@@ -129,6 +129,7 @@ func (set *Set) loadLayout(ctx context.Context, wanted []holding) (layout, error
 		last = firstLayout(wanted)
 	}
 	last.Retention = last.Retention.under(set.Tombstones, set.Clock.Now())
+	last.Forks = set.withNewForks(last.Forks)
 	for _, h := range last.Holdings {
 		switch {
 		case !slices.Contains(set.Abandon, h.Name):

@@ -133,7 +133,10 @@ func (set *Set) settle(ctx context.Context, a *arrangement, st *step) error {
 // settled returns the layout in which the wanted storages hold their keys.
 func (a *arrangement) settled() layout {
 	l := &a.layout
-	next := layout{Generation: l.Generation + 1, Dropping: slices.Clone(l.Dropping), Adoptions: l.Adoptions, Retention: l.Retention}
+	next := layout{
+		Generation: l.Generation + 1, Dropping: slices.Clone(l.Dropping),
+		Adoptions: l.Adoptions, Retention: l.Retention, Forks: l.Forks,
+	}
 	for _, h := range a.wanted {
 		old, s := find(l.Holdings, h.place()), a.at(h.place())
 		if old != nil && old.Scope.print() == h.Scope.print() {

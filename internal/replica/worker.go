@@ -29,6 +29,8 @@ type worker struct {
 	*instance
 	// now is the next view.
 	now view
+	// readers is the driver of the published views: that of now, behind the gates.
+	readers storage.Driver
 	// serving is the duty that the mark was last made to fit.
 	serving *duty
 	// copyFloor is the index that a donor must have reached: the storage follows
@@ -43,7 +45,7 @@ type worker struct {
 
 func (w *worker) publish() {
 	next := w.now
-	next.replaced = make(chan struct{})
+	next.driver, next.replaced = w.readers, make(chan struct{})
 	close(w.view.Swap(&next).replaced)
 }
 
@@ -119,7 +121,7 @@ func (w *worker) close() {
 
 func (w *worker) closeDriver() {
 	driver := w.now.driver
-	w.now.driver = nil
+	w.now.driver, w.readers = nil, nil
 	if w.voidReads(); driver == nil {
 		return
 	}

@@ -53,6 +53,17 @@ func TestARebuildByANewHubSaysWhatItWouldEraseAndNeedsAbandon(t *testing.T) {
 	testkit.Equal(t, h.Dump("**", ""), map[string]string{})
 }
 
+func TestARebuildDoesNotTakeAnotherHubsStorageEvenIfThatIsEmpty(t *testing.T) {
+	original := hubtest.Start(t, onDatabase)
+	original.Await("far", wire.Live)
+	drill := original.Clone()
+	drill.Restart()
+	drill.Await("far", wire.Failed)
+	_, err := drill.RebuildStorage(t.Context(), "far")
+	testkit.ErrorHas(t, err, "belongs to another hub", "--abandon")
+	testkit.Equal(t, original.Set("far/k", "1").Readable, true)
+}
+
 func TestANewHubDoesNotEmptyRowsThatHaveLostTheirMark(t *testing.T) {
 	first := hubtest.Start(t, allOnDatabase)
 	first.Set("a", "1")
@@ -81,7 +92,6 @@ func TestARebuildOfAHomeCountsTheKeysThatItsReplicaLacks(t *testing.T) {
 }
 
 func TestACopyLeavesTheOriginalsStorageAloneUntilATakeoverFencesTheOriginal(t *testing.T) {
-
 	original := hubtest.Start(t, onDatabase)
 	original.Set("far/k", "1", "near", "1")
 	clone := original.Clone()
@@ -155,6 +165,89 @@ func TestAnAdoptedStorageIsMergedWithTheOthersOfItsKeys(t *testing.T) {
 			}
 		})
 	}
+}
+
+const replicaOnDatabase = "volumes: {db: 'test:db'}\nlog_keep: 30d\n" +
+	"storages: [{name: near, keys: 'a/**'}, {name: far, keys: 'a/**', volume: db}]"
+
+// holdsEverywhere checks the keys of both storages of replicaOnDatabase.
+func holdsEverywhere(t *testing.T, h *hubtest.Hub, want map[string]string) {
+	t.Helper()
+	for _, storage := range []string{"near", "far"} {
+		testkit.Equal(t, h.Dump("a/*", storage), want)
+	}
+}
+
+func TestALateTakeoverKeepsWhatTheHubWroteWhileTheStorageWasAnothers(t *testing.T) {
+	const week = 8 * 24 * time.Hour
+	original := hubtest.Start(t, replicaOnDatabase)
+	original.Set("a/before", "1")
+	clone := original.Clone()
+	clone.Restart()
+	clone.Set("a/clone", "1")
+	original.MoveClock(week)
+	original.Set("a/original", "1")
+	original.Dump("a/*", "far")
+
+	clone.MoveClock(week)
+	takeOver(t, clone)
+	want := map[string]string{"a/before": "1", "a/clone": "1", "a/original": "1"}
+	holdsEverywhere(t, clone, want)
+
+	// The original takes the storage back a week later. It learns of a delete whose tombstone is gone.
+	original.Await("far", wire.Failed)
+	original.Set("a/replaced", "1")
+	clone.MoveClock(week)
+	clone.Set("a/clone", "2")
+	clone.Dump("a/*", "far")
+	clone.Stop()
+	original.Database("db").Alter("far", func(rows []*change.Change) []*change.Change {
+		return slices.DeleteFunc(rows, func(row *change.Change) bool { return row.Key == "a/before" })
+	})
+	original.MoveClock(week)
+	takeOver(t, original)
+	holdsEverywhere(t, original, map[string]string{"a/clone": "2", "a/original": "1", "a/replaced": "1"})
+}
+
+func TestTakingBackAStorageThatAnotherHubEmptiedRemovesNoKey(t *testing.T) {
+	first := hubtest.Start(t, replicaOnDatabase)
+	first.Set("a/old", "1")
+	first.Dump("a/*", "far")
+	first.MoveClock(8 * 24 * time.Hour)
+	stranger := newHubBeside(t, first, replicaOnDatabase)
+	stranger.MoveClock(8 * 24 * time.Hour)
+	stranger.Await("far", wire.Failed)
+	first.Stop()
+	_, err := stranger.RebuildStorage(t.Context(), "far", wire.StorageOptions{Abandon: true})
+	testkit.Must(t, err)
+	stranger.Set("a/new", "1")
+	stranger.Dump("a/*", "far")
+
+	first.Restart()
+	takeOver(t, first)
+	holdsEverywhere(t, first, map[string]string{"a/old": "1", "a/new": "1"})
+}
+
+func TestARebuildOfAnAdoptedReplicaCountsTheKeysThatItHasYetToMerge(t *testing.T) {
+	const settings = "volumes: {db: 'test:db', other: 'test:other'}\n" +
+		"storages: [{name: near, keys: 'a/**', volume: other}, {name: far, keys: 'a/**', volume: db}]"
+	first := hubtest.Start(t, "volumes: {db: 'test:db'}\nstorages: [{name: far, keys: 'a/**', volume: db}]")
+	first.Set("a/1", "1")
+	first.Stop()
+	h := newHubBeside(t, first, settings)
+	h.Await("near", wire.Live)
+	h.Await("far", wire.Failed)
+	held, release := h.Database("other").HoldWrites(0)
+	defer release()
+	_, err := h.AdoptStorage(t.Context(), "far")
+	testkit.Must(t, err)
+	<-held
+	_, err = h.RebuildStorage(t.Context(), "far")
+	if err == nil {
+		t.Fatal("the only copy of a/1 was discarded")
+	}
+	release()
+	testkit.Eventually(t, "the storages are merged", func() bool { return h.Value("a/1") == "1" })
 }
 
 func TestANewHubAdoptsNothingThatItWouldMisreadDropOrExpose(t *testing.T) {
