@@ -117,13 +117,13 @@ func (s *Source) try(ctx context.Context) error {
 	if err := s.Vet(); err != nil {
 		return wire.Errorf(wire.Conflict, "%v", err)
 	}
-	register, consumes := s.source.(owner.Register)
+	consumer, consumes := s.source.(source.Consumer)
 	if !consumes {
 		return s.source.Run(ctx, s)
 	}
-	resource := owner.Resource{Name: fmt.Sprintf("source %q", s.name), Endpoints: s.source.Endpoints()}
+	resource := owner.Resource{Name: fmt.Sprintf("source %q", s.name), Endpoints: consumer.Consumes()}
 	if !s.definition.Shared {
-		resource.Register = register
+		resource.Register = consumer
 	}
 	return s.Guard.Hold(ctx, resource, func(ctx context.Context) error { return s.source.Run(ctx, s) })
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Register is the record of a resource's owner, which is kept in or beside the resource.
-// A sink.Target or a source.Source that changes anything outside the hub implements it.
+// Each sink.Owned and source.Consumer has one.
 // Its methods are called concurrently with the adapter's other work.
 //
 // An owner is at most 40 lower-case letters, digits and hyphens.

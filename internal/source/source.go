@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -60,6 +61,14 @@ type Source interface {
 	// Run feeds the hub until ctx ends or something fails, and is then called again,
 	// with back-off. It must return the errors of the intake. None may hold a secret.
 	Run(ctx context.Context, intake Intake) error
+}
+
+// Consumer is a Source that changes what it reads from, which therefore belongs to one hub.
+type Consumer interface {
+	owner.Register
+	// Consumes names what it changes, in the form of Endpoints: a group or a subscription,
+	// and not the topic, which other hubs may read too.
+	Consumes() []string
 }
 
 // Files is a Source of objects, which can therefore be replayed.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/internal/adapter/gcpubsub"
-	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -28,7 +27,7 @@ type fileSource struct {
 // notifiedSource consumes a subscription, which only the hub that owns it may do.
 type notifiedSource struct {
 	*fileSource
-	owner.Register
+	source.Consumer
 }
 
 // ConnectSource is a source.Connect.

@@ -100,6 +100,9 @@ func (r *resource) readOwner(ctx context.Context) (recorded string, err error) {
 	return recorded, err
 }
 
+// Consumes implements source.Consumer.
+func (s *Subscription) Consumes() []string { return []string{endpointOf(s.path())} }
+
 // Owner implements owner.Register.
 func (s *Subscription) Owner(ctx context.Context) (string, error) { return s.readOwner(ctx) }
 

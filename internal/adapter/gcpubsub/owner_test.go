@@ -1,6 +1,7 @@
 package gcpubsub_test
 
 import (
+	"strings"
 	"testing"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -33,6 +34,19 @@ func TestASubscriptionHasOneOwner(t *testing.T) {
 	testkit.Equal(t, first == "wrong-1", false)
 	testkit.Must(t, record.SetOwner(t.Context(), first, "successor-1"))
 	has(t, h.AwaitSource("in", wire.Failed).Error, "successor-1")
+}
+
+func TestACopyMayReadTheTopicThroughASubscriptionOfItsOwn(t *testing.T) {
+	s := newService(t).subscribe(false)
+	h := s.hub(`sources: [{name: in, stream: events, url: %q}]`, subscriptionURL)
+	h.AwaitSource("in", wire.Live)
+	own := &pubsubpb.Subscription{Name: subscriptionPath + "-drill", Topic: topicPath, AckDeadlineSeconds: 10}
+	_, err := s.GServer.CreateSubscription(t.Context(), own)
+	testkit.Must(t, err)
+	drill := h.Clone()
+	drill.Dir = h.Dir
+	drill.Reconfigure(strings.Replace(h.Settings, subscriptionURL, subscriptionURL+"-drill", 1))
+	drill.AwaitSource("in", wire.Live)
 }
 
 func TestATopicHasOneOwnerAndKeepsItsLabels(t *testing.T) {

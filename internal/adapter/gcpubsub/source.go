@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/sink/message"
 	"github.com/freshet-hub/freshet/internal/source"
 )
@@ -14,7 +13,7 @@ type feeder struct {
 	shared bool
 }
 
-var _ owner.Register = feeder{}
+var _ source.Consumer = feeder{}
 
 // ConnectSource is a source.Connect.
 func ConnectSource(spec source.Spec) (source.Source, error) {
@@ -29,7 +28,7 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 }
 
 func (f feeder) Endpoints() []string {
-	endpoints := []string{endpointOf(f.path())}
+	endpoints := f.Consumes()
 	if topic := f.topic.Load(); topic != nil {
 		endpoints = append(endpoints, endpointOf(*topic))
 	}

@@ -37,6 +37,13 @@ func aGroupHasOneOwner(t *testing.T, c *cluster) {
 	other.Reconfigure(strings.Replace(other.Settings, `group: "`, `group: "own-`, 1))
 	awaitTaken(t, other, 1, 0)
 
+	// A copy needs no takeover to read the topic with a group of its own.
+	drill := h.Clone()
+	drill.Dir = h.Dir
+	drill.Reconfigure(strings.Replace(h.Settings, `group: "`, `group: "drill-`, 1))
+	drill.AwaitSource("in", wire.Live)
+	drill.Stop()
+
 	tp.awaitCommitted(1)
 	successor := takeOver(t, h, func(h *hubtest.Hub) string { return h.AwaitSource("in", wire.Failed).Error })
 	tp.send(numbered(0, 2))

@@ -29,7 +29,7 @@ type feeder struct {
 	running atomic.Pointer[group]
 }
 
-var _ owner.Register = (*feeder)(nil)
+var _ source.Consumer = (*feeder)(nil)
 
 // ConnectSource is a source.Connect.
 func ConnectSource(spec source.Spec) (source.Source, error) {
@@ -49,6 +49,15 @@ func ConnectSource(spec source.Spec) (source.Source, error) {
 }
 
 func (f *feeder) Endpoints() []string { return f.endpoints() }
+
+// Consumes implements source.Consumer.
+func (f *feeder) Consumes() []string {
+	groups := f.endpoints()
+	for i := range groups {
+		groups[i] += "groups/" + f.groupID + "/"
+	}
+	return groups
+}
 
 func (f *feeder) group(client *kgo.Client) *group {
 	needs := "a source needs Read on the topic and Read on its group " + f.groupID + "; grant that, or set group"

@@ -26,7 +26,10 @@ type outboxSource struct {
 	running atomic.Pointer[outbox.Table]
 }
 
-var _ owner.Fenced = (*outboxSource)(nil)
+var (
+	_ source.Consumer = (*outboxSource)(nil)
+	_ owner.Fenced    = (*outboxSource)(nil)
+)
 
 // ConnectSource is a source.Connect for the addresses that Connect takes.
 func ConnectSource(spec source.Spec) (source.Source, error) {
@@ -54,6 +57,9 @@ func (s *outboxSource) Endpoints() []string {
 	endpoint := url.URL{Scheme: u.Scheme, Host: u.Host, Path: cmp.Or(u.Path, u.Opaque) + "/" + s.table() + "/"}
 	return []string{endpoint.String()}
 }
+
+// Consumes implements source.Consumer.
+func (s *outboxSource) Consumes() []string { return s.Endpoints() }
 
 func (s *outboxSource) table() string { return cmp.Or(s.spec.Table, outbox.DefaultName) }
 
