@@ -3,18 +3,14 @@
 package sqldb_test
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/adapter/sqldb"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/owner"
-	"github.com/freshet-hub/freshet/internal/pipetest"
-	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
-	"github.com/freshet-hub/freshet/keyexpr"
-	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -74,11 +70,8 @@ func copyWritesOnlyAfterATakeover(r *tableRig) {
 }
 
 func eachWriteChecksTheOwner(r *tableRig) {
-	target, err := sqldb.ConnectSink(sink.Spec{Sink: wire.Sink{Keys: keyexpr.MustParse("orders/*")}, Address: storage.Address{URL: r.url}})
-	testkit.Must(r.t, err)
-	plan, err := schema.Compile(r.t.Context(), pipetest.Schema, nil, "")
-	testkit.Must(r.t, err)
-	ctx, stream := owner.NewContext(r.t.Context(), "first"), &sink.Stream{Name: "orders", Plan: plan}
+	target, stream := r.connect()
+	ctx := owner.NewContext(r.t.Context(), "first")
 	register, err := target.(sink.Owned).OpenRegister(ctx, stream)
 	testkit.Must(r.t, err)
 	defer register.Close()
@@ -134,4 +127,34 @@ func hubsShareATableIfTheySaySo(r *tableRig) {
 	other.shows("id", "1", "2")
 	r.hub.Set("orders/2", `{"id":3}`)
 	r.shows("id", "1", "3")
+}
+
+// The rights are those that the manual lists, and no more.
+func listedRightsAreEnough(r *tableRig) {
+	if r.kind == 2 {
+		r.t.Skip("SQLite has no users")
+	}
+	if r.kind == 0 {
+		r.exec("CREATE USER reporter", "GRANT CREATE ON SCHEMA public TO reporter")
+	} else {
+		const grant = "GRANT CREATE, ALTER, SELECT, INSERT, UPDATE, DELETE ON test.%s TO reporter"
+		r.exec("CREATE USER reporter", fmt.Sprintf(grant, "orders"), fmt.Sprintf(grant, "freshet_sink_orders"))
+	}
+	r.hub.Settings = strings.NewReplacer("//postgres@", "//reporter@", "//root@", "//reporter@").Replace(r.hub.Settings)
+	testkit.Equal(r.t, strings.Contains(r.hub.Settings, "//reporter@"), true)
+	r.define("int32 n = 2; bool b = 3;")
+	r.hub.Set("orders/1", `{"id":1,"n":1,"b":true}`, "orders/2", `{"id":2}`, "orders/3", `{"id":3}`)
+	r.shows("id", "1", "2", "3")
+
+	r.define("double n = 2; google.protobuf.Value b = 3; string added = 4;")
+	r.hub.Set("orders/2", `{"id":2,"n":2.5,"b":7,"added":"x"}`)
+	r.remove("orders/3")
+	r.shows("id, b, added", "1|true|NULL", "2|7|x")
+
+	r.exec("DELETE FROM orders WHERE id = 1")
+	r.awaitLoss(1)
+	r.shows("id", "1", "2")
+	r.exec("DROP TABLE orders")
+	r.hub.Set("orders/4", `{"id":4}`)
+	r.shows("id", "1", "2", "4")
 }

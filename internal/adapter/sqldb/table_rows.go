@@ -69,6 +69,7 @@ func (w *tableWriter) verify(tx *transaction, lock string) (record tableRecord, 
 
 // Probe implements sink.Prober.
 func (w *tableWriter) Probe(ctx context.Context, at sink.Place) error {
+	w.filling.Store(at.Snapshot)
 	if err := w.noteGeneration(ctx, at); err != nil {
 		return err
 	}
@@ -86,6 +87,12 @@ func (w *tableWriter) keepCounting(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
+		}
+		// A loss starts the backfill again. If rows were counted during it, steady deletes by a user
+		// would keep it from ever ending. The longer pause leaves time for the log after a long one.
+		if w.filling.Load() {
+			pause *= 2
+			continue
 		}
 		took, err := w.count(ctx)
 		pause = max(time.Second, took*countPause)

@@ -77,12 +77,18 @@ func (n *notebook) Once(_ context.Context, _ sink.Place, note string, step func(
 	return step()
 }
 
-func partitionNoticesHiddenLoss(r *tableRig) {
+// connect returns the table as a target without a hub, and a stream for it.
+func (r *tableRig) connect() (sink.Target, *sink.Stream) {
 	target, err := sqldb.ConnectSink(sink.Spec{Sink: wire.Sink{Keys: keyexpr.MustParse("orders/*")}, Address: storage.Address{URL: r.url}})
 	testkit.Must(r.t, err)
 	plan, err := schema.Compile(r.t.Context(), pipetest.Schema, nil, "")
 	testkit.Must(r.t, err)
-	stream, placement := &sink.Stream{Name: "orders", Plan: plan}, wire.Placement{Partitions: 2, Spread: []string{"orders"}}
+	return target, &sink.Stream{Name: "orders", Plan: plan}
+}
+
+func partitionNoticesHiddenLoss(r *tableRig) {
+	target, stream := r.connect()
+	placement := wire.Placement{Partitions: 2, Spread: []string{"orders"}}
 	var keys [2][]string
 	for id := range 20 {
 		key := fmt.Sprint("orders/", id)
@@ -153,6 +159,32 @@ func removedRowsAndColumnsComeBack(r *tableRig) {
 	r.hub.Set("orders/6", `{"id":6}`)
 	r.hub.AwaitSink("later", wire.Live)
 	testkit.Equal(r.t, r.query("SELECT id FROM orders ORDER BY 1"), []string{"5", "6"})
+}
+
+func deletesDoNotInterruptABackfill(r *tableRig) {
+	if r.kind != 2 {
+		r.t.Skip("the rule is the same for every database")
+	}
+	target, stream := r.connect()
+	ctx := r.t.Context()
+	w, err := target.Open(ctx, sink.Session{Stream: stream, Ledger: new(notebook)})
+	testkit.Must(r.t, err)
+	defer w.Close()
+	id := 0
+	write := func(at sink.Place) error {
+		id++
+		c := change.Change{Op: change.Put, Key: fmt.Sprint("orders/", id), Version: change.Version{Time: 1}, Value: []byte("{}"), JSON: true}
+		return w.Write(ctx, []sink.Commit{{Commit: change.Commit{Changes: []change.Change{c}}, Before: at}})
+	}
+	backfill := sink.Place{Snapshot: true}
+	testkit.Must(r.t, write(backfill))
+	testkit.Must(r.t, write(backfill))
+	r.exec("DELETE FROM orders WHERE _key = 'orders/1'")
+	// The first count would come after a second.
+	for began := time.Now(); time.Since(began) < 1500*time.Millisecond; {
+		testkit.Must(r.t, write(backfill))
+	}
+	testkit.Eventually(r.t, "the loss is found after the backfill", func() bool { return errors.Is(write(sink.Place{}), sink.ErrLost) })
 }
 
 // awaitLoss waits until the sink has so many times found that its table lacks something.

@@ -68,6 +68,8 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"a partition notices a loss that another has hidden", partitionNoticesHiddenLoss},
 		{"rows and columns that are removed by hand come back", removedRowsAndColumnsComeBack},
 		{"a trigger that drops rows causes no endless refill", droppingTriggerCausesOneRefill},
+		{"deletes by hand do not interrupt a backfill", deletesDoNotInterruptABackfill},
+		{"the listed rights are enough", listedRightsAreEnough},
 		{"a deleted row does not show again after a crash", deletedRowStaysDeleted},
 		{"a copy of the hub writes only after a takeover", copyWritesOnlyAfterATakeover},
 		{"each write checks the owner", eachWriteChecksTheOwner},

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/freshet-hub/freshet/change"
 	mapping "github.com/freshet-hub/freshet/internal/column"
@@ -44,6 +45,8 @@ type tableWriter struct {
 	// stop ends the counting of rows.
 	stop     context.CancelFunc
 	counting sync.WaitGroup
+	// filling says that the sink is being sent the keys that exist.
+	filling atomic.Bool
 }
 
 func (w *tableWriter) Close() error {
@@ -63,6 +66,7 @@ type tableWrite struct {
 
 // Write is one transaction.
 func (w *tableWriter) Write(ctx context.Context, commits []sink.Commit) error {
+	w.filling.Store(commits[0].Before.Snapshot)
 	if err := w.noteGeneration(ctx, commits[0].Before); err != nil {
 		return err
 	}
