@@ -3,6 +3,11 @@ package bucket
 // A sink may only list and create files, so the record of a prefix's owner is in the names
 // of empty files. Each claim adds one with the next number, and the last in order counts.
 // They lie in a folder and have names that start with a dot, which readers and sources skip.
+//
+// A bucket bills each listing, and an idle sink changes nothing. So the register of a bucket
+// mostly repeats its last answer between uploads. The writer reads the record itself before
+// each upload, and the register lists it every time until the upload ends. An upload therefore
+// never goes on for longer than a lease after the record last named this hub.
 
 import (
 	"context"
@@ -14,12 +19,17 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/sink"
 )
 
 // ownFolder follows a sink's prefix in the names of what is not data.
 const ownFolder = ".freshet/"
+
+// idleListEvery is how often a sink that is not uploading lists the record in its bucket.
+const idleListEvery = time.Minute
 
 // claimName has the record's format, the claim's number and the owner.
 var claimName = regexp.MustCompile(`^\.owner(\d+)-(\d{6})-([a-z0-9-]+)$`)
@@ -27,6 +37,9 @@ var claimName = regexp.MustCompile(`^\.owner(\d+)-(\d{6})-([a-z0-9-]+)$`)
 type register struct {
 	*target
 	files store
+	// recorded is the owner that Owner last found, and listed is when.
+	recorded string
+	listed   time.Time
 }
 
 // OpenRegister implements sink.Owned.
@@ -37,9 +50,9 @@ func (t *target) OpenRegister(ctx context.Context, _ *sink.Stream) (sink.Registe
 
 func (r *register) Close() error { return r.files.Close() }
 
-// last returns the claim that counts, which has the number zero if there is none.
-func (r *register) last(ctx context.Context) (number int, owner string, err error) {
-	err = listAll(ctx, r.files, r.prefix+ownFolder, func(name string, _ int64) error {
+// lastClaim returns the claim that counts, which has the number zero if there is none.
+func (t *target) lastClaim(ctx context.Context, files store) (number int, hub string, err error) {
+	err = listAll(ctx, files, t.prefix+ownFolder, func(name string, _ int64) error {
 		parts := claimName.FindStringSubmatch(name)
 		if parts == nil {
 			return nil
@@ -47,23 +60,44 @@ func (r *register) last(ctx context.Context) (number int, owner string, err erro
 		if parts[1] != "1" {
 			return errors.New("the record of its owner is not of format 1; a newer Freshet may have written it")
 		}
-		if n, _ := strconv.Atoi(parts[2]); n > number || n == number && parts[3] > owner {
-			number, owner = n, parts[3]
+		if n, _ := strconv.Atoi(parts[2]); n > number || n == number && parts[3] > hub {
+			number, hub = n, parts[3]
 		}
 		return nil
 	})
-	return number, owner, r.explain(err)
+	return number, hub, err
+}
+
+// checkOwner returns an error if the record names another hub than that of the context.
+func (w *writer) checkOwner(ctx context.Context) error {
+	own := owner.FromContext(ctx)
+	if own == "" {
+		return nil
+	}
+	_, recorded, err := w.lastClaim(ctx, w.files)
+	if err == nil && recorded != own {
+		return errors.New("the record of its owner has changed, so this hub has stopped writing to it")
+	}
+	return err
 }
 
 func (r *register) Owner(ctx context.Context) (string, error) {
-	_, owner, err := r.last(ctx)
-	return owner, err
+	if r.dir == "" && !r.uploading.Load() && time.Since(r.listed) < idleListEvery {
+		return r.recorded, nil
+	}
+	_, recorded, err := r.lastClaim(ctx, r.files)
+	if err != nil {
+		return "", r.explain(err)
+	}
+	r.recorded, r.listed = recorded, time.Now()
+	return recorded, nil
 }
 
 func (r *register) SetOwner(ctx context.Context, from, to string) error {
-	number, owner, err := r.last(ctx)
-	if err != nil || owner != from {
-		return err
+	r.listed = time.Time{}
+	number, recorded, err := r.lastClaim(ctx, r.files)
+	if err != nil || recorded != from {
+		return r.explain(err)
 	}
 	name := fmt.Sprintf("%s%s.owner1-%06d-%s", r.prefix, ownFolder, number+1, to)
 	if f, ok := r.files.(folder); ok {

@@ -1,14 +1,18 @@
 package bucket
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -54,10 +58,87 @@ func aCopyWritesOnlyAfterATakeoverAndDoublesNoRow(t *testing.T, r *rig) {
 	_, err := clone.Client.TakeOver(t.Context(), wire.TakeoverOptions{})
 	testkit.Must(t, err)
 	awaitKey(t, r, "k/4")
-	awaitRefusal(t, h)
 	h.Set("k/5", "5")
+	awaitRefusal(t, h)
 	h.Stop()
 	testkit.Equal(t, arrivedKeys(t, r), []string{"k/1", "k/2", "k/3", "k/4"})
+}
+
+func TestASecondRestoreOfOneBackupDoublesNoRow(t *testing.T) {
+	r := folderRig(t)
+	h := fileHub(t, r, "1h")
+	h.AwaitSink("out", wire.Live)
+	h.Set("k/1", "1")
+	copies := []*hubtest.Hub{h.Clone(), h.Clone()}
+	// The original is lost before it writes a file.
+	end := r.outage()
+	h.Stop()
+	end()
+	testkit.Equal(t, len(arrivedKeys(t, r)), 0)
+
+	for i, restored := range copies {
+		restored.Restart()
+		restored.Set(fmt.Sprint("k/", i+2), "own")
+		awaitRefusal(t, restored)
+		_, err := restored.Client.TakeOver(t.Context(), wire.TakeoverOptions{})
+		testkit.Must(t, err)
+		restored.AwaitSink("out", wire.Live)
+		restored.Stop()
+	}
+	testkit.Equal(t, arrivedKeys(t, r), []string{"k/1", "k/2", "k/3"})
+}
+
+func TestTheOwnerOfABucketIsListedForUploadsAndNotBetweenThem(t *testing.T) {
+	r := gcsRig(t)
+	connected, err := ConnectSink(sink.Spec{Name: "out", Address: storage.Address{URL: r.url("")}})
+	testkit.Must(t, err)
+	out, ctx := connected.(*target), owner.NewContext(t.Context(), "first")
+	open := func() sink.Register {
+		register, err := out.OpenRegister(ctx, nil)
+		testkit.Must(t, err)
+		t.Cleanup(func() { register.Close() })
+		return register
+	}
+	first := open()
+	says := func(want string) {
+		t.Helper()
+		recorded, err := first.Owner(ctx)
+		testkit.Must(t, err)
+		testkit.Equal(t, recorded, want)
+	}
+	says("")
+	testkit.Must(t, first.SetOwner(ctx, "", "first"))
+	says("first")
+	end := r.outage()
+	says("first") // without a request
+	end()
+
+	// The takeover comes in the middle of an upload.
+	w, err := out.Open(ctx, sink.Session{Ledger: beforeStep{do: func() {
+		testkit.Must(t, open().SetOwner(ctx, "first", "second"))
+		says("second")
+	}}})
+	testkit.Must(t, err)
+	defer w.Close()
+	upload := func(key string) error {
+		put := change.Change{Op: change.Put, Key: key, Value: []byte("1"), JSON: true}
+		testkit.Must(t, w.Write(ctx, []sink.Commit{{Commit: change.Commit{Changes: []change.Change{put}}}}))
+		return w.(sink.Gatherer).Flush(ctx, true)
+	}
+	testkit.Must(t, upload("k/1"))
+	testkit.ErrorHas(t, upload("k/2"), "its owner has changed")
+	testkit.Equal(t, arrivedKeys(t, r), []string{"k/1"})
+}
+
+// beforeStep is a ledger that calls do before each step.
+type beforeStep struct {
+	sink.Ledger
+	do func()
+}
+
+func (b beforeStep) Once(_ context.Context, _ sink.Place, _ string, step func() error) error {
+	b.do()
+	return step()
 }
 
 func filesWithoutARecordAreClaimedOnlyByTheirHub(t *testing.T, r *rig) {

@@ -41,6 +41,8 @@ type target struct {
 	rollAge  time.Duration
 	// table is that of the last call of Traits, for Landed.
 	table atomic.Pointer[column.Table]
+	// uploading says that a writer is publishing a file to a bucket.
+	uploading atomic.Bool
 }
 
 // ConnectSink is a sink.Connect.

@@ -62,6 +62,13 @@ func (w *writer) add(ctx context.Context, commit *sink.Commit, i int) error {
 			return err
 		}
 	}
+	// A name tells of one hub's log only. If the inherited changes shared a file with this
+	// hub's own, a second restore of the same backup would not find them and write them again.
+	if !w.due.IsZero() && last.entry.Node != w.last.entry.Node {
+		if err := w.roll(ctx); err != nil {
+			return err
+		}
+	}
 	w.last = last
 	if w.draft == nil {
 		if err := w.start(); err != nil {
@@ -132,6 +139,12 @@ func (w *writer) roll(ctx context.Context) error {
 		}
 		w.discard() // or a reader would take the file for one that is still being written
 		publish = func() error { return f.unstage(n.Staged, n.Name) }
+	} else {
+		w.uploading.Store(true)
+		defer w.uploading.Store(false)
+		if err := w.checkOwner(ctx); err != nil {
+			return err
+		}
 	}
 	text, _ := json.Marshal(n) // checkPrefix saw that the name is UTF-8
 	return w.ledger.Once(ctx, w.through, string(text), publish)
