@@ -9,8 +9,7 @@ import (
 
 // With default_query_exec_mode=exec or simple_protocol in a PostgreSQL URL, the first
 // release stored the text columns of a row as a bytea is printed: \x and hex digits.
-// Such a row is told from a real key of that form by its value or its content type,
-// one of which is spelled so too.
+// A real key may have that form too, so a row is moved only if another column proves it.
 const hexPrefix = `\x`
 
 // hexRowsAtOnce is small because a value may have megabytes.
@@ -38,17 +37,20 @@ func (s *store) repairHexRows(ctx context.Context) error {
 func (s *store) repairSomeHexRows(tx *transaction, keys span) (rest span, err error) {
 	var repairs []statement
 	rest = keyRange(keys.to, keys.to)
-	page := compose(`SELECT "key", version, value, content_type FROM ? WHERE ? ORDER BY 1 LIMIT ? FOR UPDATE`,
+	page := compose(`SELECT "key", version, chunks, value, content_type FROM ? WHERE ? ORDER BY 1 LIMIT ? FOR UPDATE`,
 		s.rows.name, keys.condition(keyColumn), hexRowsAtOnce)
 	err = tx.run(page.rows(func(row scanner) error {
 		var stored string
 		var version []byte
+		var chunks int16
 		var value, contentType *string
-		if err := row.Scan(&stored, &version, &value, &contentType); err != nil {
+		if err := row.Scan(&stored, &version, &chunks, &value, &contentType); err != nil {
 			return err
 		}
 		rest = keys.beyond(stored, false)
-		if key := stored; decodeHex(&key) && key != "" && decodeHex(value) && decodeHex(contentType) {
+		// Hex digits are one chunk and are not JSON, and escapeText spells only a lone space so.
+		proved := chunks > 1 || value != nil || contentType != nil && *contentType != escapeText(" ")
+		if key := stored; proved && decodeHex(&key) && key != "" && decodeHex(value) && decodeHex(contentType) {
 			table := s.rows.name
 			repairs = append(repairs,
 				compose(`DELETE FROM ? WHERE "key" = ? AND version < ?`, table, key, version).exec(),

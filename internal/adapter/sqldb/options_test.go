@@ -79,6 +79,7 @@ func hexRowsAreRepaired(t *testing.T, volume storage.Volume) {
 	text := put("hex-text", 2, "plain")
 	text.ContentType = "text/plain"
 	want := []*change.Change{text, {Op: change.Delete, Key: "hex-deleted", Version: change.Version{Time: 2}}}
+	want = append(want, put("hex/binary", 2, "not JSON"))
 	for i := range 40 {
 		want = append(want, put(fmt.Sprintf("hex-%02d", i), 2, fmt.Sprintf(`{"n":%d}`, i)))
 	}
@@ -87,6 +88,10 @@ func hexRowsAreRepaired(t *testing.T, volume storage.Volume) {
 	s.exec(`UPDATE "freshet_rows_NAME" SET key = convert_to(key, 'UTF8')::text, value = convert_to(value, 'UTF8')::text,
 		content_type = convert_to(content_type, 'UTF8')::text`)
 	kept := []*change.Change{put("hex-stale", 3, "3"), put(`\x6162`, 1, "1")}
+	// These real keys have no JSON value, and a content type that is stored as NULL or as \x20.
+	blank := put(`\x6364`, 1, "not JSON")
+	blank.ContentType = " "
+	kept = append(kept, blank, put(`\x6566`, 1, "not JSON"))
 	s.apply(kept...)
 	s.apply(put("hex-deleted", 1, "1"), put("hex-07", 1, `{"n":"older"}`))
 
@@ -96,7 +101,7 @@ func hexRowsAreRepaired(t *testing.T, volume storage.Volume) {
 	}
 	all, _ := s.query(`"filter":null`)
 	found, _ := s.query(`"filter":"n = 7"`)
-	testkit.Equal(t, []any{len(all), found}, []any{43, []string{"hex-07"}})
+	testkit.Equal(t, []any{len(all), found}, []any{45, []string{"hex-07"}})
 }
 
 func TestNoOptionOfMySQLChangesWhatIsStored(t *testing.T) {
