@@ -128,6 +128,9 @@ func (in *intake) run(ctx context.Context) error {
 	}
 	in.batch.last = cut == nil
 	in.flush()
+	if cut != nil && errors.Is(in.failure, context.Canceled) {
+		return cut // net/http cancels a request whose body cannot be read, so this is the cause
+	}
 	return cmp.Or(in.failure, cut)
 }
 
