@@ -117,18 +117,6 @@ func (l *Lease) Grow(ctx context.Context, bytes int) error {
 	return l.wait(ctx, bytes, refusal)
 }
 
-// Grower returns a Grow for what is gathered on top of the lease's present bytes.
-// It leases ahead, so that it can be called for every row.
-func (l *Lease) Grower(ctx context.Context) func(bytes int) error {
-	base := l.bytes
-	return func(bytes int) error {
-		if bytes += base; bytes <= l.bytes {
-			return nil
-		}
-		return l.Grow(ctx, bytes+bytes/4)
-	}
-}
-
 var errNoRoom = wire.Errorf(wire.Overloaded, "the hub's memory is taken; try again shortly")
 
 // Fetch runs a read whose result is held on top of the lease's present bytes. The read tells hold how

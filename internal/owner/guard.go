@@ -152,8 +152,12 @@ func (g *Guard) remember(ctx context.Context, endpoints []string) error {
 // allows returns why the hub may not use a resource with this recorded owner, if it may not.
 func (g *Guard) allows(r Resource, recorded string) error {
 	id := g.store.Identity()
+	remedy := `give it another address, or run "freshet takeover" if this hub replaces that one`
 	if recorded == "" && id.used(r.Endpoints) {
 		recorded = id.Original
+		if id.AnyEndpoint {
+			remedy = `this hub is a copy of that one, which may use any address; run "freshet takeover" if this hub replaces it`
+		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -162,8 +166,7 @@ func (g *Guard) allows(r Resource, recorded string) error {
 		return nil
 	}
 	g.refused[r.Name] = recorded
-	return wire.Errorf(wire.Conflict, "it belongs to another hub (%s), so this hub leaves it alone; "+
-		"give it another address, or run \"freshet takeover\" if this hub replaces that one", recorded)
+	return wire.Errorf(wire.Conflict, "it belongs to another hub (%s), so this hub leaves it alone; %s", recorded, remedy)
 }
 
 // Refused returns the owner of each resource that the hub was last refused, by Resource.Name.

@@ -33,12 +33,31 @@ func (r *register) SetOwner(_ context.Context, from, to string) error {
 	return nil
 }
 
+// memory is an owner.Store that keeps an identity until the test ends.
+type memory struct {
+	mu sync.Mutex
+	id owner.Identity
+}
+
+func (m *memory) Identity() owner.Identity {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.id
+}
+
+func (m *memory) Update(_ context.Context, edit func(*owner.Identity)) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	edit(&m.id)
+	return nil
+}
+
 func resource(endpoint string, r owner.Register) owner.Resource {
 	return owner.Resource{Name: "sink", Endpoints: []string{endpoint}, Register: r}
 }
 
-func guardOf(id owner.Identity) (*owner.Guard, *owner.Memory) {
-	store := owner.NewMemory(id)
+func guardOf(id owner.Identity) (*owner.Guard, *memory) {
+	store := &memory{id: id}
 	return owner.NewGuard(store, owner.DefaultLease), store
 }
 
@@ -126,5 +145,5 @@ func TestACopyLeavesItsOriginalsEndpointsAloneEvenWithoutARecord(t *testing.T) {
 
 	// A backup that lists no endpoints may be of a hub that used any.
 	restored, _ := guardOf(owner.Derive(nil, "c", "a"))
-	testkit.ErrorHas(t, use(t, restored, resource("drill", new(register))), "another hub")
+	testkit.ErrorHas(t, use(t, restored, resource("drill", new(register))), "another hub", "any address")
 }
