@@ -222,23 +222,26 @@ func (l *load) sendSettled(hub *client.Client, f *file, options wire.UploadOptio
 			return result, err
 		}
 	}
-	var columns []string
-	if err := l.scan("reading", f, func(input io.Reader) (err error) {
-		columns, err = infer.Columns(input, f.contentType, options.Over(l.stream.Reading), l.earlier.Columns, l.stream.Plan)
-		return err
-	}); err != nil {
+	columns, err := l.columns(f, options)
+	if err != nil {
 		return result, err
 	}
 	if len(columns) > 0 {
 		l.note("Note: %s is read with --columns %s.", f.name, shellWord(strings.Join(columns, ",")))
 	}
-	if l.inParts {
-		l.settled = append(l.settled, columns...)
-	}
 	options.Columns = slices.Concat(options.Columns, columns)
 	result, err = l.send(hub, f, options)
 	result.Resumed = 0
 	return result, err
+}
+
+// columns reads a whole file, and returns the readings that it needs for its cells that have two.
+func (l *load) columns(f *file, options wire.UploadOptions) (columns []string, err error) {
+	err = l.scan("reading", f, func(input io.Reader) (err error) {
+		columns, err = infer.Columns(input, f.contentType, options.Over(l.stream.Reading), l.earlier.Columns, l.stream.Plan)
+		return err
+	})
+	return columns, err
 }
 
 func (l *load) send(hub *client.Client, f *file, options wire.UploadOptions) (result wire.Upload, err error) {

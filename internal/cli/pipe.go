@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -181,7 +182,8 @@ func (p *pipe) loadPart(size int64) error {
 	p.remarks(&f, result)
 	// The parts are one input: the later ones add to the first, and are read as it was.
 	p.Append, p.part.cursor = true, ""
-	p.pinned = wire.Reading{Columns: p.settled}.Over(wire.Reading{Columns: p.pinned}).Columns
+	used, _ := p.columns(&f, options) // a part that settles nothing pins nothing
+	p.pinned = wire.Reading{Columns: slices.Concat(p.settled, used)}.Over(wire.Reading{Columns: p.pinned}).Columns
 	return p.uploads.ForgetUpload(p.ctx, p.name, f.cursor)
 }
 

@@ -77,6 +77,25 @@ func TestASlowPipeWidensAnInferredStreamAndNamesItsOwnLines(t *testing.T) {
 	}
 }
 
+func TestTheLaterPartsOfAPipeAreReadAsTheFirstWas(t *testing.T) {
+	for _, test := range []struct{ first, later, value, counts string }{
+		{"id,n\n1,1.250\n", "2,\"0,5\"\n3,\"1,5\"\n", `{"id":1,"n":1.25}`, `"accepted":1,"rejected":2`},
+		{"id;n\n1;1.250\n2;1.000,5\n", "3;0.5\n", `{"id":1,"n":1250}`, `"accepted":2,"rejected":1`},
+	} {
+		h := hubtest.Start(t, "")
+		h.Define("s", "s/{id}", "int32 id = 1; double n = 2;")
+		feed, end := startLoad(t, h, loadCommand{fileFlags: fileFlags{Format: "csv"}})
+		fmt.Fprint(feed, test.first)
+		testkit.Eventually(t, "the first part is loaded", func() bool { return h.Value("s/1") == test.value })
+		fmt.Fprint(feed, test.later)
+		printed, err := end()
+		testkit.Equal(t, err, errReported)
+		if !strings.Contains(printed, test.counts) {
+			t.Errorf("%q is not in:\n%s", test.counts, printed)
+		}
+	}
+}
+
 func TestAPipeIsCutOnlyBetweenWholeRecords(t *testing.T) {
 	h := hubtest.Start(t, "")
 	h.Define("s", "s/{id}", "int32 id = 1; string text = 2;")
