@@ -179,7 +179,7 @@ func (c *csvReader) next(record *Record) error {
 			continue
 		}
 		if verdict == isTotal {
-			*c.notes = append(*c.notes, fmt.Sprintf("line %d holds the totals of the rows above it, and was left out", record.Line))
+			*c.notes = append(*c.notes, fmt.Sprint("line ", record.Line, TotalsNote))
 			continue
 		}
 		if verdict == likeTotal {

@@ -24,6 +24,9 @@ type totals struct {
 	label []byte
 }
 
+// TotalsNote ends the note about a row that is left out as totals.
+const TotalsNote = " holds the totals of the rows above it, and was left out"
+
 type verdict int
 
 const (

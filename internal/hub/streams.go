@@ -144,7 +144,7 @@ func (h *Hub) Earlier(ctx context.Context, c *auth.Caller, name string) (wire.Ea
 	if err != nil {
 		return wire.Earlier{}, err
 	}
-	return h.streams.History(ctx, s)
+	return h.streams.Earlier(ctx, s)
 }
 
 // Rejected lists rejected records. They have no keys, so it takes the read right

@@ -3,7 +3,6 @@ package ingest
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -119,7 +118,7 @@ func (v *visit) movedFrom(ctx context.Context, sum string) (*file, error) {
 			continue
 		}
 		if !packed && v.object.Written.After(twin.Written) {
-			v.note = fmt.Errorf("it was taken for %s under a new name, so the records that both have were not loaded again", twin.Name)
+			v.note = v.untilReplay("it was taken for " + twin.Name + " under a new name, so the records that both have were left out")
 		}
 		twin.Cursor = cmp.Or(twin.Cursor, twin.Name)
 		twin.upgrade(twin.Appeared)

@@ -38,7 +38,7 @@ func TestAFileThatIsMovedOrCompressedIsNotLoadedAgain(t *testing.T) {
 		f.move("old/a.jsonl.gz", "c.jsonl.gz").Restart()
 		f.takes(0)
 		// A move in a bucket gives a new time, and might be a second delivery.
-		f.write("d.jsonl", records(0, n)).remove("c.jsonl.gz").takes(0, "d.jsonl: it was taken for c.jsonl.gz")
+		f.write("d.jsonl", records(0, n)).remove("c.jsonl.gz").takes(0, "d.jsonl: it was taken for c.jsonl.gz", "source replay")
 		f.hasOnce(stream, 2*n)
 	})
 }

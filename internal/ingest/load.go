@@ -66,6 +66,11 @@ func (v *visit) load(ctx context.Context) error {
 		return err
 	}
 	result, err := v.uploadSettled(ctx)
+	for _, note := range result.Notes {
+		if strings.HasSuffix(note, format.TotalsNote) { // the other notes may quote the file
+			v.health.Logger.Warn(note, "file", f.Name)
+		}
+	}
 	switch {
 	case errors.Is(err, stream.ErrMayBeDeleted):
 		return v.untilReplay("it is older than the last snapshot or than the deletes that the hub remembers, " +
@@ -106,7 +111,7 @@ func (v *visit) uploadSettled(ctx context.Context) (result wire.Upload, err erro
 			v.file.ID = change.Version{} // the first release began it, and drew the ids
 		}
 		// An upload is unreadable too if numbers that it has taken turn out to be misread.
-		if code := wire.CodeOf(err); code != wire.Ambiguous && code != wire.Unreadable {
+		if !isFaultOfContent(err) {
 			return result, err
 		}
 		fromStart = false
@@ -118,7 +123,7 @@ func (v *visit) uploadSettled(ctx context.Context) (result wire.Upload, err erro
 	input := v.input
 	kind, stated, _ := format.Parse(input.ContentType)
 	err = v.read(ctx, func(plain io.Reader) (err error) {
-		input.Options.Columns, err = infer.Columns(plain, kind, stated.Over(v.stream.Reading), earlier, v.stream.Plan)
+		input.Options.Columns, err = infer.Columns(plain, kind, stated.Over(v.stream.Reading), earlier.Columns, v.stream.Plan)
 		if wire.CodeOf(err) == wire.Ambiguous {
 			return held{err}
 		}
@@ -132,7 +137,7 @@ func (v *visit) uploadSettled(ctx context.Context) (result wire.Upload, err erro
 
 func (v *visit) upload(ctx context.Context, input stream.Input, fromStart bool) (result wire.Upload, err error) {
 	f, by := v.file, v.uploader(v.file)
-	by.At, by.Origin, by.Replay, by.KeepsEarlier = f.Place, f.ID, f.Replay, v.keepsEarlier()
+	by.At, by.Origin, by.Replay, by.KeepsEarlier = f.Place, f.ID, f.Replay && !f.Refused, v.keepsEarlier()
 	by.Counted = func(accepted, rejected int) { v.count(v.stream, accepted, rejected) }
 	if fromStart {
 		err = v.Streams.Restart(ctx, v.stream, by)
@@ -146,8 +151,8 @@ func (v *visit) upload(ctx context.Context, input stream.Input, fromStart bool) 
 	err = v.read(ctx, func(plain io.Reader) error {
 		input.Body, input.Encoding = plain, ""
 		result, err = v.Streams.Upload(ctx, by, v.stream, input)
-		if code := wire.CodeOf(err); code == wire.Ambiguous || code == wire.Unreadable || code == wire.UnsupportedFormat {
-			return held{wire.Errorf(code, "%s", sourceAdvice.Replace(err.Error()))}
+		if isFaultOfContent(err) {
+			return held{wire.Errorf(wire.CodeOf(err), "%s", sourceAdvice.Replace(err.Error()))}
 		}
 		return err
 	})
@@ -159,6 +164,11 @@ func (v *visit) upload(ctx context.Context, input stream.Input, fromStart bool) 
 		return result, v.untilReplay("it was rewritten, and the stream has no key to tell its old records from its new ones")
 	}
 	return v.upload(ctx, input, true)
+}
+
+func isFaultOfContent(err error) bool {
+	code := wire.CodeOf(err)
+	return code == wire.Ambiguous || code == wire.Unreadable || code == wire.UnsupportedFormat
 }
 
 // sourceAdvice takes the place of advice that names an option which only an upload has.

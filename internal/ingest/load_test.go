@@ -72,6 +72,12 @@ func TestWhatIsNotLoadedIsReportedAndTheLogQuotesNoFile(t *testing.T) {
 	f.has("keyless", "1:null")
 }
 
+func TestARowOfTotalsThatIsLeftOutIsLogged(t *testing.T) {
+	f := newFolder(t, "keyless")
+	f.write("a.csv", "note,id\na,1\nb,2\nc,4\nTotal,7\n").takes(3)
+	testkit.ErrorHas(t, errors.New(f.Log()), "a.csv", "line 5 holds the totals")
+}
+
 func TestARewrittenFileOfAStreamWithNoKeyIsHeldUntilAReplayAddsWhatIsMissing(t *testing.T) {
 	f := newFolder(t, "keyless")
 	f.write("a.csv", table("1,x", "2,x")).takes(2)

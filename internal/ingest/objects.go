@@ -57,6 +57,8 @@ type file struct {
 	Unfinished bool   `json:"unfinished,omitzero"`
 	Under      string `json:"under,omitzero"`
 	Replay     bool   `json:"replay,omitzero"`
+	// Refused says that the stream did not take it whole, so a replay still compares it with earlier files.
+	Refused bool `json:"refused,omitzero"`
 	// Held is only in records that have no Owned; see upgrade.
 	Held string `json:"held,omitzero"`
 }
@@ -161,7 +163,8 @@ func (v *visit) run(ctx context.Context) error {
 	}
 	failure := v.load(ctx)
 	if failure == nil {
-		f.Unfinished, f.Replay, f.Under, f.Place = false, false, "", change.Version{}
+		f.Unfinished, f.Replay, f.Refused = false, false, false
+		f.Under, f.Place = "", change.Version{}
 		return v.save(ctx)
 	}
 	v.closeInventory()
@@ -171,6 +174,7 @@ func (v *visit) run(ctx context.Context) error {
 	}
 	f.Place = cmp.Or(f.Place, place)
 	if _, isHeld := errors.AsType[held](failure); isHeld {
+		f.Refused = f.Refused || isFaultOfContent(failure)
 		v.note, f.Under, failure = failure, v.revision, nil
 	}
 	return cmp.Or(v.save(ctx), failure)

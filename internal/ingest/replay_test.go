@@ -48,6 +48,14 @@ func TestAReplayIntoAStreamWithNoKeyOverwritesItsOwnRows(t *testing.T) {
 	f.has("keyless", "1:x:red", "1:x:red", "3000000000:y:blue")
 }
 
+func TestAReplayDoesNotLetInAFileThatDisagreesWithEarlierOnes(t *testing.T) {
+	f := newFolder(t, "keyed")
+	f.write("0.csv", "id\n2\n").write("1.csv", table("1,kept")).takes(2)
+	f.write("2.csv", "id\n1\n").takes(0, "2.csv: ", "missing_columns")
+	f.replay(wire.ReplayOptions{}, 3).takes(2, "2.csv: ", "missing_columns")
+	f.has("keyed", "1:kept", "2:null")
+}
+
 func TestAReplayOfSnapshotsEndsAtTheLast(t *testing.T) {
 	f := newFolder(t, "keyed, mode: snapshot")
 	f.write("1.csv", table("1,old", "2,old")).write("2.csv", table("1,new", "3,new")).poll()

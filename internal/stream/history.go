@@ -42,14 +42,8 @@ func readHistory(from commitlog.Catalog, s *Stream) (history, error) {
 	return *h, nil
 }
 
-// Earlier returns the decimal marks and date orders of a stream's earlier inputs, as wire.Reading.Columns has them.
-func (ss *Streams) Earlier(ctx context.Context, s *Stream) ([]string, error) {
-	earlier, err := ss.History(ctx, s)
-	return earlier.Columns, err
-}
-
-// History returns what a stream compares its next input with.
-func (ss *Streams) History(ctx context.Context, s *Stream) (wire.Earlier, error) {
+// Earlier returns what a stream compares its next input with.
+func (ss *Streams) Earlier(ctx context.Context, s *Stream) (wire.Earlier, error) {
 	from, err := ss.hub.Catalog(ctx, ss.anchor(s))
 	if err != nil {
 		return wire.Earlier{}, err
