@@ -80,11 +80,7 @@ func (c *streamSchemaCommand) bigQuery(s *session, definition wire.Stream) (stri
 	if err != nil {
 		return "", err
 	}
-	fields, err := table.BigQuery()
-	if err != nil {
-		return "", err
-	}
-	text, err := json.Marshal(fields, jsontext.WithIndent("  "))
+	text, err := json.Marshal(table.BigQuery(), jsontext.WithIndent("  "))
 	return string(text) + "\n", err
 }
 

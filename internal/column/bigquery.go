@@ -40,7 +40,7 @@ func escapeForBigQuery(name string) string {
 }
 
 // BigQuery returns the schema of a table whose layout is from ForMode.
-func (t *Table) BigQuery() ([]BigQueryField, error) { return bigQueryFields(t.Columns, ""), nil }
+func (t *Table) BigQuery() []BigQueryField { return bigQueryFields(t.Columns, "") }
 
 // bigQueryFields hands a record's policy tag down, since only a leaf can have one.
 func bigQueryFields(columns []*Column, inherited string) (fields []BigQueryField) {

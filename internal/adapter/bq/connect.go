@@ -106,8 +106,8 @@ func (t *target) tableOf(stream *sink.Stream) (_ *table, err error) {
 	if n := len(made.columns.Columns); !made.history && n > maxUpsertColumns {
 		return nil, fmt.Errorf(`the table would have %d columns, and BigQuery upserts into at most %d; nest some fields, or set "mode" to "history"`, n, maxUpsertColumns)
 	}
-	made.fields, err = made.columns.BigQuery()
-	return made, err
+	made.fields = made.columns.BigQuery()
+	return made, nil
 }
 
 func (t *target) Traits(stream *sink.Stream) (sink.Traits, error) {
