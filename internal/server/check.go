@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/dapr"
 	"github.com/freshet-hub/freshet/internal/deliver"
@@ -27,7 +28,7 @@ const checkTime = 20 * time.Second
 
 // Finding is how one connection or stream of a configuration fared.
 type Finding struct {
-	// What is "log", "volume", "stream", "source" or "sink".
+	// What is "log", "volume", "storage", "stream", "source" or "sink".
 	What  string `json:"what"`
 	Name  string `json:"name"`
 	OK    bool   `json:"ok"`
@@ -42,14 +43,15 @@ type Finding struct {
 type checker struct {
 	connector
 	streams  map[string]*stream.Stream
+	volumes  map[string]storage.Volume
 	findings []Finding
 	sources  map[int]source.Source
 	inlets   []ingest.Inlet
 	outlets  []deliver.Outlet
 }
 
-// Check tries each connection of a configuration, and compares its streams with the stored ones. It
-// changes nothing, so it can run beside the hub. Its error is what is wrong with the file itself.
+// Check tries each connection of a configuration, and compares its storages and streams with the stored
+// ones. It changes nothing, so it can run beside the hub. Its error is what is wrong with the file itself.
 func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]Finding, error) {
 	c := &checker{connector: connector{adapters, settings, slog.New(slog.DiscardHandler)}, sources: map[int]source.Source{}}
 	c.streams = compileDeclared(ctx, settings)
@@ -79,6 +81,7 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 		})
 	}
 	failed, err := c.checkStreams(ctx)
+	failed = append(failed, c.checkStorages(ctx)...)
 	err = errors.Join(err, trying.Wait())
 	return append(c.findings, failed...), errors.Join(err, findLoop(c.currentInlets(), c.outlets, c.outlets))
 }
@@ -121,12 +124,16 @@ func (c *checker) addLog() {
 }
 
 func (c *checker) addVolumes() error {
+	// The check only asks whether a volume exists, so one in memory stands in for the embedded one.
+	memory := pebbledb.NewMemory(c.logger)
+	c.volumes = map[string]storage.Volume{config.Embedded: memory, config.Memory: memory}
 	for _, name := range slices.Sorted(maps.Keys(c.config.Volumes)) {
 		finding := Finding{What: "volume", Name: name, try: func(context.Context) error { return nil }}
 		volume, err := c.volume(name)
 		if err != nil {
 			return err
 		}
+		c.volumes[name] = volume
 		switch pinger, ok := volume.(storage.Pinger); {
 		case ok:
 			finding.try = func(ctx context.Context) error { return errors.Join(pinger.Ping(ctx), volume.Close()) }

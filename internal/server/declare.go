@@ -15,6 +15,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/config"
+	"github.com/freshet-hub/freshet/internal/follow"
+	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -45,6 +47,30 @@ func compileStream(ctx context.Context, c *config.Config, s config.Stream) (*str
 		return nil, fmt.Errorf("%s: %w", cmp.Or(c.File, "streams"), err)
 	}
 	return compiled, nil
+}
+
+// declaredStorages returns the storages of a configuration, as replica.Options has them.
+func declaredStorages(c *config.Config) (storages []replica.Config) {
+	for _, s := range c.Storages {
+		storages = append(storages, replica.Config{Name: s.Name, Storage: s.Definition()})
+	}
+	return append(storages, replica.Config{Name: config.DefaultStorage, Storage: wire.Storage{Volume: c.DefaultVolume}})
+}
+
+// checkStorages returns a finding if the hub would not start with the declared storages, given those that it has.
+func (c *checker) checkStorages(ctx context.Context) []Finding {
+	var objection error
+	err := c.inspect(ctx, func(logs []commitlog.Log) error {
+		objection = replica.Objection(replica.Options{
+			Storages: declaredStorages(c.config), Volumes: c.volumes,
+			Catalog: logs[0], Feed: follow.NewFeed(logs[0], 0), Logger: c.logger,
+		})
+		return nil
+	})
+	if err = cmp.Or(err, objection); err != nil {
+		return []Finding{{What: "storage", Name: "definitions", Error: err.Error()}}
+	}
+	return nil
 }
 
 // checkStreams compares the declared streams with those that the hub has stored, whether or not it runs.

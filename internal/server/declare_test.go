@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -8,10 +9,12 @@ import (
 	"testing"
 
 	"github.com/freshet-hub/freshet/client"
+	"github.com/freshet-hub/freshet/internal/adapter/pebbledb"
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/hubtest"
 	"github.com/freshet-hub/freshet/internal/server"
 	"github.com/freshet-hub/freshet/internal/testkit"
+	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -110,4 +113,37 @@ func TestCheckFindsAStreamThatDoesNotFitItsRecordsAndChangesNothing(t *testing.T
 	before := contents(t, dir)
 	testkit.Equal(t, check("int64 id = 1;"), gone)
 	testkit.Equal(t, contents(t, dir), before)
+}
+
+func TestCheckFindsStoragesWithWhichTheHubWouldNotStart(t *testing.T) {
+	const original = "volumes: {db: 'embedded:db'}\nstorages: [{name: shop, keys: 'shop/**', volume: db}]"
+	file := filepath.Join(t.TempDir(), "freshet.yaml")
+	adapters := server.Adapters{Volumes: map[string]storage.Connect{"embedded": func(storage.Address) (storage.Volume, error) {
+		return pebbledb.NewMemory(testkit.Logger()), nil
+	}}}
+	load := func(text string) *config.Config {
+		testkit.Must(t, os.WriteFile(file, []byte("listen: 127.0.0.1:0\n"+text), 0o600))
+		settings, err := config.Load(file)
+		testkit.Must(t, err)
+		return settings
+	}
+	check := func(text string) (failure error) {
+		findings, err := server.Check(t.Context(), load(text), adapters)
+		testkit.Must(t, err)
+		for _, f := range findings {
+			if !f.OK {
+				failure = errors.New(f.Error)
+			}
+		}
+		return failure
+	}
+	testkit.Must(t, check(original))
+	node, err := server.Start(t.Context(), load(original), server.Options{Adapters: adapters, Logger: testkit.Logger()})
+	testkit.Must(t, err)
+	defer node.Close()
+
+	testkit.Must(t, check(original))
+	testkit.Must(t, check(strings.Replace(original, "volume: db", "volume: embedded", 1)))
+	testkit.ErrorHas(t, check(""), `its volume "db" is no longer declared`, "--abandon shop")
+	testkit.ErrorHas(t, check(strings.Replace(original, "volume: db", "volume: db, strip_prefix: shop", 1)), "cannot change in place")
 }

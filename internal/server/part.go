@@ -8,14 +8,12 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
-	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/partition"
 	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sequencer"
 	"github.com/freshet-hub/freshet/internal/writer"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // clockOf returns the clock of the log with an id, which is the same whichever node runs that.
@@ -83,10 +81,6 @@ func (n *Node) spawnDeclared(s *stack, run func(context.Context)) {
 }
 
 func (n *Node) openStorages(ctx context.Context, number int, w *writer.Writer) (*replica.Set, error) {
-	var storages []replica.Config
-	for _, s := range n.config.Storages {
-		storages = append(storages, replica.Config{Name: s.Name, Storage: s.Definition()})
-	}
 	volumes := maps.Clone(n.volumes)
 	for name, volume := range volumes {
 		if n.partitions.Peers != nil {
@@ -94,7 +88,7 @@ func (n *Node) openStorages(ctx context.Context, number int, w *writer.Writer) (
 		}
 	}
 	return replica.Open(ctx, replica.Options{
-		Storages: append(storages, replica.Config{Name: config.DefaultStorage, Storage: wire.Storage{Volume: n.config.DefaultVolume}}),
+		Storages: declaredStorages(n.config),
 		Volumes:  volumes, Abandon: n.Abandon, Ancestors: n.ancestors, Guarded: n.Hub.Tokens.Required,
 		SinkVolumes: slices.DeleteFunc(slices.Collect(maps.Keys(n.config.Volumes)), func(name string) bool { return volumes[name] != nil }),
 		Tombstones:  time.Duration(n.config.Tombstones.Value), Patience: time.Duration(n.config.StorageTimeout.Value),
