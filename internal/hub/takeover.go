@@ -9,6 +9,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/follow"
 	"github.com/freshet-hub/freshet/internal/replica"
+	"github.com/freshet-hub/freshet/internal/source"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -117,6 +118,11 @@ func (p *Part) survey() (found survey) {
 		note(s.String(), s.Foreign(), s.Status().State)
 	}
 	for _, s := range p.Sources {
+		// A source that only reads has no owner.
+		_, from := s.Named()
+		if _, consumes := from.(source.Consumer); !consumes {
+			continue
+		}
 		status := s.Status()
 		name := fmt.Sprintf("source %q", status.Name)
 		note(name, refused[name] != "", status.State)
