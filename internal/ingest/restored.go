@@ -22,10 +22,19 @@ func (s *Source) mayRepeat(sent time.Time) bool {
 }
 
 // checkOwner holds a file that another hub may have loaded: the one whose data this hub has
-// adopted, or the linked one that it was restored from. It waits for the stream's homes first,
-// since the operator decides on a home that is another hub's while the source already runs.
+// adopted, or the linked one that it was restored from. It holds one that the source may have loaded
+// under another name too. It waits for the stream's homes first, since the operator decides on a home
+// that is another hub's while the source already runs.
 func (v *visit) checkOwner(ctx context.Context) error {
 	inherited, err := v.inherited(ctx)
+	if err != nil {
+		return err
+	}
+	reason := "it was there before this hub took over the data of another, which may have loaded it"
+	renamed, err := v.renamed()
+	if renamed.After(inherited) {
+		inherited, reason = renamed, "it was there when this source had another name, under which it may have been loaded"
+	}
 	f := &v.file
 	if err != nil || !f.Owned.Before(inherited) {
 		return err
@@ -35,7 +44,7 @@ func (v *visit) checkOwner(ctx context.Context) error {
 		f.Appeared = f.Owned // when the other hub would have met it
 	}
 	if !f.Replay {
-		return v.untilReplay("it was there before this hub took over the data of another, which may have loaded it")
+		return v.untilReplay(reason)
 	}
 	f.Owned = inherited
 	return nil
