@@ -22,12 +22,22 @@ type Inventory struct {
 
 // Inventory reads all of a stream's records. The result must be closed.
 func (ss *Streams) Inventory(ctx context.Context, s *Stream) (*Inventory, error) {
+	converter, err := s.storedConverter()
+	if err != nil {
+		return nil, err
+	}
 	scratch, err := ss.openScratch(ctx)
 	if err != nil {
 		return nil, err
 	}
 	inventory := &Inventory{scratch: scratch}
 	err = ss.hub.Each(ctx, query.Query{Keys: s.Keys, Limit: writer.BulkChanges}, func(rows []change.Change) error {
+		// A record from before a field was added has to equal the same record read today.
+		for i := range rows {
+			if typed, fault := converter.FromJSON(nil, rows[i].Document()); fault == nil {
+				rows[i].Value = typed
+			}
+		}
 		return inventory.update(ctx, rows, func(_ int, count uint64) uint64 { return count + 1 })
 	})
 	if err != nil {

@@ -46,13 +46,22 @@ func (ss *Streams) keepRewriting(ctx context.Context, name string, shape change.
 	}
 }
 
+// storedConverter returns a converter that brings stored records to the stream's schema.
+func (s *Stream) storedConverter() (*schema.Converter, error) {
+	converter, err := schema.NewConverter(s.Plan, wire.Reading{TimeZone: s.TimeZone})
+	if err != nil {
+		return nil, err
+	}
+	converter.Widening = true
+	return converter, nil
+}
+
 // rewrite may run any number of times: a record that fits is left alone.
 func (ss *Streams) rewrite(ctx context.Context, s *Stream) error {
-	converter, err := schema.NewConverter(s.Plan, wire.Reading{TimeZone: s.TimeZone})
+	converter, err := s.storedConverter()
 	if err = cmp.Or(err, ss.fence(ctx, s)); err != nil {
 		return err
 	}
-	converter.Widening = true
 	err = ss.hub.Each(ctx, query.Query{Keys: s.Keys, Limit: writer.BulkChanges}, func(rows []change.Change) error {
 		commit := s.commit("", nil)
 		commit.Attributes = map[string]string{wire.AttributeRewrite: "true"}
