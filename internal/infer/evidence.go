@@ -139,6 +139,8 @@ type column struct {
 	*evidence
 	// earlier is the reading of the stream's earlier files.
 	earlier int
+	// stated says that the stream's own option gave that reading.
+	stated bool
 }
 
 // surroundings is what the rest of the input says of its decimal mark.
@@ -220,6 +222,8 @@ func (c *column) decide(around *surroundings) (int, error) {
 	switch {
 	case usual == undecided && c.earlier == undecided:
 		return undecided, c.stop("and no cell of the column settles which")
+	case usual == undecided && c.earlier == point && c.marks[comma] && around.separator == "semicolon" && !c.integer && !c.stated:
+		return undecided, c.stop("and semicolons suggest a decimal comma, but the stream's earlier files had a decimal point")
 	case usual == undecided:
 		return c.earlier, nil
 	case c.earlier == 1-usual:
@@ -231,8 +235,8 @@ func (c *column) decide(around *surroundings) (int, error) {
 func (c *column) stop(why string, args ...any) error {
 	first := &c.twoWays
 	where := strings.TrimSpace(fmt.Sprintf("%s line %d", first.file, first.line))
-	return wire.Errorf(wire.Ambiguous, "%s, field %q: %q %s, %s; %s, or for this field alone set columns (--columns %s=%s)",
-		where, c.path, first.text, c.doubt, fmt.Sprintf(why, args...), c.option, c.path, c.names[0])
+	return wire.Errorf(wire.Ambiguous, "%s, field %q: %q %s, %s; %s, or for this field alone set columns (--columns %s or --columns %s)",
+		where, c.path, first.text, c.doubt, fmt.Sprintf(why, args...), c.option, c.entry(0), c.entry(1))
 }
 
 func (c *column) entry(reading int) string { return c.path + "=" + c.names[reading] }

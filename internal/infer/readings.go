@@ -93,7 +93,8 @@ func (s *shape) isDates() bool {
 }
 
 func (c *chooser) column(path string, q *question, e *evidence, usual string) *column {
-	return &column{path: path, question: q, evidence: e, earlier: q.readingOf(cmp.Or(q.lookUp(c.earlier, path), usual))}
+	earlier := q.readingOf(cmp.Or(q.lookUp(c.earlier, path), usual))
+	return &column{path: path, question: q, evidence: e, earlier: earlier, stated: earlier == q.readingOf(usual)}
 }
 
 func (c *chooser) chooseMark(path string, s *shape) error {
