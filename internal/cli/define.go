@@ -86,6 +86,14 @@ func (l *load) awaitHub() (old *stream.Stream, err error) {
 
 // define works out the stream that the files go into, and makes it so on the hub.
 func (l *load) define() error {
+	err := l.defineWith(false)
+	if errors.Is(err, schema.ErrMayRound) {
+		return l.defineWith(true)
+	}
+	return err
+}
+
+func (l *load) defineWith(noNewDoubles bool) error {
 	old, err := l.awaitHub()
 	if err != nil {
 		return err
@@ -103,16 +111,12 @@ func (l *load) define() error {
 	}
 	if definition.Schema == "" || definition.Inferred {
 		// A part of a pipe may hold only broken records. The upload keeps those.
-		if err := l.inferInto(&definition, old); err != nil && (!l.inParts || wire.CodeOf(err) == wire.Ambiguous) {
+		if err := l.inferInto(&definition, old, noNewDoubles); err != nil && (!l.inParts || wire.CodeOf(err) == wire.Ambiguous) {
 			return err
 		}
 	}
-	if old == nil || definition.Inferred {
-		// What describes one file, and not its kind, is not kept.
-		kept := l.reading
-		kept.Charset, kept.Separator, kept.NoHeader, kept.HeaderLine = "", "", false, 0
-		kept.MissingColumns = ""
-		definition.Reading = kept.Over(definition.Reading)
+	if old == nil {
+		definition.Reading = l.keptOptions()
 	}
 	if l.stream, err = stream.Compile(l.ctx, l.name, definition); err != nil {
 		return err
@@ -123,19 +127,44 @@ func (l *load) define() error {
 	return l.announce(old)
 }
 
+// keptOptions leaves out the flags that describe one file, and not its kind.
+func (l *load) keptOptions() wire.Reading {
+	kept := l.reading
+	kept.Charset, kept.Separator, kept.NoHeader, kept.HeaderLine = "", "", false, 0
+	kept.MissingColumns = ""
+	return kept
+}
+
+// keepOptions stores the flags in an inferred stream. That waits until the files are loaded,
+// so that a mistaken flag of a load that was refused does not apply to later files.
+func (l *load) keepOptions() {
+	kept := l.keptOptions()
+	if !l.stream.Inferred || sameJSON(kept.Over(l.stream.Reading), l.stream.Reading) {
+		return
+	}
+	info, err := l.patient().Stream(l.ctx, l.name)
+	if err == nil {
+		info.Reading = kept.Over(info.Reading)
+		_, err = l.patient().DefineStream(l.ctx, l.name, info.Stream)
+	}
+	if err != nil {
+		l.note("Note: stream %s does not keep the reading options for later files: %v", l.name, err)
+	}
+}
+
 func sameJSON(a, b any) bool {
 	x, _ := json.Marshal(a, json.Deterministic(true))
 	y, _ := json.Marshal(b, json.Deterministic(true))
 	return x != nil && string(x) == string(y)
 }
 
-func (l *load) inferInto(definition *wire.Stream, old *stream.Stream) error {
+func (l *load) inferInto(definition *wire.Stream, old *stream.Stream, noNewDoubles bool) error {
 	var prior *schema.Plan
 	if old != nil {
 		prior = old.Plan
 	}
 	usual := definition.Reading.Over(wire.Reading{Columns: l.earlier.Columns})
-	result, err := l.infer(l.files, l.name, l.stated(), usual, prior)
+	result, err := l.infer(l.files, l.name, l.stated(), usual, prior, noNewDoubles)
 	if err != nil {
 		return err
 	}
@@ -147,11 +176,20 @@ func (l *load) inferInto(definition *wire.Stream, old *stream.Stream) error {
 // announce stores the stream's new definition, and says what is new in it.
 func (l *load) announce(old *stream.Stream) error {
 	var news []string
-	if old == nil {
+	var evolution *schema.Evolution
+	var misfit error
+	if old != nil {
+		evolution, misfit = l.stream.Plan.Evolve(old.Plan)
+	}
+	mayRound := errors.Is(misfit, schema.ErrMayRound) // only the hub can tell
+	switch {
+	case old == nil:
 		news = l.describeNew()
-	} else if evolution, err := l.stream.Plan.Evolve(old.Plan); err != nil && l.hasRecords(old) {
-		return fmt.Errorf("stream %s: %w", l.name, err)
-	} else if len(evolution.Changes) > 0 && err == nil {
+	case misfit != nil && !mayRound:
+		if l.hasRecords(old) {
+			return fmt.Errorf("stream %s: %w", l.name, misfit)
+		}
+	case len(evolution.Changes) > 0:
 		if old.Template.Keyless && !l.Append && !l.Replace && !l.DryRun && l.hasRecords(old) {
 			return old.WouldDouble()
 		}
@@ -171,7 +209,10 @@ func (l *load) announce(old *stream.Stream) error {
 		}
 	}
 	if !l.DryRun {
-		if _, err := l.patient().DefineStream(l.ctx, l.name, l.stream.Stream); err != nil {
+		_, err := l.patient().DefineStream(l.ctx, l.name, l.stream.Stream)
+		if mayRound && l.stream.Inferred && wire.CodeOf(err) == wire.Conflict {
+			return misfit
+		} else if err != nil {
 			return err
 		}
 	}

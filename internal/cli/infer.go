@@ -19,7 +19,7 @@ func (c *inferCommand) Run(s *session) error {
 		return err
 	}
 	defer closeAll()
-	result, err := s.infer(files, files[0].streamName(), wire.Reading(c.Reading), wire.Reading{}, nil)
+	result, err := s.infer(files, files[0].streamName(), wire.Reading(c.Reading), wire.Reading{}, nil, false)
 	if err == nil {
 		_, err = s.out.WriteString(result.Schema)
 	}
@@ -28,13 +28,14 @@ func (c *inferCommand) Run(s *session) error {
 
 // infer reads files under the options that are stated, over those that are usual
 // for their stream, and prints the notes.
-func (s *session) infer(files []*file, name string, stated, usual wire.Reading, prior *schema.Plan) (*wire.Inferred, error) {
+func (s *session) infer(files []*file, name string, stated, usual wire.Reading, prior *schema.Plan, noNewDoubles bool) (*wire.Inferred, error) {
 	reading := stated.Over(usual)
 	reading.Decimal, reading.DateOrder, reading.Columns = stated.Decimal, stated.DateOrder, stated.Columns // these files may show otherwise
 	if _, err := schema.NewConverter(nil, reading); err != nil {
 		return nil, err
 	}
 	inference := infer.New(reading, usual, prior)
+	inference.NoNewDoubles = noNewDoubles
 	for _, f := range files {
 		if err := s.scan("reading", f, func(input io.Reader) error { return inference.Read(f.name, input, f.contentType) }); err != nil {
 			return nil, err

@@ -25,6 +25,10 @@ const (
 
 // Inference gathers what some files show.
 type Inference struct {
+	// NoNewDoubles keeps the prior plan's integers and decimals from becoming doubles. Otherwise they
+	// do for values that only a double holds, which the hub refuses if it would round a stored number.
+	NoNewDoubles bool
+
 	reading, usual wire.Reading
 	prior          *schema.Plan
 	root           *shape

@@ -95,6 +95,15 @@ func (p *printer) kind(s *shape, path string) schema.Kind {
 			schema.Decimal: {schema.String}, schema.Bool: {schema.String}, schema.Timestamp: {schema.String},
 			schema.Message: {schema.Struct},
 		}
+		exact := prior.IsNumber() && prior != schema.Double
+		if exact && !p.NoNewDoubles && fits[0] == schema.Double && !slices.Contains(fits, schema.Decimal) {
+			return schema.Double
+		}
+		n := &s.asNumber[s.mark]
+		if exact && s.objects+s.arrays == 0 && !n.no && n.wide && n.fraction && !n.special {
+			p.note("%s has numbers with more digits than a decimal in Parquet holds, and cannot be a double without rounding", path)
+			return schema.Decimal // as text they would not sort
+		}
 		for _, kind := range append([]schema.Kind{prior}, wider[prior]...) {
 			if s.values+s.objects+s.arrays == 0 || slices.Contains(fits, kind) || kind == schema.Bool && !s.notLooseBool && s.objects+s.arrays == 0 {
 				if kind == schema.String && prior != kind {
@@ -132,9 +141,6 @@ func (p *printer) fits(s *shape) (kinds []schema.Kind) {
 	}
 	if n := &s.asNumber[s.mark]; s.mayBeNumber() && (n.width != 0 || s.prior != nil) {
 		kinds = append(kinds, n.fits()...)
-		if s.prior != nil && s.prior.Kind != schema.Double && !n.no && n.wide && n.fraction && !n.special {
-			kinds = append(kinds, schema.Decimal) // stored numbers cannot become doubles, and as text they would not sort
-		}
 	}
 	if !s.shortYears {
 		kinds = append(kinds, s.asTime[s.order].fits()...)

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -14,12 +15,18 @@ type Evolution struct {
 	// Rewrite says that stored records must be typed again to fit.
 	Rewrite bool
 
+	// mayRound is the refusal of the first field that becomes a double, although it may hold a number that is none.
+	mayRound error
 	// seen has the pairs of types that were met, and pending those of messages that are yet to be compared.
 	seen    map[[2]*Type]bool
 	pending []messagePair
 	// compared counts fields and enum values.
 	compared int
 }
+
+// ErrMayRound is wrapped by a refusal that does not apply if doubles equal the stored numbers. It is returned
+// only if nothing else stands in the way, and so with a complete Evolution.
+var ErrMayRound = errors.New("stored numbers could be rounded")
 
 // messagePair is the old and the new type of the message at a path.
 type messagePair struct {
@@ -51,7 +58,7 @@ func (p *Plan) Evolve(stored *Plan) (*Evolution, error) {
 			return e, err
 		}
 	}
-	return e, nil
+	return e, e.mayRound
 }
 
 func (e *Evolution) message(prefix string, old, next *Plan) error {
@@ -103,6 +110,10 @@ func (e *Evolution) field(path string, before, after *Field) error {
 	case before.Kind == after.Kind || after.Kind == Value || slices.Contains(widenings[before.Kind], after.Kind):
 	case after.Kind == String && (before.Kind.IsNumber() || before.Kind == Bool), before.Kind == Date && after.Kind == Timestamp:
 		e.Rewrite = true
+	case after.Kind == Double && before.Kind.IsNumber():
+		if e.mayRound == nil {
+			e.mayRound = fmt.Errorf("field %q cannot go from %s to %s: %w", path, before.describe(), after.describe(), ErrMayRound)
+		}
 	default:
 		return refusal()
 	}

@@ -98,7 +98,8 @@ func (p *Plan) keyField(braced string) (path []string, kind Kind, err error) {
 // under an older template of the same text, or "".
 func (t *Template) Respells(old *Template) string {
 	for i, kind := range t.kinds {
-		if kind == Timestamp && old.kinds[i] == Date {
+		was := old.kinds[i]
+		if kind == Timestamp && was == Date || kind == Double && (was == Int64 || was == Uint64 || was == Decimal) {
 			return strings.Join(t.paths[i], ".")
 		}
 	}

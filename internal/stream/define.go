@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -66,7 +67,7 @@ func (s *Stream) evolve(old *Stream) (_ *schema.Evolution, misfit error) {
 		return nil, fmt.Errorf("its key cannot go from %s to %s while it has records; load them into a new stream", old.Key, s.Key)
 	}
 	if field := s.Template.Respells(old.Template); field != "" {
-		return nil, fmt.Errorf("field %q is part of the key, and cannot go from a date to a time: stored records would have other keys", field)
+		return nil, fmt.Errorf("field %q is part of the key, and cannot change its type in this way: stored records would have other keys", field)
 	}
 	return s.Plan.Evolve(old.Plan)
 }
@@ -106,19 +107,28 @@ func (ss *Streams) store(ctx context.Context, s *Stream) error {
 		return ss.reshape(ctx, s)
 	case misfit == nil:
 		return ss.publish(ctx, s)
+	case errors.Is(misfit, schema.ErrMayRound):
+		s.Rewriting = s.Rewriting || evolution.Rewrite
+		return ss.reshapeUnless(ctx, s, old, misfit, func() (bool, error) { return ss.wouldRound(ctx, s) })
 	case ss.anchor(s) != ss.anchor(old) && ss.HasRejected(old):
 		return wire.Errorf(wire.Conflict, "stream %s cannot move to another space while it has rejected records; retry or drop them first", s.Name)
 	}
-	// Any change is fine while there are no records. Uploads under way are stopped,
-	// and then it is asked again, so that none slips in between.
+	// Any change is fine while there are no records.
+	s.born = ss.hub.Clock.Reserve(1)
+	return ss.reshapeUnless(ctx, s, old, misfit, func() (bool, error) { return ss.hasRecords(ctx, old) })
+}
+
+// reshapeUnless puts s in the place of old, or reports misfit if the stored records are in the way.
+// Uploads under way are stopped, and then it asks again, so that no record slips in between.
+func (ss *Streams) reshapeUnless(ctx context.Context, s, old *Stream, misfit error, inTheWay func() (bool, error)) error {
 	for _, next := range []*Stream{new(*old), s} {
-		if has, err := ss.hasRecords(ctx, old); err != nil {
+		if blocked, err := inTheWay(); err != nil {
 			return err
-		} else if has {
+		} else if blocked {
 			return wire.Errorf(wire.Conflict, "stream %s: %v", s.Name, misfit)
 		}
-		if next == s {
-			s.born = ss.hub.Clock.Reserve(1)
+		if next == s && s.born != old.born {
+			s.born = ss.hub.Clock.Reserve(1) // after any upload that was just stopped
 		}
 		if err := ss.reshape(ctx, next); err != nil {
 			return err

@@ -189,7 +189,9 @@ func holds(have, wanted string) bool {
 // type, and a second column beside it would make the first go NULL under users' queries.
 func (g *growth) mismatch(prefix string, h, w *api.TableFieldSchema) error {
 	next := `set "table" to another name, which gets the keys that exist`
-	if prefix == "" && h.Mode != "REPEATED" && w.Mode != "REPEATED" && column.BigQueryType(h.Type) == "INTEGER" && (isDecimal(w.Type) || w.Type == "FLOAT") {
+	have := column.BigQueryType(h.Type)
+	alterable := have == "INTEGER" && isDecimal(w.Type) || (have == "INTEGER" || isDecimal(have)) && w.Type == "FLOAT"
+	if prefix == "" && h.Mode != "REPEATED" && w.Mode != "REPEATED" && alterable {
 		next = fmt.Sprintf("run ALTER TABLE `%s` ALTER COLUMN `%s` SET DATA TYPE %s, or %s", g.table, h.Name, strings.Replace(w.Type, "FLOAT", "FLOAT64", 1), next)
 	}
 	return wire.Errorf(wire.Conflict, "column %s is %s %s, and its field now needs %s %s; changes wait in the log until you %s",

@@ -113,7 +113,7 @@ func (mysqlTables) widen(tx *transaction, t *typedTable, c *mapping.Column, from
 			compose("ALTER TABLE ? MODIFY ? ?", t.quoted, column, mysqlColumn(t, c)),
 		}, nil
 	}
-	if !quote && mysqlTexts[from] == "" {
+	if !quote && mysqlTexts[from] == "" || c.Type == mapping.Float {
 		return []fragment{compose("ALTER TABLE ? MODIFY ? ?", t.quoted, column, mysqlColumn(t, c))}, nil
 	}
 	// To drop the column would take it out of an index in silence.

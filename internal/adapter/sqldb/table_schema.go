@@ -210,7 +210,9 @@ func widens(from, to mapping.Type) bool {
 		return from != 0 && from != mapping.JSON
 	case mapping.Decimal:
 		return from == mapping.Int || from == mapping.Uint64 || from == mapping.Float
-	case mapping.Float, mapping.Uint64:
+	case mapping.Float:
+		return from == mapping.Int || from == mapping.Uint64 || from == mapping.Decimal
+	case mapping.Uint64:
 		return from == mapping.Int
 	default:
 		return from == mapping.Date && to == mapping.Timestamp

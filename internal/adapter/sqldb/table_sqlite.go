@@ -55,6 +55,8 @@ func (sqliteTables) widen(_ *transaction, t *typedTable, c *mapping.Column, from
 		value = "json_quote(" + value + ")"
 	case c.Type == mapping.Timestamp:
 		value = "? || 'T00:00:00.000000000Z'"
+	case c.Type == mapping.Float: // a long number is a blob
+		value = "CAST(? AS REAL)"
 	case c.Type != mapping.JSON && c.Type != mapping.String:
 		value = "?"
 	}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"bufio"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/freshet-hub/freshet/internal/hubtest"
+	"github.com/freshet-hub/freshet/internal/testkit"
+)
+
+// loadTable loads a table into stream s, whose key is id, and returns what the command printed.
+func loadTable(t *testing.T, h *hubtest.Hub, text string, command loadCommand) (string, error) {
+	path := filepath.Join(t.TempDir(), "table.csv")
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
+	var printed strings.Builder
+	s := &session{ctx: t.Context(), hub: h.Client, address: h.URL, out: bufio.NewWriter(&printed), err: &printed}
+	command.Args, command.Key = []string{"s", path}, "id"
+	err := command.Run(s)
+	return printed.String(), err
+}
+
+func TestAFieldBecomesADoubleUnlessThatRoundsAStoredNumber(t *testing.T) {
+	const long = "6.262922786733135e-05"
+	for _, test := range []struct{ first, second, note, want string }{
+		{"7", long, "from int64 to double", "0.00006262922786733135"},
+		{"0.50", "0.00033333333333333332", "from google.type.Decimal to double", "0.0003333333333333333"},
+		{"7", "inf", "from int64 to double", `"Infinity"`},
+		{"7", "0.5", "from int64 to google.type.Decimal", "0.5"},
+		{"9007199254740993", long, "cannot be a double without rounding", long},
+		{"0.123456789012345678", long, "cannot be a double without rounding", long},
+	} {
+		t.Run(test.first+" then "+test.second, func(t *testing.T) {
+			h := hubtest.Start(t, "")
+			_, err := loadTable(t, h, "id,x\n1,"+test.first+"\n", loadCommand{})
+			testkit.Must(t, err)
+			printed, err := loadTable(t, h, "id,x\n2,"+test.second+"\n", loadCommand{})
+			testkit.Must(t, err)
+			if !strings.Contains(printed, test.note) {
+				t.Errorf("the load printed %q, which lacks %q", printed, test.note)
+			}
+			testkit.Equal(t, h.Value("s/1"), `{"id":1,"x":`+test.first+"}")
+			testkit.Equal(t, h.Value("s/2"), `{"id":2,"x":`+test.want+"}")
+		})
+	}
+}
