@@ -117,6 +117,9 @@ func (s *Source) try(ctx context.Context) error {
 	if err := s.Vet(); err != nil {
 		return wire.Errorf(wire.Conflict, "%v", err)
 	}
+	if err := s.recordFeeder(ctx); err != nil {
+		return err
+	}
 	consumer, consumes := s.source.(source.Consumer)
 	if !consumes {
 		return s.source.Run(ctx, s)
