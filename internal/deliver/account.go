@@ -46,6 +46,8 @@ type stored struct {
 	Lost time.Time `json:"lost,omitzero"`
 	// Reach is the index at which the last batch with a delete ended. It is sent again whole or not at all.
 	Reach uint64 `json:"reach,omitzero"`
+	// Adopted is the time of the last adoption of a storage that the target has caught up with.
+	Adopted time.Time `json:"adopted,omitzero"`
 	// Withholds says that the sink may have records in the table withheld.
 	Withholds bool `json:"withholds,omitzero"`
 }
@@ -75,7 +77,8 @@ func (s *Sink) load(ctx context.Context, records ...commitlog.Record) error {
 	}
 	feed.Steady(func(commitlog.Point) {
 		if found == nil {
-			found = &stored{Place: sink.Place{Point: feed.End(), Snapshot: s.definition.From != "now"}}
+			found = &stored{Adopted: s.Writer.Storages.Adopted(s.Keys())}
+			found.Place = sink.Place{Point: feed.End(), Snapshot: s.definition.From != "now"}
 			if !found.Place.Snapshot {
 				found.Since = found.Place.Point.Version
 			}

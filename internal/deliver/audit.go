@@ -1,8 +1,8 @@
 package deliver
 
 // The keys that exist and the log tell a target nothing of the rows that it should not
-// have. It may have such rows when the sink is new to it. So then, before anything is
-// sent, its rows are compared with the hub's.
+// have. It may have such rows when the sink is new to it, or after an adoption. So then,
+// before anything is sent, its rows are compared with the hub's.
 //
 // A row is deleted only if a sink wrote it and the hub can tell that it is out of date.
 // Any other may be the last copy of something: a row of the user's own, of a hub that this
@@ -24,6 +24,8 @@ type audit struct {
 	Began time.Time `json:"began"`
 	// After is the key up to which the rows are done.
 	After string `json:"after,omitzero"`
+	// Resync says that the sink is not new to the target, so a row that it cannot judge stays as it has so far.
+	Resync bool `json:"resync,omitzero"`
 }
 
 // verdict is what becomes of a row.
@@ -41,7 +43,7 @@ func (r *run) audit(ctx context.Context) error {
 	if a.Audit == nil {
 		return nil
 	}
-	if w, ok := r.writer.(sink.Inheritor); ok && w.Inherits(a.Audit.Began) && r.definition.From != "now" {
+	if w, ok := r.writer.(sink.Inheritor); ok && !a.Audit.Resync && w.Inherits(a.Audit.Began) && r.definition.From != "now" {
 		return wire.Errorf(wire.Conflict, `its table has rows already, whose keys may be gone; set "from" to "now" to keep the rows, `+
 			`or set another "table", or drop the table to have it made and filled again`)
 	}
@@ -128,7 +130,7 @@ func (r *run) judge(row change.Version, held change.Change) verdict {
 		return keep // the hub may never have had the key
 	case !keepsExpired:
 		return remove // so long ago that the tombstone is gone
-	case r.definition.From == "now":
+	case r.definition.From == "now" || r.account.Audit.Resync:
 		return keep
 	}
 	return unknown

@@ -41,6 +41,7 @@ type run struct {
 	saved    time.Time
 	probed   time.Time
 	snapshot watch.Snapshot
+	adoption adoption
 
 	mu sync.Mutex
 	// refused holds the rejections of the call under way.
@@ -94,10 +95,13 @@ func (r *run) deliver(ctx context.Context, opened func() bool) (err error) {
 		if now, _ := s.stream(); (now == nil) != (r.from == nil) || now != nil && now.Plan != r.from.Plan {
 			break
 		}
-		if err = r.write(ctx, commits, next); err == nil {
-			err = r.tend(ctx)
+		if err := r.write(ctx, commits, next); err != nil {
+			return err
 		}
-		if err != nil {
+		if r.missesAdoption() {
+			return r.resync(ctx)
+		}
+		if err := r.tend(ctx); err != nil {
 			return err
 		}
 	}
