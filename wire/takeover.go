@@ -45,4 +45,6 @@ type Takeover struct {
 	Taken []string `json:"taken"`
 	// Unreached names those that do not answer, so that their owner is not known.
 	Unreached []string `json:"unreached"`
+	// Copy says that the hub was restored or copied, and had not replaced its original before this takeover.
+	Copy bool `json:"copy,omitzero"`
 }

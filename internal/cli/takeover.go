@@ -20,10 +20,13 @@ func (c *takeoverCommand) Run(s *session) error {
 	if len(plan.Unreached) > 0 {
 		s.note("These do not answer, so their owner is not known: %s. Run this again once they do.", strings.Join(plan.Unreached, ", "))
 	}
-	if len(plan.Taken) == 0 {
+	if len(plan.Taken) == 0 && !plan.Copy {
 		return s.result(plan, "Nothing that this hub uses belongs to another hub.")
 	}
 	effect := fmt.Sprintf("This takes %s from another hub, which can then no longer use them. No key is removed.", strings.Join(plan.Taken, ", "))
+	if len(plan.Taken) == 0 {
+		effect = "This hub is a copy, and will replace its original: it may then use that hub's sinks and sources. No key is removed."
+	}
 	if c.DryRun {
 		return s.result(plan, "%s", effect)
 	}
@@ -33,6 +36,9 @@ func (c *takeoverCommand) Run(s *session) error {
 	result, err := s.hub.TakeOver(s.ctx, wire.TakeoverOptions{})
 	if err != nil {
 		return err
+	}
+	if len(result.Taken) == 0 {
+		return s.result(result, "This hub has replaced its original.")
 	}
 	return s.result(result, "This hub has taken over %s. Sources and sinks start within half a minute; see: freshet status", strings.Join(result.Taken, ", "))
 }

@@ -46,6 +46,7 @@ func (h *Hub) TakeOver(ctx context.Context, c *auth.Caller, options wire.Takeove
 	for _, s := range surveys {
 		total.Taken = sortedUnion(total.Taken, s.Taken)
 		total.Unreached = sortedUnion(total.Unreached, s.Unreached)
+		total.Copy = total.Copy || s.Copy
 		owners = sortedUnion(owners, s.Owners)
 	}
 	if options.DryRun {
@@ -101,6 +102,7 @@ func (p *Part) takeOver(ctx context.Context, o order) (survey, error) {
 }
 
 func (p *Part) survey() (found survey) {
+	found.Copy = p.Guard.IsCopy()
 	refused := p.Guard.Refused()
 	note := func(name string, foreign bool, state wire.State) {
 		switch {

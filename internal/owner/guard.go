@@ -176,9 +176,12 @@ func (g *Guard) Refused() map[string]string {
 	return maps.Clone(g.refused)
 }
 
+// IsCopy reports whether the hub was restored or copied, and has yet to replace its original.
+func (g *Guard) IsCopy() bool { return g.store.Identity().Original != "" }
+
 // TakeOver lets the hub claim the resources of its original and of the given owners.
 func (g *Guard) TakeOver(ctx context.Context, owners []string) error {
-	if len(owners) == 0 && g.store.Identity().Original == "" {
+	if len(owners) == 0 && !g.IsCopy() {
 		return nil
 	}
 	return g.store.Update(ctx, func(id *Identity) {

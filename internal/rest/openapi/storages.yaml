@@ -88,7 +88,10 @@ paths:
                 type: object
                 additionalProperties: false
                 required: [taken, unreached]
-                properties: {taken: {$ref: "#/components/schemas/Texts"}, unreached: {$ref: "#/components/schemas/Texts"}}
+                properties:
+                  taken: {$ref: "#/components/schemas/Texts"}
+                  unreached: {$ref: "#/components/schemas/Texts"}
+                  copy: {type: boolean, description: "The hub was restored or copied, and had not replaced its original yet."}
         default: {$ref: "#/components/responses/problem"}
 components:
   schemas:
