@@ -144,7 +144,7 @@ func (set *Set) recordAdoption(ctx context.Context, s *instance, horizon change.
 	next.Adoptions = append(except(next.Adoptions, func(old adoption) bool { return old.Place == record.Place }), record)
 	next.Holdings = slices.Clone(next.Holdings)
 	for i := range next.Holdings {
-		if next.Holdings[i].Scope.meets(keys) {
+		if place := next.Holdings[i].place(); place == record.Place || slices.Contains(record.Unmerged, place) {
 			next.Holdings[i].Origin = nil
 		}
 	}

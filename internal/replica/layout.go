@@ -178,6 +178,19 @@ func (l *layout) declare(wanted []holding, index uint64) {
 		default:
 			l.Generation++
 			l.Declared = append(l.Declared, holding{site: h.site, Generation: l.Generation, Origin: &index})
+			l.joinMerges(h)
+		}
+	}
+}
+
+// joinMerges has a new storage take part in the merges that are under way, since it may be
+// filled from a storage that has yet to get the adopted rows.
+func (l *layout) joinMerges(h holding) {
+	l.Adoptions = slices.Clone(l.Adoptions)
+	for i := range l.Adoptions {
+		record := &l.Adoptions[i]
+		if len(record.Unmerged) > 0 && record.Place != h.place() && h.Keeps() && h.Scope.meets(record.Keys) {
+			record.Unmerged = with(record.Unmerged, h.place())
 		}
 	}
 }

@@ -125,6 +125,11 @@ func (set *Set) edit(ctx context.Context, e Edit, change func(*arrangement, *ros
 		if err := cmp.Or(e.May(s.Keys()), s.mayHad(e)); err != nil {
 			return loss, err
 		}
+		// Until it is settled it hands nothing over, and drops its rows if its keys change.
+		if s.duty.Load().settled == nil && s.view.Load().mark.Adopted && !s.doomed && !e.Abandon {
+			return loss, wire.Errorf(wire.Conflict, "%s was adopted, and may hold the only copy of its keys until it is no longer pending; "+
+				"wait for that, or %s", s, howToAbandon)
+		}
 	}
 	r, l := roster{slices.Clone(a.roster.Added), a.roster.Promoted}, a.layout
 	if err := change(a, &r, &l); err != nil {

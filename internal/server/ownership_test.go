@@ -316,3 +316,26 @@ func TestAbandoningSomeKeysOfARetiringStorageLosesNoOthers(t *testing.T) {
 	testkit.Eventually(t, "the storage is removed", settled)
 	testkit.Equal(t, h.Value("shop/orders/1"), "1")
 }
+
+func TestAnAdoptedStorageCannotBeChangedUntilItIsSettled(t *testing.T) {
+	const volumes = "volumes: {db: 'test:db', other: 'test:other'}\n"
+	first := hubtest.Start(t, volumes+"storages: [{name: far, keys: 'far/**', volume: db}]")
+	first.Set("far/a/1", "1", "far/b/1", "1")
+	first.Stop()
+	h := newHubBeside(t, first, volumes)
+	define := func(name, keys, volume string) error {
+		_, err := h.DefineStorage(t.Context(), name, wire.Storage{Keys: keyexpr.MustParse(keys), Volume: volume}, wire.StorageOptions{})
+		return err
+	}
+	// A new storage whose database is down keeps every change pending.
+	h.Database("other").SetDown(true)
+	testkit.Must(t, define("slow", "slow/**", "other"))
+	testkit.Must(t, define("far", "far/**", "db"))
+	h.Await("far", wire.Failed)
+	_, err := h.AdoptStorage(t.Context(), "far")
+	testkit.Must(t, err)
+	testkit.ErrorHas(t, define("far", "far/a/**", "db"), "only copy")
+
+	h.Database("other").SetDown(false)
+	testkit.Eventually(t, "the adopted keys are served", func() bool { return h.Value("far/b/1") == "1" })
+}
