@@ -20,7 +20,7 @@ func TestCheckComparesStreamsWithThoseOfTheCluster(t *testing.T) {
 	h.Define("s", "s/{id}", "int32 id = 1; int32 n = 2;")
 	check := func(topic string) (failed []string) {
 		t.Helper()
-		settings := fmt.Sprintf("log: %s/%s\nstreams: [{name: s, schema: s.proto, key: 's/{id}'}]\n", c.brokers.url, topic)
+		settings := fmt.Sprintf("log: %s/%s\nstreams: [{name: s, schema: s.proto, key: 's/{id}'}]\n", c.url, topic)
 		settings += "volumes: {db: 'test:db'}\ndefault_volume: db\n"
 		testkit.Must(t, os.WriteFile(filepath.Join(dir, "freshet.yaml"), []byte(settings), 0o600))
 		testkit.Must(t, os.WriteFile(filepath.Join(dir, "s.proto"), []byte(hubtest.Schema("int32 id = 1;")), 0o600))

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -189,7 +190,7 @@ func (v *visit) save(ctx context.Context) error {
 		v.health.Logger.Warn("a file was not loaded in full; see: freshet status", "file", f.Name)
 		report = catalog.Report(v.name, f.Name, strings.TrimPrefix(v.note.Error(), f.Name+" "), v.Partitions.Clock.Now())
 	}
-	records := append(v.records, report, objects.Put(name, f), contents.Put(v.contentName(f.Prints[0], f.Name), f))
+	records := append(slices.Clip(v.records), report, objects.Put(name, f), contents.Put(v.contentName(f.Prints[0], f.Name), f))
 	v.records = nil
 	return v.Partitions.Write(ctx, v.partition, nil, records...)
 }

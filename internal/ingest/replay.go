@@ -28,7 +28,7 @@ func (s *Source) tryUntilInterrupted(ctx context.Context) (interrupted bool, err
 		return false, err
 	case work := <-s.interrupts:
 		stop()
-		<-ended
+		<-ended //nolint:errcheck // the run was stopped on purpose, and starts again
 		work()
 		return true, nil
 	}

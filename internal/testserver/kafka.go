@@ -38,19 +38,21 @@ broker.session.timeout.ms=3000
 func Kafka(t testing.TB, settings ...string) *Server {
 	t.Helper()
 	port, control := FreePort(t), FreePort(t)
-	text, listeners := strings.Replace(kafkaSettings, ":CONTROL\n", ":"+control+"\n", 1), "PLAINTEXT://127.0.0.1:"+port
-	protocols := "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL"
+	listeners := []string{"PLAINTEXT://127.0.0.1:" + port}
+	protocols := []string{"CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL"}
+	var others []string
 	for _, line := range settings {
 		if more, ok := strings.CutPrefix(line, "listeners="); ok {
-			listeners += "," + more
+			listeners = append(listeners, more)
 		} else if more, ok := strings.CutPrefix(line, "listener.security.protocol.map="); ok {
-			protocols += "," + more
+			protocols = append(protocols, more)
 		} else {
-			text += line + "\n"
+			others = append(others, line+"\n")
 		}
 	}
-	text += "listeners=" + listeners + ",CONTROLLER://127.0.0.1:" + control + "\n" +
-		"listener.security.protocol.map=" + protocols + "\n"
+	text := strings.Replace(kafkaSettings, ":CONTROL\n", ":"+control+"\n", 1) + strings.Join(others, "")
+	text += "listeners=" + strings.Join(listeners, ",") + ",CONTROLLER://127.0.0.1:" + control + "\n" +
+		"listener.security.protocol.map=" + strings.Join(protocols, ",") + "\n"
 	file := filepath.Join(t.TempDir(), "server.properties")
 	testkit.Must(t, os.WriteFile(file, []byte(text), 0o600))
 	s := start(t, recipe{

@@ -24,7 +24,7 @@ func (r *rig) beside(other *hubtest.Hub) *rig {
 func (r *rig) takeOver() {
 	r.t.Helper()
 	r.fails(refused)
-	_, err := r.Client.TakeOver(r.t.Context(), wire.TakeoverOptions{})
+	_, err := r.TakeOver(r.t.Context(), wire.TakeoverOptions{})
 	testkit.Must(r.t, err)
 }
 

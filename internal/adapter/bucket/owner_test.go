@@ -55,7 +55,7 @@ func aCopyWritesOnlyAfterATakeoverAndDoublesNoRow(t *testing.T, r *rig) {
 	awaitRefusal(t, clone)
 	testkit.Equal(t, arrivedKeys(t, r), []string{"k/1", "k/2", "k/3"})
 
-	_, err := clone.Client.TakeOver(t.Context(), wire.TakeoverOptions{})
+	_, err := clone.TakeOver(t.Context(), wire.TakeoverOptions{})
 	testkit.Must(t, err)
 	awaitKey(t, r, "k/4")
 	h.Set("k/5", "5")

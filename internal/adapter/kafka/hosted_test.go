@@ -14,7 +14,7 @@ import (
 )
 
 // refuseSnappy answers as Azure Event Hubs does to a batch that is compressed with anything but gzip.
-func refuseSnappy(request *kmsg.ProduceRequest) (kmsg.Response, error, bool) {
+func refuseSnappy(request *kmsg.ProduceRequest) (kmsg.Response, error, bool) { //nolint:revive // kfake fixes the order
 	const codecBits, gzip = 7, 1
 	topic := request.Topics[0]
 	var batch kmsg.RecordBatch

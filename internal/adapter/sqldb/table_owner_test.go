@@ -27,7 +27,7 @@ func (r *tableRig) beside(other *hubtest.Hub) *tableRig {
 func (r *tableRig) takeOver() {
 	r.t.Helper()
 	r.fails(refused)
-	_, err := r.hub.Client.TakeOver(r.t.Context(), wire.TakeoverOptions{})
+	_, err := r.hub.TakeOver(r.t.Context(), wire.TakeoverOptions{})
 	testkit.Must(r.t, err)
 }
 
