@@ -196,6 +196,7 @@ func (l *load) upload() error {
 		complete = complete && result.Rejected == 0 && (result.Replace == nil || result.Replace.Withheld == 0)
 	}
 	if !l.DryRun {
+		l.keepOptions()
 		// Only now, so that a run which stops at a later file does not repeat the earlier ones.
 		for _, f := range l.files {
 			if err := hub.ForgetUpload(l.ctx, l.name, f.cursor); err != nil {

@@ -129,7 +129,7 @@ func (c *csvReader) judgeLabelled(cells []string, label int) verdict {
 		return likeTotal
 	case c.totals.partial || sums.equal == 0:
 		return notTotal
-	case sums.rows > 2 || hasGap || sums.rows == 2 && sums.equal == sums.filled-1:
+	case sums.rows > 2 || hasGap || sums.equal == sums.filled-1:
 		return isTotal // but under two rows, a rank of 3 is a sum by chance
 	}
 	return notTotal

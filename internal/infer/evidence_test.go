@@ -174,3 +174,10 @@ func TestALaterNameThatDiffersByASignGetsAFieldOfItsOwn(t *testing.T) {
 		testkit.Equal(t, typed(t, test[1], result, after), test[2:])
 	}
 }
+
+func TestTheTotalOfASingleRowIsLeftOut(t *testing.T) {
+	const text = "item,qty\npen,4\nTotal,4\n"
+	result, plan, err := inferred(t, text, wire.Reading{}, nil)
+	testkit.Must(t, err)
+	testkit.Equal(t, typed(t, text, result, plan), []string{`{"item":"pen","qty":4}`})
+}

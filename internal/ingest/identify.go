@@ -117,6 +117,10 @@ func (v *visit) movedFrom(ctx context.Context, sum string) (*file, error) {
 		if !left && !packed {
 			continue
 		}
+		// A snapshot that is written beside its twin is the next one, even if a clean-up has just deleted the twin.
+		if v.snapshot() && !packed && v.object.Written.After(twin.Written) && path.Dir(twin.Name) == path.Dir(v.object.Name) {
+			continue
+		}
 		if !packed && v.object.Written.After(twin.Written) {
 			v.note = v.untilReplay("it was taken for " + twin.Name + " under a new name, so the records that both have were left out")
 		}

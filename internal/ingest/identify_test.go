@@ -134,3 +134,12 @@ func TestAFileThatGrowsAfterASchemaChangeGivesOnlyItsNewRecords(t *testing.T) {
 	f.write("log.csv", table("1,file", "2,file")).takes(1)
 	f.has("keyed", "1:edited", "2:file")
 }
+
+func TestASnapshotLoadsAlthoughItsOldTwinIsDeletedAtThatMoment(t *testing.T) {
+	f := newFolder(t, "keyed, mode: snapshot")
+	f.write("mon.csv", table("1,A")).poll().write("tue.csv", table("1,B")).poll()
+	f.remove("mon.csv").write("wed.csv", table("1,A")).poll().has("keyed", "1:A")
+	// Moves of the old snapshot load nothing: a rename, and then a copy to an archive as in a bucket.
+	f.move("tue.csv", "tue.1.csv").poll().has("keyed", "1:A")
+	f.remove("tue.1.csv").write("done/2.csv", table("1,B")).poll().has("keyed", "1:A")
+}

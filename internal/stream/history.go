@@ -176,7 +176,7 @@ func (in *intake) holdMissingColumns() error {
 		return nil
 	}
 	return wire.Errorf(wire.Unreadable, "line %d: the table has no column for %.300s, which the stream's previous table had. "+
-		"Add the column or, to store null in its place, set missing_columns to allow (--missing-columns allow)",
+		"Add the column, or restore its name if it was renamed; or, to store null in its place, set missing_columns to allow (--missing-columns allow)",
 		in.reader.Header.Line, strings.Join(lacking, ", "))
 }
 
