@@ -163,7 +163,7 @@ func (l *load) inferInto(definition *wire.Stream, old *stream.Stream, noNewDoubl
 	if old != nil {
 		prior = old.Plan
 	}
-	usual := definition.Reading.Over(wire.Reading{Columns: l.earlier.Columns})
+	usual := definition.Over(wire.Reading{Columns: l.earlier.Columns})
 	result, err := l.infer(l.files, l.name, l.stated(), usual, prior, noNewDoubles)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -44,6 +45,8 @@ type pipe struct {
 
 	// parts counts those that are loaded, and total sums them up.
 	parts int
+	// width is how many columns the first part had.
+	width int
 	total wire.Upload
 }
 
@@ -165,6 +168,12 @@ func (p *pipe) loadPart(size int64) error {
 	p.part.cursor = cmp.Or(p.part.cursor, "pipe-"+rand.Text())
 	f := *p.part
 	f.size, p.files = size, []*file{&f}
+	// Alone, a part whose rows each have a cell too many reads as a table with row names.
+	if width := p.skim(io.NewSectionReader(f.data, 0, size)).width; p.parts == 0 {
+		p.width = width
+	} else if p.width > 0 && width > p.width {
+		return fmt.Errorf("%s: the next rows have one cell more than the earlier ones; a cell that holds the separator needs quotes", f.name)
+	}
 	if err := p.define(); err != nil {
 		return err
 	}
@@ -257,6 +266,7 @@ func (stillOpen) Read([]byte) (int, error) { return 0, errStillOpen }
 // skimmed is the last lines of an input's header and of its last record.
 type skimmed struct {
 	headerLine, lastLine int
+	width                int
 	faulty               bool
 	err                  error
 }
@@ -269,7 +279,7 @@ func (p *pipe) skim(input io.Reader) (s skimmed) {
 		return skimmed{err: err}
 	}
 	lastLine := func(r *format.Record) int { return r.Line + bytes.Count(r.Raw, []byte{'\n'}) }
-	s.headerLine = lastLine(&reader.Header)
+	s.headerLine, s.width = lastLine(&reader.Header), len(reader.Header.Cells)
 	for {
 		record, err := reader.Next()
 		if err != nil {

@@ -122,3 +122,16 @@ func TestAPipeIsCutOnlyBetweenWholeRecords(t *testing.T) {
 		testkit.Equal(t, (test[1] + test[2])[:end.bytes], test[1])
 	}
 }
+
+func TestLongRowsLateInAPipeAreNotTakenForRowNames(t *testing.T) {
+	h := hubtest.Start(t, "")
+	_, err := h.DefineStream(t.Context(), "s", wire.Stream{Schema: hubtest.Schema("string a = 1; string b = 2;"), Inferred: true})
+	testkit.Must(t, err)
+	feed, end := startLoad(t, h, loadCommand{fileFlags: fileFlags{Format: "csv"}})
+	fmt.Fprint(feed, "a,b\nk,l\n")
+	testkit.Eventually(t, "the first row is loaded", func() bool { return len(h.Dump("s/*", "")) == 1 })
+	fmt.Fprint(feed, "m,n,o\np,q,r\n")
+	printed, err := end()
+	testkit.Equal(t, err != nil && strings.Contains(printed, "one cell more"), true)
+	testkit.Equal(t, len(h.Dump("s/*", "")), 1)
+}

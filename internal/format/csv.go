@@ -204,7 +204,8 @@ func (c *csvReader) mayBeRows(raw []byte) bool {
 	var numbers []int
 	for line := range bytes.FieldsFuncSeq(raw, func(r rune) bool { return r == '\r' || r == '\n' }) {
 		lines++
-		if bytes.Count(line, []byte{c.separator}) != c.width-1 {
+		indented := line[0] == '\t' && raw[0] != '\t'
+		if indented || bytes.Count(line, []byte{c.separator}) != c.width-1 {
 			if lines == 1 {
 				return false
 			}

@@ -22,3 +22,20 @@ func TestEarlierPointsMakeNoThousandsOfCommasBetweenSemicolons(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, result.Columns, earlier)
 }
+
+func TestCleanFilesRaiseNoQuestion(t *testing.T) {
+	days := "d\n"
+	for _, day := range []string{"02", "03", "06", "07", "08", "09", "10", "13"} {
+		days += day + "/01/2025\n"
+	}
+	for text, first := range map[string]string{
+		days:                                 `{"d":"2025-01-02"}`,
+		"a;b\n1,250;1,5\n2,500;3\n":          `{"a":1.250,"b":1.5}`,
+		"id\tcode\n1\t\"if x:\n\ty\n\tz\"\n": `{"id":1,"code":"if x:\n\ty\n\tz"}`,
+		`{"customer":"x","total":3,"items":[{"a":1}]}`: `{"customer":"x","total":3,"items":[{"a":1}]}`,
+	} {
+		result, plan, err := inferred(t, text, wire.Reading{}, nil)
+		testkit.Must(t, err)
+		testkit.Equal(t, typed(t, text, result, plan)[0], first)
+	}
+}

@@ -11,7 +11,7 @@ import (
 
 // checkEnvelope refuses a document that may be one record or may only wrap the records, as an
 // answer of an API does. One with an id or a name of its own is a record, and so is one whose array
-// is already a field of its stream.
+// is already a field of its stream. Other content of its own is enough, unless the array has a name like "data".
 func checkEnvelope(line int, document []byte, prior *schema.Plan) error {
 	for name, value := range rawjson.Members(document) {
 		kind, folded := rawjson.KindOf(value), schema.Fold(string(name))
@@ -24,8 +24,30 @@ func checkEnvelope(line int, document []byte, prior *schema.Plan) error {
 	if path == "" || prior != nil && prior.Field(top) != nil {
 		return nil
 	}
+	if !slices.Contains(wrapperNames, schema.Fold(top)) && hasOwnContent(document, top) {
+		return nil
+	}
 	return wire.Errorf(wire.Ambiguous, `line %d: the file may be one record, or hold its records in the array %q; `+
 		`set records to that path (--records %[2]q), or to "." for one record (--records .)`, line, path)
+}
+
+var (
+	wrapperNames = strings.Fields("data result results record records rows value values hits response payload entries content")
+	// answerWords occur in the names of members that describe an answer, and not what it is about.
+	answerWords = strings.Fields("next prev previous page pages paging pagination total count cursor offset limit more size " +
+		"start token link links url href meta metadata status ok success error errors code message took kind object etag " +
+		"request trace scroll version generated")
+)
+
+// hasOwnContent reports whether a document has a member besides its array that does not describe an answer.
+func hasOwnContent(document []byte, array string) bool {
+	describes := func(word string) bool { return slices.Contains(answerWords, word) }
+	for name := range rawjson.Members(document) {
+		if string(name) != array && !slices.ContainsFunc(strings.Split(fieldName(string(name), 0), "_"), describes) {
+			return true
+		}
+	}
+	return false
 }
 
 func identifies(name, folded string) bool {

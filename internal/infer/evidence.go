@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/freshet-hub/freshet/internal/schema"
 	"github.com/freshet-hub/freshet/wire"
@@ -92,6 +93,8 @@ type evidence struct {
 	grouped bool
 	// integer says that the column's field is one.
 	integer bool
+	// latest is, for each date order, the last day among twoWays. firstShown is the day of the first cell of shown.
+	latest, firstShown [2]time.Time
 }
 
 // addNumber takes in a cell, and what it is with each decimal mark, or nil if it is no number so.
@@ -119,9 +122,31 @@ func (e *evidence) addNumber(at place, text, asPoint, asComma []byte) {
 func (e *evidence) addDate(at place, text []byte, fits [2]bool) {
 	if fits[dayFirst] && fits[monthFirst] {
 		e.twoWays.add(at, text)
+		// A second cell of evidence makes the days of no interest.
+		for order := 0; order < 2 && e.shown[0].count+e.shown[1].count < 2; order++ {
+			if day := dayOf(text, order); day.After(e.latest[order]) {
+				e.latest[order] = day
+			}
+		}
 	} else if fits[dayFirst] || fits[monthFirst] {
-		e.shown[index(fits[monthFirst])].add(at, text)
+		order := index(fits[monthFirst])
+		if e.shown[order].count == 0 {
+			e.firstShown[order] = dayOf(text, order)
+		}
+		e.shown[order].add(at, text)
 	}
+}
+
+func dayOf(text []byte, order int) time.Time {
+	m, _ := schema.ParseMoment(text, dateOrder.names[order]) // the caller knows that it fits
+	return time.Date(m.Year, time.Month(m.Month), m.Day, 0, 0, 0, 0, time.UTC)
+}
+
+// continuesRun reports whether the first date that shows an order is the next day, or the next
+// working day, after the others. So it is in a daily series that has just reached the 13th.
+func (e *evidence) continuesRun(order int) bool {
+	gap := e.firstShown[order].Sub(e.latest[order])
+	return gap > 0 && gap <= 3*24*time.Hour
 }
 
 // only returns the reading that cells show, if none shows the other.
@@ -153,6 +178,8 @@ type surroundings struct {
 	shown [2]bool
 	// thousandsPoint says that some column has a number such as 1.234,5.
 	thousandsPoint bool
+	// anyComma says that some column has a decimal comma, if only in one cell.
+	anyComma bool
 }
 
 // add takes in a column of numbers. A single decimal comma may be a list or a slip, and does not count.
@@ -160,6 +187,7 @@ func (s *surroundings) add(e *evidence) {
 	commas := e.shown[comma].count
 	s.shown[point] = s.shown[point] || e.only() == point
 	s.shown[comma] = s.shown[comma] || e.only() == comma && (commas > 1 || e.grouped || s.records == 1)
+	s.anyComma = s.anyComma || e.only() == comma
 	s.thousandsPoint = s.thousandsPoint || e.only() == comma && e.grouped
 }
 
@@ -172,14 +200,22 @@ func (s *surroundings) usualMark(e *evidence) int {
 	switch {
 	case s.shown[point] && s.shown[comma]:
 		return undecided
-	case s.shown[point] && !(semicolons && e.marks[comma]):
+	case s.shown[point] && (!semicolons || !e.marks[comma]):
 		return point
+	case s.confirmsCommas(e):
+		return comma
 	case s.shown[comma] && (semicolons || s.thousandsPoint || e.integer || s.separator != "comma" && !e.marks[point]):
 		return comma
 	case !s.shown[comma] && !e.marks[comma] && !semicolons && !s.dotted && !e.integer:
 		return point // this is what 1.234 is to most programs
 	}
 	return undecided
+}
+
+// confirmsCommas reports whether the table leaves no doubt that a column's commas are decimal ones.
+// Between semicolons they usually are, so one cell elsewhere is enough.
+func (s *surroundings) confirmsCommas(e *evidence) bool {
+	return s.separator == "semicolon" && s.anyComma && !s.shown[point] && !e.marks[point] && !e.integer
 }
 
 // outnumbered is how many cells with two readings each cell of evidence may settle.
@@ -189,7 +225,7 @@ const outnumbered = 5
 func (c *column) stray(reading int, around *surroundings) bool {
 	shown, open := c.shown[reading].count, c.twoWays.count
 	if c.question == dateOrder {
-		return shown == 1 && open > outnumbered
+		return shown == 1 && open > outnumbered && !c.continuesRun(reading)
 	}
 	makesThousands, semicolons := c.marks[1-reading], around.separator == "semicolon"
 	usual := semicolons && !makesThousands || !semicolons && reading == point

@@ -124,12 +124,16 @@ func (n *numbers) addLong(number []byte, integer bool) {
 	}
 }
 
+// isCode reports whether the values only look like numbers. Signs that are all "+", and groups
+// that are all alike, are telephone numbers and codes.
+func (n *numbers) isCode() bool {
+	return n.dialled || n.plus && !n.minus || n.coded && !n.pointed || n.width > 0 && !n.fraction
+}
+
 // fits lists the kinds that lose nothing of the values, the best first.
 func (n *numbers) fits() (kinds []schema.Kind) {
 	pastIntegers := !n.fraction && n.notInt64 && n.notUint64
-	// Signs that are all "+", and groups that are all alike, are telephone numbers and codes.
-	isCode := n.dialled || n.plus && !n.minus || n.coded && !n.pointed || n.width > 0 && !n.fraction
-	if n.no || pastIntegers || isCode {
+	if n.no || pastIntegers || n.isCode() {
 		return nil
 	}
 	if !n.fraction && !n.special && !n.notInt64 {

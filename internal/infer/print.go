@@ -95,14 +95,8 @@ func (p *printer) kind(s *shape, path string) schema.Kind {
 			schema.Decimal: {schema.String}, schema.Bool: {schema.String}, schema.Timestamp: {schema.String},
 			schema.Message: {schema.Struct},
 		}
-		exact := prior.IsNumber() && prior != schema.Double
-		if exact && !p.NoNewDoubles && fits[0] == schema.Double && !slices.Contains(fits, schema.Decimal) {
-			return schema.Double
-		}
-		n := &s.asNumber[s.mark]
-		if exact && s.objects+s.arrays == 0 && !n.no && n.wide && n.fraction && !n.special {
-			p.note("%s has numbers with more digits than a decimal in Parquet holds, and cannot be a double without rounding", path)
-			return schema.Decimal // as text they would not sort
+		if kind := p.beyondDecimal(s, path, fits); kind != "" {
+			return kind
 		}
 		for _, kind := range append([]schema.Kind{prior}, wider[prior]...) {
 			if s.values+s.objects+s.arrays == 0 || slices.Contains(fits, kind) || kind == schema.Bool && !s.notLooseBool && s.objects+s.arrays == 0 {
@@ -118,6 +112,21 @@ func (p *printer) kind(s *shape, path string) schema.Kind {
 		p.hint(s, path)
 	}
 	return fits[0]
+}
+
+// beyondDecimal returns the type for a field of integers or decimals that gets numbers which
+// a sink's decimal cannot hold, or "".
+func (p *printer) beyondDecimal(s *shape, path string, fits []schema.Kind) schema.Kind {
+	switch n := &s.asNumber[s.mark]; {
+	case !s.prior.Kind.IsNumber() || s.prior.Kind == schema.Double || s.objects+s.arrays > 0:
+		return ""
+	case !p.NoNewDoubles && fits[0] == schema.Double && !slices.Contains(fits, schema.Decimal):
+		return schema.Double
+	case !n.no && n.wide && n.fraction && !n.special:
+		p.note("%s has numbers with more digits than a decimal in Parquet holds, and cannot be a double without rounding", path)
+		return schema.Decimal // as text they would not sort
+	}
+	return ""
 }
 
 // fits lists the kinds that hold all that s has shown, the best first.
@@ -136,7 +145,7 @@ func (p *printer) fits(s *shape) (kinds []schema.Kind) {
 	case s.values == 0:
 		return []schema.Kind{schema.String}
 	}
-	if !s.notBool && (s.booleans > 0 || s.strings == 0 && s.notCountry) {
+	if s.isBool() {
 		kinds = append(kinds, schema.Bool)
 	}
 	if n := &s.asNumber[s.mark]; s.mayBeNumber() && (n.width != 0 || s.prior != nil) {
@@ -149,6 +158,11 @@ func (p *printer) fits(s *shape) (kinds []schema.Kind) {
 		return append(kinds, schema.Value)
 	}
 	return append(kinds, schema.String)
+}
+
+// isBool leaves out JSON strings alone, and a column of nothing but Norway's code.
+func (s *shape) isBool() bool {
+	return !s.notBool && (s.booleans > 0 || s.strings == 0 && s.notCountry)
 }
 
 func index(second bool) int {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/format"
@@ -118,7 +119,7 @@ func (v *visit) movedFrom(ctx context.Context, sum string) (*file, error) {
 			continue
 		}
 		// A snapshot that is written beside its twin is the next one, even if a clean-up has just deleted the twin.
-		if v.snapshot() && !packed && v.object.Written.After(twin.Written) && path.Dir(twin.Name) == path.Dir(v.object.Name) {
+		if v.snapshot() && !packed && v.object.Written.After(twin.Written) && series(twin.Name) == series(v.object.Name) {
 			continue
 		}
 		if !packed && v.object.Written.After(twin.Written) {
@@ -132,6 +133,11 @@ func (v *visit) movedFrom(ctx context.Context, sum string) (*file, error) {
 		return twin, err
 	}
 	return nil, err
+}
+
+// series returns a file's folder without its digits, so that dated folders count as one.
+func series(name string) string {
+	return strings.Join(strings.FieldsFunc(path.Dir(name), unicode.IsDigit), "")
 }
 
 func unpackedName(name string) string {

@@ -143,3 +143,11 @@ func TestASnapshotLoadsAlthoughItsOldTwinIsDeletedAtThatMoment(t *testing.T) {
 	f.move("tue.csv", "tue.1.csv").poll().has("keyed", "1:A")
 	f.remove("tue.1.csv").write("done/2.csv", table("1,B")).poll().has("keyed", "1:A")
 }
+
+func TestASnapshotInADatedFolderLoadsAfterItsTwinWentWhileTheHubWasDown(t *testing.T) {
+	f := newFolder(t, "keyed, mode: snapshot")
+	f.write("2025-06-01/stock.csv", table("1,A")).poll().write("2025-06-02/stock.csv", table("1,B")).poll()
+	f.Stop()
+	f.remove("2025-06-01/stock.csv").write("2025-06-03/stock.csv", table("1,A")).Restart()
+	f.poll().has("keyed", "1:A")
+}

@@ -271,6 +271,8 @@ func columnsAreAddedAndWidened(r *tableRig) {
 	bytes := `"` + strings.Repeat("/wAA", 30) + `"`
 	cases := []struct{ from, to, value, want string }{
 		{"int32", "double", "7", "7"},
+		{"uint64", "double", "7", "7"},
+		{decimal, "double", "0.30000000000000004", "0.30000000000000004"},
 		{"uint32", "uint64", "7", "7"},
 		{"int64", decimal, "9007199254740993", "9007199254740993" + r.pick("", ".000000000000000000000000000000", "")},
 		{"double", decimal, "0.30000000000000004", "0.30000000000000004" + r.pick("", "0000000000000", "")},
