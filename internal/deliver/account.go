@@ -46,8 +46,10 @@ type stored struct {
 	Lost time.Time `json:"lost,omitzero"`
 	// Reach is the index at which the last batch with a delete ended. It is sent again whole or not at all.
 	Reach uint64 `json:"reach,omitzero"`
-	// Adopted is the time of the last adoption of a storage that the target has caught up with.
-	Adopted time.Time `json:"adopted,omitzero"`
+	// Adopted is the time of the last adoption of a storage that the target has caught up with, or is
+	// catching up with while Place.Adopted is set. AdoptedBefore is its previous value.
+	Adopted       time.Time `json:"adopted,omitzero"`
+	AdoptedBefore time.Time `json:"adopted_before,omitzero"`
 	// Withholds says that the sink may have records in the table withheld.
 	Withholds bool `json:"withholds,omitzero"`
 }

@@ -9,6 +9,7 @@ package deliver
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/freshet-hub/freshet/internal/owner"
 	"github.com/freshet-hub/freshet/internal/sink"
@@ -45,6 +46,10 @@ func (r *run) hold(ctx context.Context, work func(context.Context) error) error 
 	err = r.Guard.Hold(ctx, resource, func(ctx context.Context) error {
 		if a.Rival != nil {
 			a.Rival, a.dirty = nil, true
+			if r.traits.History && a.Place.Snapshot && a.Place.Key == "" && a.Filled == 0 {
+				// Even if the sink was added after an adoption, the rival may have written those rows here.
+				a.Adopted = time.Time{}
+			}
 		}
 		return work(ctx)
 	})

@@ -66,19 +66,22 @@ func (r *run) taken(commit *change.Commit, index uint64) []change.Change {
 	if r.traits.History && commit.Attributes[wire.AttributeRewrite] != "" && index > r.account.Filled {
 		return nil
 	}
-	keys, expiries := r.Keys(), !r.traits.Rows || r.definition.Expiry == "delete"
-	wanted := func(c *change.Change) bool { return (c.Op != change.Expire || expiries) && keys.Matches(c.Key) }
 	first := 0
-	for first < len(commit.Changes) && wanted(&commit.Changes[first]) {
+	for first < len(commit.Changes) && r.wants(&commit.Changes[first]) {
 		first++
 	}
 	taken := slices.Clip(commit.Changes[:first])
 	for i := first + 1; i < len(commit.Changes); i++ {
-		if wanted(&commit.Changes[i]) {
+		if r.wants(&commit.Changes[i]) {
 			taken = append(taken, commit.Changes[i])
 		}
 	}
 	return taken
+}
+
+// wants reports whether the sink takes changes of this key and kind.
+func (r *run) wants(c *change.Change) bool {
+	return (c.Op != change.Expire || !r.traits.Rows || r.definition.Expiry == "delete") && r.definition.Keys.Matches(c.Key)
 }
 
 func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sink.Place, err error) {
@@ -101,6 +104,10 @@ func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sin
 	if len(rows) > 0 {
 		page, at := pageOf(wire.SnapshotSource, rows, r.next), r.next.Point.Version
 		page.Entry, page.Inherited = at, at.Node != r.account.Clock
+		if r.next.Adopted {
+			_, page.Entry = r.Writer.Storages.AdoptedRows(r.Keys(), r.account.AdoptedBefore)
+			page.Inherited = true
+		}
 		commits = []sink.Commit{page}
 	}
 	if next.Token = token; token == "" {

@@ -11,11 +11,9 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/commitlog"
 	"github.com/freshet-hub/freshet/internal/follow"
-	"github.com/freshet-hub/freshet/internal/replica"
 	"github.com/freshet-hub/freshet/internal/sink"
 	"github.com/freshet-hub/freshet/internal/stream"
 	"github.com/freshet-hub/freshet/internal/watch"
-	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -83,9 +81,7 @@ func (r *run) deliver(ctx context.Context, opened func() bool) (err error) {
 	if err := r.audit(ctx); err != nil {
 		return err
 	}
-	r.snapshot = watch.Snapshot{Feed: s.Writer.Keeper.Feed, At: r.next.Point, Query: func(ctx context.Context, q query.Query) (*replica.Result, error) {
-		return s.Writer.Storages.Query(ctx, &q, replica.Reader{})
-	}}
+	r.snapshot = watch.Snapshot{Feed: s.Writer.Keeper.Feed, At: r.next.Point, Query: r.query}
 	for s.stopping.Err() == nil {
 		commits, next, err := r.read(ctx)
 		if err != nil {

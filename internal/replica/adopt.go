@@ -83,11 +83,19 @@ func (w *worker) adopt(ctx context.Context) error {
 	oldest := change.VersionAt(w.set.Clock.Now().Add(-w.set.Remembers()))
 	horizon := earlier(oldest, cmp.Or(had.Shared, had.Position.Version))
 	// A missing row means a delete only if the storage was whole, with these very keys, in this log's history.
-	var shared change.Version
+	record := adoption{Until: w.set.Clock.Reserve(1), Former: had.Position.Version}
 	if !had.Shared.IsZero() && had.Phase == whole && had.Wants == w.serving.wants.print() {
-		shared = horizon
+		record.Horizon = horizon
 	}
-	if err := w.set.recordAdoption(ctx, w.instance, shared); err != nil {
+	var common commitlog.Point
+	w.set.Feed.Steady(func(commitlog.Point) {
+		common, err = w.set.Feed.Last(ctx, func(p commitlog.Point) bool { return had.Shared.After(p.Version) })
+	})
+	if err != nil {
+		return err
+	}
+	record.Known = earlier(common.Version, had.Shared)
+	if err := w.set.recordAdoption(ctx, w.instance, record); err != nil {
 		return err
 	}
 	w.set.Feed.Steady(func(commitlog.Point) {
@@ -130,11 +138,11 @@ func (w *worker) takeStock(ctx context.Context) (empty bool, err error) {
 // recordAdoption logs that the log no longer tells all of a storage's keys, and that the
 // other storages of those keys have to be merged with it. Its entry also makes the
 // raised clock durable.
-func (set *Set) recordAdoption(ctx context.Context, s *instance, horizon change.Version) error {
+func (set *Set) recordAdoption(ctx context.Context, s *instance, record adoption) error {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	a, keys := set.now(), s.duty.Load().wants
-	record := adoption{Place: s.place(), Keys: keys, Time: set.Clock.Now(), Horizon: horizon}
+	record.Place, record.Keys, record.Time = s.place(), keys, set.Clock.Now()
 	for _, other := range a.listed {
 		if other.instance != s && other.Keeps() && !other.doomed && other.Scope.meets(keys) {
 			record.Unmerged = append(record.Unmerged, other.place())

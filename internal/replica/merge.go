@@ -23,6 +23,10 @@ type adoption struct {
 	// Horizon is a version before which the storage had every change of this log. If it has
 	// no row for a key that was last written before then, the key was deleted.
 	Horizon change.Version `json:"horizon,omitzero"`
+	// The changes that the log never had lie between Known and Until. Former is the last version of the log that had them.
+	Known  change.Version `json:"known,omitzero"`
+	Until  change.Version `json:"until,omitzero"`
+	Former change.Version `json:"former,omitzero"`
 	// Unmerged has the places of the storages that have yet to be merged with it.
 	Unmerged []string `json:"unmerged,omitempty"`
 }
@@ -35,6 +39,23 @@ func (set *Set) Adopted(keys keyexpr.Expr) (last time.Time) {
 		}
 	}
 	return last
+}
+
+// AdoptedRows returns a test for the rows of some keys that came with the adoptions after a time,
+// and not through the log. It also returns a version of the log that they came through.
+func (set *Set) AdoptedRows(keys keyexpr.Expr, after time.Time) (adopted func(*change.Change) bool, former change.Version) {
+	records := except(set.now().layout.Adoptions, func(record adoption) bool {
+		return !record.Keys.meets(scope{Keys: keys}) || !record.Time.After(after)
+	})
+	if len(records) > 0 {
+		former = records[len(records)-1].Former
+	}
+	return func(row *change.Change) bool {
+		return slices.ContainsFunc(records, func(record adoption) bool {
+			own := row.Version.Node&^1 == record.Until.Node
+			return !own && row.Version.After(record.Known) && record.Until.After(row.Version) && record.Keys.contains(row.Key)
+		})
+	}, former
 }
 
 // unmerged reports whether a storage may lack rows of one that was adopted.

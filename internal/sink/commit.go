@@ -59,6 +59,9 @@ type Place struct {
 	Snapshot bool   `json:"snapshot,omitzero"`
 	Token    string `json:"token,omitzero"`
 	Key      string `json:"key,omitzero"`
+	// Adopted says that the snapshot is of the rows that came with an adopted storage, tombstones
+	// too. The former owner may have delivered them, and Commit.Entry is a version of its log.
+	Adopted bool `json:"adopted,omitzero"`
 	// Retry says that Changes counts those of a page of rejected changes.
 	Retry bool `json:"-"`
 }

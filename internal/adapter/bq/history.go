@@ -26,7 +26,7 @@ import (
 func (w *writer) appendOnce(ctx context.Context, r *request) error {
 	send := func() error {
 		overlaps := w.noted.Overlaps && r.inherited
-		if overlaps {
+		if overlaps || r.before.Adopted {
 			if err := w.removePresent(ctx, r); err != nil || len(r.rows) == 0 {
 				return err
 			}

@@ -60,6 +60,33 @@ func TestACopyWritesOnlyAfterATakeoverAndDoublesNoRow(t *testing.T) {
 	})
 }
 
+func TestATableGetsTheChangesThatOnlyAnAdoptedStorageHas(t *testing.T) {
+	for mode, want := range map[string]string{"latest": "orders/2 orders/3", "history": "orders/1 orders/2 orders/1 orders/3"} {
+		t.Run(mode, func(t *testing.T) {
+			r := start(t, "mode: "+mode, "")
+			r.Reconfigure("volumes: {db: 'test:db'}\nstorages: [{name: far, keys: 'orders/**', volume: db}]\n" + r.Settings)
+			r.put(1)
+			r.AwaitSink("out", wire.Live)
+			r.Stop()
+			clone := r.Clone()
+			r.Restart()
+			r.put(2)
+			r.AwaitSink("out", wire.Live)
+			r.fake.Stage(bqtest.Faults{Code: codes.PermissionDenied})
+			r.put(3)
+			_, err := r.Delete(t.Context(), "orders/1")
+			testkit.Must(t, err)
+			r.Dump("orders/*", "far")
+			r.Stop()
+			r.fake.Stage(bqtest.Faults{})
+
+			copied := r.beside(clone)
+			copied.takeOver()
+			testkit.Eventually(t, "the table has the changes", func() bool { return copied.column("_key") == want })
+		})
+	}
+}
+
 func TestAHubThatWasMovedGoesOnWithoutAQuery(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode string) {
 		r := start(t, mode, "")

@@ -32,16 +32,19 @@ type writer struct {
 	columns   *column.Table
 	verbatim  verbatim
 	lastNamed time.Time
-	// reached has, for each hub's clock, the last change in the files. It is read when first needed.
-	reached map[uint32]reach
+	// reached has, for each hub's clock, the last change in the files, and newestOf the newest version.
+	// They are read when first needed.
+	reached  map[uint32]reach
+	newestOf map[uint32]change.Version
 
 	draft   *draft
 	encoder encoder
 	// since and due are those of Held, and through is the place after the last change handed over.
 	since, through sink.Place
 	due            time.Time
-	// last is the last change handed over.
-	last reach
+	// last is the last change handed over, and newest the newest version.
+	last   reach
+	newest change.Version
 }
 
 func (w *writer) Write(ctx context.Context, commits []sink.Commit) error {
@@ -58,7 +61,7 @@ func (w *writer) Write(ctx context.Context, commits []sink.Commit) error {
 func (w *writer) add(ctx context.Context, commit *sink.Commit, i int) error {
 	last := reachOf(commit, i)
 	if commit.Inherited {
-		if written, err := w.written(ctx, last); written || err != nil {
+		if written, err := w.written(ctx, commit, i); written || err != nil {
 			return err
 		}
 	}
@@ -70,6 +73,9 @@ func (w *writer) add(ctx context.Context, commit *sink.Commit, i int) error {
 		}
 	}
 	w.last = last
+	if v := commit.Changes[i].Version; w.draft == nil || v.After(w.newest) {
+		w.newest = v
+	}
 	if w.draft == nil {
 		if err := w.start(); err != nil {
 			return err
@@ -130,7 +136,7 @@ func (w *writer) roll(ctx context.Context) error {
 		n.Time = w.lastNamed.Add(time.Millisecond)
 	}
 	w.lastNamed = n.Time
-	n.Name = w.fileName(n.Time, size, w.last, rand.Uint32(), w.format)
+	n.Name = w.fileName(n.Time, size, w.last, w.newest, rand.Uint32(), w.format)
 	publish := func() error { return w.files.publish(ctx, w.draft, n.Name, contentTypes[w.format]) }
 	if f, ok := w.files.(folder); ok {
 		n.Staged = w.stagedName()
