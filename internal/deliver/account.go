@@ -40,7 +40,7 @@ type stored struct {
 	Audit *audit `json:"audit,omitzero"`
 	// Rival is set while the target was last seen to be another hub's.
 	Rival *rival `json:"rival,omitzero"`
-	// Since is the log's version when a sink that starts from now was added. No refill sends it older values.
+	// Since is the log's version when a sink that starts from now was added. See predates.
 	Since change.Version `json:"since,omitzero"`
 	// Lost is when the target last turned out to have lost what was delivered.
 	Lost time.Time `json:"lost,omitzero"`

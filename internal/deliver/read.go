@@ -93,11 +93,7 @@ func (r *run) readSnapshot(ctx context.Context) (commits []sink.Commit, next sin
 	if len(rows) > 0 {
 		next.Key = max(next.Key, rows[len(rows)-1].Key)
 	}
-	var since change.Version
-	if r.definition.From == "now" {
-		since = r.account.Since
-	}
-	rows = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Key <= r.next.Key || !row.Version.After(since) })
+	rows = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Key <= r.next.Key })
 	if rows, err = r.withoutWithheld(rows); err != nil {
 		return nil, next, err
 	}
