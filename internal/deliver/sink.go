@@ -28,8 +28,6 @@ type Sink struct {
 	// handed is how far its writer was given the log, and durable is as in follow.Holder.
 	handed, durable atomic.Pointer[commitlog.Point]
 	delivered       atomic.Int64
-	// refused says that its last error was that the target is another hub's.
-	refused atomic.Bool
 
 	nudged  chan struct{}
 	retries chan *retry
@@ -44,6 +42,7 @@ func (ss *Sinks) newSink(e *Entry) *Sink {
 	s := &Sink{Entry: e, Writer: ss.writer, nudged: make(chan struct{}, 1), retries: make(chan *retry)}
 	s.stopping, s.finish = context.WithCancel(context.Background())
 	s.health.Logger = ss.writer.Logger.With("sink", e.name)
+	s.health.Foreign = func() bool { return s.Guard.Refused()[s.String()] != "" }
 	s.handed.Store(new(commitlog.Point))
 	s.durable.Store(new(commitlog.Point))
 	return s
@@ -69,15 +68,8 @@ func (s *Sink) Status() wire.SinkStatus {
 		LagCommits: head.Index - at.Index, LagBytes: head.Offset - at.Offset,
 	}
 	status.State, status.Trouble = s.health.Status()
-	if status.State == wire.Failed && s.refused.Load() && !s.foreign() {
-		// The hub has taken the target over, and is waiting out the former owner's lease.
-		status.State, status.Trouble = wire.Starting, wire.Trouble{}
-	}
 	return status
 }
-
-// foreign reports whether the target was another hub's when the sink last asked for it.
-func (s *Sink) foreign() bool { return s.Guard.Refused()[s.String()] != "" }
 
 // prepare finds out, without reaching the target, whether the sink can work.
 func (s *Sink) prepare() (*stream.Stream, sink.Traits, error) {
@@ -105,7 +97,6 @@ func (s *Sink) start() {
 			}
 			s.handed.Store(new(s.account.Place.Point))
 			if err = errors.Join(err, s.save()); err != nil && s.stopping.Err() == nil {
-				s.refused.Store(s.foreign())
 				s.rest(s.health.Fail(err))
 			}
 		}

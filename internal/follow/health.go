@@ -15,11 +15,14 @@ import (
 // concurrent use.
 type Health struct {
 	Logger *slog.Logger
+	// Foreign, if set, reports whether what it uses was another hub's when it last asked for that.
+	Foreign func() bool
 
 	mu      sync.Mutex
 	state   wire.State
 	trouble wire.Trouble
 	pauses  *backoff.ExponentialBackOff // nil while all is well
+	refused bool                        // the last error came while Foreign was true
 }
 
 // Well notes that it works, and forgets its error.
@@ -48,6 +51,7 @@ func (h *Health) Fail(err error) time.Duration {
 		h.pauses = &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
 	}
 	h.state, h.trouble = state, wire.Trouble{Error: err.Error(), ErrorAt: time.Now().UTC()}
+	h.refused = h.Foreign != nil && h.Foreign()
 	return h.pauses.NextBackOff()
 }
 
@@ -63,5 +67,9 @@ func loggable(err error) any {
 func (h *Health) Status() (wire.State, wire.Trouble) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.state == wire.Failed && h.refused && !h.Foreign() {
+		// The hub has taken over, and is waiting out the former owner's lease.
+		return wire.Starting, wire.Trouble{}
+	}
 	return cmp.Or(h.state, wire.Starting), h.trouble
 }

@@ -83,6 +83,7 @@ func New(hub *Hub, number int, name, kind string, definition wire.Source, from s
 	}
 	s := &Source{Hub: hub, partition: number, name: name, kind: kind, definition: definition, source: from, caller: auth.NewCaller("source "+name, rights)}
 	s.health.Logger = hub.Partitions.Logger.With("source", name)
+	s.health.Foreign = func() bool { return s.Guard.Refused()[s.resourceName()] != "" }
 	s.lag.Store(-1)
 	s.interrupts = make(chan func())
 	// Sources of streams are made before the node serves calls, unlike links.
@@ -124,12 +125,15 @@ func (s *Source) try(ctx context.Context) error {
 	if !consumes {
 		return s.source.Run(ctx, s)
 	}
-	resource := owner.Resource{Name: fmt.Sprintf("source %q", s.name), Endpoints: consumer.Consumes()}
+	resource := owner.Resource{Name: s.resourceName(), Endpoints: consumer.Consumes()}
 	if !s.definition.Shared {
 		resource.Register = consumer
 	}
 	return s.Guard.Hold(ctx, resource, func(ctx context.Context) error { return s.source.Run(ctx, s) })
 }
+
+// resourceName is the name by which the guard knows what the source consumes.
+func (s *Source) resourceName() string { return fmt.Sprintf("source %q", s.name) }
 
 func (s *Source) fed() (streams []*stream.Stream, err error) {
 	for _, name := range Streams(s.definition) {
