@@ -163,7 +163,7 @@ func TestARestoreByTheBinaryIsTheHubAtTheBackupsPosition(t *testing.T) {
 		r.run("restore", "saved", "--data", repair)
 		r.serve(repair)
 		r.await(wire.Failed)
-		r.run("storage", repair, "out")
+		r.run("storage", repair, "out", "--abandon")
 		r.await(wire.Live)
 		testkit.Equal(t, r.versions(), map[string]map[string]string{"adopt": adopted, "rebuild": want}[repair])
 	}

@@ -59,7 +59,7 @@ func TestTheDemoHasSomethingToSeeInEveryView(t *testing.T) {
 	b.see("recount.csv", "a few")
 	b.press("Reading options")
 	b.audit("rejected")
-	b.set("date_order", "dmy")
+	b.set("nulls", "unknown")
 	b.press("Retry all")
 	b.see("2 records accepted, 2 records still rejected")
 }

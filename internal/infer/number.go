@@ -16,6 +16,8 @@ type numbers struct {
 	fraction, special   bool
 	notInt64, notUint64 bool
 	plus, minus         bool
+	// scientific says that some value has an exponent.
+	scientific bool
 	// dialled says that some value is like +4420123456, and coded that one is like
 	// 12E3. Pointed says that one has a decimal mark.
 	dialled, coded, pointed bool
@@ -82,7 +84,7 @@ func (n *numbers) addDigits(number []byte, point int, exponent bool) {
 	}
 	switch decimals := len(number) - point - 1; {
 	case exponent:
-		n.fraction, n.decimals = true, -1
+		n.fraction, n.scientific, n.decimals = true, true, -1
 	case point >= 0:
 		if n.fraction && n.decimals != decimals {
 			decimals = -1
@@ -143,7 +145,7 @@ func (n *numbers) fits() (kinds []schema.Kind) {
 		kinds = append(kinds, schema.Uint64)
 	}
 	// Surplus digits that could as well be those of a true decimal are kept.
-	exact := n.inexact || n.printed && n.decimals > 0 && !n.wide && !n.special
+	exact := n.inexact || n.printed && !n.scientific && !n.wide && !n.special
 	switch {
 	case exact && (n.special || n.wide):
 		return nil
