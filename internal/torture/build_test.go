@@ -31,6 +31,13 @@ var mutations = map[string]edit{
 	"the condition check":    {"internal/writer/condition.go", "case live && !c.Version.IsZero() && c.Version != row.Version:", "case false:"},
 }
 
+// operatorMutations each take away a rule that keeps an operator's action from doing harm. Without
+// the first a key is lost, and without the second old values come back.
+var operatorMutations = map[string]edit{
+	"the handover of keys that were not abandoned": {"internal/replica/layout.go", "|| l.givenUp(h.place()))", "|| l.abandons(h.place()))"},
+	"the holding of files after a takeover":        {"internal/ingest/restored.go", "!f.Owned.Before(inherited)", "true"},
+}
+
 // build compiles the program with some edits, and leaves the checkout as it is.
 func build(t *testing.T, edits ...edit) string {
 	t.Helper()

@@ -37,6 +37,20 @@ func TestNoActionOfAnOperatorLosesAKeyOrRevivesAValue(t *testing.T) {
 	}
 }
 
+func TestTheOperatorRunFailsWithout(t *testing.T) {
+	if !testkit.Soak() {
+		t.Skip("it builds the program twice; see docs/testing.md")
+	}
+	for name, mutation := range operatorMutations {
+		t.Run(name, func(t *testing.T) {
+			breach := operate(t, build(t, append(slices.Clip(onMachine), mutation)...), 0, 100)
+			if t.Log(breach); breach == nil {
+				t.Fatal("the run found nothing")
+			}
+		})
+	}
+}
+
 // Each space has a copy outside the data folder, so that all of it can outlive that folder.
 // The space "d" is in the default storage, or in one that the operator adds.
 const operatorSettings = `listen: %s
