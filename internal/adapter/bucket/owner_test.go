@@ -80,7 +80,7 @@ func TestASecondRestoreOfOneBackupDoublesNoRow(t *testing.T) {
 		restored.Restart()
 		restored.Set(fmt.Sprint("k/", i+2), "own")
 		awaitRefusal(t, restored)
-		_, err := restored.Client.TakeOver(t.Context(), wire.TakeoverOptions{})
+		_, err := restored.TakeOver(t.Context(), wire.TakeoverOptions{})
 		testkit.Must(t, err)
 		restored.AwaitSink("out", wire.Live)
 		restored.Stop()
