@@ -43,6 +43,29 @@ func TestAFileThatIsMovedOrCompressedIsNotLoadedAgain(t *testing.T) {
 	})
 }
 
+func TestAFileThatIsTouchedAndMovedBeforeItIsReadAgainIsNotLoadedAgain(t *testing.T) {
+	f := newFolder(t, "keyless")
+	f.write("a.jsonl", records(0, 1)).write("b.jsonl", records(1, 2)).takes(2)
+	f.Stop()
+	// As after a copy of the folder, every file has a new time, and reading them all takes a while.
+	f.write("a.jsonl", records(0, 1)).write("b.jsonl", records(1, 2))
+	reads := 0
+	f.reading = func(file io.Reader) io.Reader {
+		// Each new time of the first file makes one more listing before the second is seen under its new name.
+		switch reads++; {
+		case reads == 1:
+			f.move("b.jsonl", "old/b.jsonl")
+			fallthrough
+		case reads < 4:
+			f.write("a.jsonl", records(0, 1))
+		}
+		return file
+	}
+	f.Restart()
+	f.poll().poll().poll().poll()
+	f.hasOnce("keyless", 2)
+}
+
 func TestEqualFilesAreEachLoadedAndEachMayBeMoved(t *testing.T) {
 	eachSize(t, keyedAndNot, func(f *folder, _ string, n int) {
 		f.write("till-1.jsonl", records(0, n)).writeAt("till-2.jsonl", records(0, n), f.written).takes(2 * n)

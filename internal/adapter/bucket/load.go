@@ -108,8 +108,19 @@ func (l *loader) list(ctx context.Context, visit func(*entry) error) error {
 	l.listedAt = time.Now()
 	return l.files.list(ctx, l.prefix, func(e *entry) error {
 		l.lastListed[generationHash(asText(e.name), e.generation)] = l.listings
+		l.lastListed[generationHash(asText(e.name), anyGeneration)] = l.listings
 		return visit(e)
 	})
+}
+
+// anyGeneration stands in lastListed for a name, whatever its file's generation.
+const anyGeneration = "*"
+
+// wentAsAppeared reports whether a file was last listed just before another was first listed.
+// One that no listing has had counts as one of the listing before the first.
+func (l *loader) wentAsAppeared(name, generation string, other *wanted) bool {
+	last := l.lastListed[generationHash(name, generation)]
+	return last < l.listings && last >= other.listing-moveListings
 }
 
 func generationHash(name, generation string) uint64 {
@@ -204,9 +215,8 @@ func (l *loader) load(ctx context.Context, w *wanted) error {
 			if err := l.awaitMove(ctx, w); err != nil {
 				return false, err
 			}
-			// A file that no listing has had counts as one of the listing before the first.
-			last := l.lastListed[generationHash(name, generation)]
-			return last < l.listings && last >= w.listing-moveListings, nil
+			// The file may have been touched or copied since the hub last read it.
+			return l.wentAsAppeared(name, generation, w) || l.wentAsAppeared(name, anyGeneration, w), nil
 		},
 	})
 }

@@ -99,5 +99,6 @@ func TestManyFlushesOfOneRowLeaveLittle(t *testing.T) {
 		row.Version.Time++
 		testkit.Must(t, errors.Join(r.Apply(t.Context(), storage.Batch{Changes: []*change.Change{&row}}), r.Sync(t.Context())))
 	}
-	testkit.Eventually(t, "the tables are merged and the manifest is short", func() bool { return r.diskBytes() < 512<<10 })
+	// What is left depends on when the manifest was last rotated. The keys in its 2,000 edits alone are 2 MB.
+	testkit.Eventually(t, "the tables are merged and the manifest is short", func() bool { return r.diskBytes() < 1<<20 })
 }
