@@ -115,8 +115,8 @@ func TestARowThatCannotBeCopiedStopsTheStartAndTheCopyResumes(t *testing.T) {
 	testkit.Equal(t, len(strings.Fields(startFreshet(t, components, "--data", data).keys("{}"))), 600)
 }
 
-func TestACosmosComponentStartsEmptyAndSaysSo(t *testing.T) {
+func TestACosmosComponentCopiesDaprsStateAndServes(t *testing.T) {
 	p := startFreshet(t, testserver.Component(t, "azure.cosmosdb", "url", "http://"+testserver.Cosmos(t).Addr, "masterKey", "a2V5", "database", "test", "collection", "state"))
-	testkit.Equal(t, strings.Contains(string(p.Output()), "starts empty"), true)
+	testkit.Equal(t, strings.Contains(string(p.Output()), "copied the state that Dapr wrote"), true)
 	testkit.Equal(t, []string{p.save(`{"key":"a","value":{"n":1}}`), p.get("a"), p.keys(`{"filter":{"EQ":{"n":1}}}`)}, []string{"204", `200 {"n":1}`, "a"})
 }

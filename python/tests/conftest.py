@@ -85,6 +85,7 @@ def blocking(installed: Database) -> Database:
         for table in reversed(Base.metadata.sorted_tables):
             connection.execute(table.delete())
         connection.execute(text("DELETE FROM freshet_outbox"))
+        connection.execute(text("DELETE FROM freshet_outbox_state WHERE name = 'owner'"))  # each test has its own hub
         if connection.dialect.name == "postgresql":  # past the ids that tests choose
             connection.execute(text("SELECT setval('users_id_seq', 100000), setval('orders_id_seq', 100000)"))
     installed.hub, installed.engine = {}, installed.sync
