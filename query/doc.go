@@ -7,6 +7,7 @@
 //
 //   - The language. query.go and filter.go define the syntax tree, json.go and text.go parse its two syntaxes, and
 //     limits.go bounds its size. expression.go has the conditions that compute, which package expr evaluates.
+//     named.go has the columns of group_by and select, which only a hub computes.
 //   - Evaluation. match.go decides which documents pass a filter, and projection.go selects their fields.
 //   - Ordering. order.go encodes JSON values as bytes that sort as the values do, and order_decode.go reverses that.
 //     Sorting (rank.go), paging (page.go, token.go) and indexes (index.go) all use this one encoding.

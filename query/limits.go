@@ -12,6 +12,7 @@ const (
 	MaxFilterDepth = expr.MaxDepth
 	MaxOperands    = 10_000
 	MaxSortTerms   = 16
+	MaxGroupTerms  = 32
 	MaxFields      = 1_000
 	DefaultLimit   = 1_000
 	MaxLimit       = 10_000

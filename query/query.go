@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,7 +18,15 @@ import (
 type Query struct {
 	Keys   keyexpr.Expr
 	Filter Filter
-	// Sort orders the rows. Ties are broken by key, in the direction of the last term.
+	// GroupBy makes one row of output for each distinct combination of its values.
+	GroupBy NamedList
+	// Select computes columns of output: for each group if the query has GroupBy or an aggregate function such as
+	// sum(), and otherwise for each row.
+	Select NamedList
+	// Having is a condition in the text syntax that a group must pass. It names columns of the output.
+	Having string
+	// Sort orders the rows. Ties are broken by key, in the direction of the last term. With GroupBy or Select, a term
+	// names a column of the output, and groups that tie come in the order of their values.
 	Sort []Sort
 	// Limit is the maximum number of rows in a page. Zero means DefaultLimit.
 	Limit int
@@ -27,6 +36,10 @@ type Query struct {
 	Fields []Path
 	// Count asks for the number of matching rows instead of the rows themselves.
 	Count bool
+	// At, unless it is zero, asks for the answer as of that time. The keys' storage must keep history.
+	At time.Time
+	// History, if set, makes each version that was written within the range a row.
+	History *TimeRange
 	// Storage names the storage to read. By default each key is read from its home.
 	Storage string
 	// After makes the query wait until the storages have applied the log up to this position.
@@ -36,6 +49,15 @@ type Query struct {
 	// Secrets is for the hub's own use, and is no part of the JSON form. It has the secrets of the filter's hmac().
 	Secrets Secrets
 }
+
+// TimeRange holds the times with Since <= time < Until. A zero bound is open.
+type TimeRange struct {
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Computes reports whether the query's output is made of computed columns or groups, and not of stored values.
+func (q *Query) Computes() bool { return len(q.GroupBy) > 0 || len(q.Select) > 0 }
 
 // Sort is one term of a sort order.
 type Sort struct {
@@ -53,10 +75,15 @@ func ParseSort(text string) Sort {
 type body struct {
 	Keys    keyexpr.Expr    `json:"keys"`
 	Filter  jsontext.Value  `json:"filter,omitzero"`
+	GroupBy NamedList       `json:"group_by,omitzero"`
+	Select  NamedList       `json:"select,omitzero"`
+	Having  string          `json:"having,omitzero"`
 	Sort    []sortBody      `json:"sort,omitzero"`
 	Page    pageBody        `json:"page,omitzero"`
 	Fields  []Path          `json:"fields,omitzero"`
 	Count   bool            `json:"count,omitzero"`
+	At      time.Time       `json:"at,omitzero"`
+	History *TimeRange      `json:"history,omitzero"`
 	Storage string          `json:"storage,omitzero"`
 	After   change.Position `json:"after,omitzero"`
 	Explain bool            `json:"explain,omitzero"`
@@ -83,10 +110,15 @@ func Parse(data []byte) (*Query, error) {
 	}
 	q := &Query{
 		Keys:    b.Keys,
+		GroupBy: b.GroupBy,
+		Select:  b.Select,
+		Having:  b.Having,
 		Limit:   b.Page.Limit,
 		Token:   b.Page.Token,
 		Fields:  b.Fields,
 		Count:   b.Count,
+		At:      b.At,
+		History: b.History,
 		Storage: b.Storage,
 		After:   b.After,
 		Explain: b.Explain,
@@ -125,9 +157,14 @@ func checkMemberSizes(data []byte) error {
 func (q *Query) MarshalJSON() ([]byte, error) {
 	b := body{
 		Keys:    q.Keys,
+		GroupBy: q.GroupBy,
+		Select:  q.Select,
+		Having:  q.Having,
 		Page:    pageBody{q.Limit, q.Token},
 		Fields:  q.Fields,
 		Count:   q.Count,
+		At:      q.At,
+		History: q.History,
 		Storage: q.Storage,
 		After:   q.After,
 		Explain: q.Explain,
@@ -160,6 +197,17 @@ func (q *Query) Validate() error {
 		return fmt.Errorf(`"fields" is %w: it may have %d paths`, ErrLimit, MaxFields)
 	case q.Count && q.Token != "":
 		return errors.New("a count has no pages; leave the token out")
+	case q.Count && q.Computes():
+		return errors.New(`"count" cannot be combined with "group_by" or "select"; select count() instead`)
+	case len(q.Fields) > 0 && q.Computes():
+		return errors.New(`"fields" cannot be combined with "group_by" or "select", which name the output's columns`)
+	case q.Having != "" && !q.Computes():
+		return errors.New(`"having" tests groups, so it needs "group_by" or "select"; use "filter" to test rows`)
+	case !q.At.IsZero() && q.History != nil:
+		return errors.New(`a query may have "at" or "history", but not both`)
+	}
+	if err := checkColumns(q.GroupBy, q.Select); err != nil {
+		return err
 	}
 	for _, path := range append(sortPaths(q.Sort), q.Fields...) {
 		if err := checkPath(path); err != nil {

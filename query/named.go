@@ -1,0 +1,110 @@
+package query
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
+)
+
+// Named is one column of a query's output: an expression in the text syntax, and the name of its result.
+type Named struct {
+	Name string
+	Expr string
+}
+
+// namePrefix matches the "NAME=" of the command line's syntax.
+var namePrefix = regexp.MustCompile(`^[\pL_][\pL\pN_.-]*=`)
+
+// ParseNamed parses a column in the command line's syntax, which is NAME=EXPRESSION with no space before the "=". An
+// expression alone, such as a field, is its own name.
+func ParseNamed(text string) Named {
+	text = strings.TrimSpace(text)
+	if prefix := namePrefix.FindString(text); prefix != "" {
+		return Named{Name: strings.TrimSuffix(prefix, "="), Expr: text[len(prefix):]}
+	}
+	return Named{Name: text, Expr: text}
+}
+
+// NamedList is a list of columns. Its JSON form is an object from names to expressions, whose order matters. A list of
+// strings in the syntax of ParseNamed is accepted too.
+type NamedList []Named
+
+// MarshalJSON returns the columns as an object.
+func (l NamedList) MarshalJSON() ([]byte, error) {
+	object := []byte{'{'}
+	for i, column := range l {
+		if i > 0 {
+			object = append(object, ',')
+		}
+		object = append(rawjson.AppendQuoted(object, []byte(column.Name)), ':')
+		object = rawjson.AppendQuoted(object, []byte(column.Expr))
+	}
+	return append(object, '}'), nil
+}
+
+var errNamedList = errors.New(`columns are names with the text of their expressions, such as {"n": "count()"}`)
+
+// UnmarshalJSON reads an object or a list of strings.
+func (l *NamedList) UnmarshalJSON(data []byte) error {
+	*l = nil
+	decoder := jsontext.NewDecoder(bytes.NewReader(data), jsontext.AllowDuplicateNames(true))
+	opening, err := decoder.ReadToken()
+	if err != nil {
+		return err
+	}
+	kind := opening.Kind()
+	if kind == 'n' {
+		return nil
+	}
+	var texts []string
+	for decoder.PeekKind() == '"' {
+		token, err := decoder.ReadToken()
+		if err != nil {
+			return err
+		}
+		texts = append(texts, token.String())
+	}
+	switch closing := decoder.PeekKind(); {
+	case kind == '{' && closing == '}':
+		for i := 0; i < len(texts); i += 2 {
+			*l = append(*l, Named{Name: texts[i], Expr: texts[i+1]})
+		}
+	case kind == '[' && closing == ']':
+		for _, text := range texts {
+			*l = append(*l, ParseNamed(text))
+		}
+	default:
+		return errNamedList
+	}
+	return nil
+}
+
+// checkColumns checks the names and the number of the output's columns. Their expressions are checked by the hub,
+// which knows the schema.
+func checkColumns(groupBy, selected NamedList) error {
+	switch {
+	case len(groupBy) > MaxGroupTerms:
+		return fmt.Errorf(`"group_by" is %w: it may have %d terms`, ErrLimit, MaxGroupTerms)
+	case len(selected) > MaxFields:
+		return fmt.Errorf(`"select" is %w: it may have %d columns`, ErrLimit, MaxFields)
+	}
+	seen := make(map[string]bool)
+	for _, list := range []NamedList{groupBy, selected} {
+		for _, column := range list {
+			switch {
+			case column.Name == "":
+				return fmt.Errorf("the column %.100q needs a name", column.Expr)
+			case seen[column.Name]:
+				return fmt.Errorf("two columns are named %.100q; a group's columns need not be selected", column.Name)
+			}
+			seen[column.Name] = true
+		}
+	}
+	return nil
+}
