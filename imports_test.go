@@ -38,7 +38,7 @@ var layers = []string{
 	"internal/store/worker",
 	"internal/store/backfill internal/store/directory",
 	"internal/store/layout internal/store/read internal/store/middleware",
-	"internal/store/handover internal/engine/sequencer",
+	"internal/store/handover internal/engine/sequencer internal/store/batch",
 	"internal/engine/follow",
 	"internal/engine/catalog internal/record/infer",
 	"internal/engine/commitlog internal/record/format internal/record/column internal/record/transform",
