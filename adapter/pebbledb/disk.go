@@ -79,11 +79,12 @@ func (d *Disk) Usage() (free, total uint64) {
 	return d.usage.AvailBytes, d.usage.TotalBytes
 }
 
-// A floor is the fraction of the disk's reserve that one kind of work must leave free. As the disk fills, writes
-// stop first, then compactions, and deletes last.
+// A floor is the fraction of the disk's reserve that one kind of work must leave free. As the disk fills,
+// temporary files stop first, then writes, then compactions, and deletes last.
 type floor float64
 
 const (
+	temporaryFloor  floor = 2
 	writeFloor      floor = 1
 	compactionFloor floor = 1.0 / 4
 	deleteFloor     floor = 1.0 / 8
@@ -103,6 +104,10 @@ func (d *Disk) spare(f floor) int64 {
 	}
 	return int64(free) - f.bytes(total)
 }
+
+// Spare returns how many more bytes caches and temporary files may take. It leaves the hub's writes some room of their
+// own, and is negative if they have less.
+func (d *Disk) Spare() int64 { return d.spare(temporaryFloor) }
 
 // Room returns an error while the disk is too full to take writes.
 func (d *Disk) Room() error { return d.room(writeFloor) }

@@ -56,6 +56,7 @@ func (c *checker) check() error {
 	c.require(c.config.Memory.Value == 0 || c.config.Memory.Value >= MinMemory, "memory",
 		"memory must be at least %dMiB", MinMemory>>20)
 	c.require(c.config.LogBudget.Value >= 1<<20, "log_budget", "log_budget must be at least 1MiB")
+	c.require(c.config.SpillLimit.Value >= 1<<20, "spill_limit", "spill_limit must be at least 1MiB")
 	for _, name := range slices.Sorted(maps.Keys(c.config.Volumes)) {
 		at := "volumes." + name
 		c.require(namePattern.MatchString(name), at, "a volume's name is %s", nameRule)

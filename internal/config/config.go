@@ -59,6 +59,8 @@ type Config struct {
 	LogKeep      Duration        `json:"log_keep"`
 	Tombstones   Duration        `json:"tombstones"`
 	QueryTimeout Duration        `json:"query_timeout"`
+	// SpillLimit is how much disk space the temporary files of all queries may take together.
+	SpillLimit Text[wire.Size] `json:"spill_limit"`
 	// StorageTimeout is how long a request waits for a storage that is behind.
 	StorageTimeout Duration `json:"storage_timeout"`
 	// ClientTimeout is how long the hub waits for a client to send or receive the next bytes.
@@ -172,6 +174,7 @@ func Default() *Config {
 		LogKeep:        DurationOf(24 * time.Hour),
 		Tombstones:     DurationOf(7 * 24 * time.Hour),
 		QueryTimeout:   DurationOf(30 * time.Second),
+		SpillLimit:     Text[wire.Size]{10 << 30},
 		StorageTimeout: DurationOf(5 * time.Second),
 		ClientTimeout:  DurationOf(30 * time.Second),
 		Dir:            ".",

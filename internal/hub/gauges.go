@@ -10,6 +10,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/hub/admission"
+	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -68,6 +69,17 @@ func (sc stateCollector) Collect(metrics chan<- prometheus.Metric) {
 		g := gauges{metrics, prometheus.Labels{"kind": budget.Name()}}
 		g.set("freshet_memory_leased_bytes", "Memory held by requests.", float64(budget.Used()))
 	}
+	if space := sc.hub.partitions.Spill; space != nil {
+		g.spill(space.Usage())
+	}
+}
+
+// spill sends the metrics of the temporary files of queries.
+func (g gauges) spill(usage spill.Usage) {
+	g.set("freshet_spill_bytes", "Bytes in the temporary files of queries.", float64(usage.Bytes))
+	g.set("freshet_spill_limit_bytes", "Bytes that the temporary files of queries may take.", float64(usage.Limit))
+	g.count("freshet_spill_written_bytes_total", "Bytes written to temporary files.", float64(usage.Written))
+	g.count("freshet_spill_refusals_total", "Temporary writes for which there was no room.", float64(usage.Refusals))
 }
 
 // capture sends the gauges of a source that reads a database's log. They are sums over its tables, because a pattern
@@ -126,6 +138,12 @@ type gauges struct {
 func (g gauges) set(name, help string, value float64) {
 	description := prometheus.NewDesc(name, help, nil, g.labels)
 	g.metrics <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value)
+}
+
+// count sends a counter.
+func (g gauges) count(name, help string, value float64) {
+	description := prometheus.NewDesc(name, help, nil, g.labels)
+	g.metrics <- prometheus.MustNewConstMetric(description, prometheus.CounterValue, value)
 }
 
 // flag sends a gauge that is 1 for true and 0 for false.

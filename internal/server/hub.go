@@ -56,6 +56,7 @@ func (n *Node) openHub(declared map[string]*stream.Stream) error {
 		return err
 	}
 	n.router.Secrets = n.config.Secrets.Get
+	n.router.Spill = n.spill
 	locks := new(stream.Locks)
 	rejectedRecords := rejected.NewStore(n.router, n.router.Clock, locks)
 	n.streams, err = stream.Open(n.router, locks, rejectedRecords)

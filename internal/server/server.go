@@ -40,11 +40,17 @@ import (
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/pipeline/owner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/storage"
 )
 
-// embeddedFolder is the folder, inside the data folder, of the embedded volume's storages.
-const embeddedFolder = "storages"
+// These folders are inside the data folder.
+const (
+	// embeddedFolder has the embedded volume's storages.
+	embeddedFolder = "storages"
+	// spillFolder has the temporary files of queries.
+	spillFolder = "spill"
+)
 
 // Options are what a node needs besides its configuration file.
 type Options struct {
@@ -86,6 +92,7 @@ type Node struct {
 
 	disk     *pebbledb.Disk
 	embedded *pebbledb.Volume
+	spill    *spill.Space
 	// volumes has the volumes that can hold a storage, by name.
 	volumes map[string]storage.Volume
 
@@ -166,6 +173,9 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.embedded.ClearScratch(); err != nil {
 		return err
 	}
+	if err := n.spill.Clear(); err != nil {
+		return fmt.Errorf("the data folder: %w", err)
+	}
 	if err := n.deployment.join(ctx, n); err != nil {
 		return err
 	}
@@ -190,6 +200,12 @@ func (n *Node) openDataFolder() error {
 	disk.Resources = n.resources
 	n.disk = disk
 	n.embedded = pebbledb.NewVolume(disk, embeddedFolder)
+	n.spill = spill.NewSpace(spill.Options{
+		FS:    n.options.FS,
+		Dir:   n.options.FS.PathJoin(n.config.Path(n.config.Data), spillFolder),
+		Limit: int64(n.config.SpillLimit.Value),
+		Spare: disk.Spare,
+	})
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine"
+	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -39,6 +40,8 @@ type Router struct {
 	Options
 	// Secrets has this node's secrets for hmac(), which no call carries. It must be set before the first call.
 	Secrets query.Secrets
+	// Spill is where this node's queries keep their temporary files. It must be set before the first query.
+	Spill *spill.Space
 
 	placement atomic.Pointer[wire.Placement]
 	// local has, by number, the partitions that this node owns.

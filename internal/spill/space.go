@@ -1,0 +1,135 @@
+package spill
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Options describe a Space.
+type Options struct {
+	FS vfs.FS
+	// Dir is a folder that nothing else uses. It is created when the first file is.
+	Dir string
+	// Limit is how many bytes all files may have together.
+	Limit int64
+	// Spare, if set, returns how many more bytes the disk can give without endangering the hub's writes.
+	Spare func() int64
+}
+
+// Space is the disk space in which a hub's queries keep temporary files. It is safe for concurrent use.
+type Space struct {
+	options Options
+
+	files    atomic.Int64
+	used     atomic.Int64
+	written  atomic.Int64
+	refusals atomic.Int64
+}
+
+// NewSpace returns a Space, without touching the disk.
+func NewSpace(options Options) *Space { return &Space{options: options} }
+
+// InMemory returns a Space whose files are in memory, for tests.
+func InMemory(limit int64) *Space {
+	return NewSpace(Options{FS: vfs.NewMem(), Dir: "spill", Limit: limit})
+}
+
+// Clear removes the files that a crash has left. No file may be in use.
+func (s *Space) Clear() error { return s.options.FS.RemoveAll(s.options.Dir) }
+
+// Usage describes how a Space is used.
+type Usage struct {
+	// Bytes is the size of the files that exist, and Limit is what it may reach.
+	Bytes, Limit int64
+	// Written counts all bytes that were ever written, and Refusals the writes for which there was no room.
+	Written, Refusals int64
+}
+
+// Usage returns the present figures.
+func (s *Space) Usage() Usage {
+	return Usage{Bytes: s.used.Load(), Limit: s.options.Limit, Written: s.written.Load(), Refusals: s.refusals.Load()}
+}
+
+var errDiskFull = wire.Errorf(wire.DiskFull,
+	"the query needs temporary files, and the hub's disk has no room for them; narrow the query, or free some space")
+
+// reserve takes room for more bytes on behalf of a user that has some already.
+func (s *Space) reserve(more, own int64) error {
+	var err error
+	switch used := s.used.Add(more); {
+	case own+more > s.options.Limit:
+		err = wire.Errorf(wire.LimitExceeded, "the query needs more temporary files than the hub's spill_limit of "+
+			"%d MiB allows; narrow the query, or raise that setting", s.options.Limit>>20)
+	case used > s.options.Limit:
+		err = wire.Errorf(wire.Overloaded, "the temporary files of the running queries have reached the hub's "+
+			"spill_limit of %d MiB; try again shortly, or raise that setting", s.options.Limit>>20)
+	case s.options.Spare != nil && s.options.Spare() < more:
+		err = errDiskFull
+	default:
+		return nil
+	}
+	s.used.Add(-more)
+	s.refusals.Add(1)
+	return err
+}
+
+// file is a temporary file. One goroutine appends to it, and any number may then read it.
+type file struct {
+	space *Space
+	// owned counts the bytes in all files of this file's user.
+	owned  *atomic.Int64
+	path   string
+	handle vfs.File
+	size   int64
+}
+
+func (s *Space) create(owned *atomic.Int64) (*file, error) {
+	fs := s.options.FS
+	if err := fs.MkdirAll(s.options.Dir, 0o700); err != nil {
+		return nil, diskError(err)
+	}
+	path := fs.PathJoin(s.options.Dir, strconv.FormatInt(s.files.Add(1), 10))
+	handle, err := fs.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return nil, diskError(err)
+	}
+	return &file{space: s, owned: owned, path: path, handle: handle}, nil
+}
+
+// append writes data at the end of the file. It may overwrite data, as a vfs.File may.
+func (f *file) append(data []byte) error {
+	size := int64(len(data))
+	if err := f.space.reserve(size, f.owned.Load()); err != nil {
+		return err
+	}
+	f.size += size
+	f.owned.Add(size)
+	f.space.written.Add(size)
+	if _, err := f.handle.Write(data); err != nil {
+		return diskError(err)
+	}
+	return nil
+}
+
+// remove deletes the file, and gives its room back.
+func (f *file) remove() error {
+	closeErr := f.handle.Close()
+	removeErr := f.space.options.FS.Remove(f.path)
+	f.owned.Add(-f.size)
+	f.space.used.Add(-f.size)
+	return errors.Join(closeErr, removeErr)
+}
+
+func diskError(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return errDiskFull
+	}
+	return fmt.Errorf("a query's temporary file: %w", err)
+}
