@@ -72,7 +72,7 @@ type sinkFlags struct {
 // another binary than the hub, so it cannot ask the adapters for them.
 type builtInSinkFlags struct {
 	Table string `json:"table" help:"The table, in BigQuery or SQL." placeholder:"NAME"`
-	Mode  string `json:"mode" help:"latest or history, in BigQuery." placeholder:"MODE"`
+	Mode  string `json:"mode" help:"latest or history, for a SQL or BigQuery table." placeholder:"MODE"`
 
 	Format string `json:"format" help:"json or protobuf for a broker; parquet or jsonl for files." placeholder:"FORMAT"`
 

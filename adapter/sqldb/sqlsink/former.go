@@ -26,7 +26,7 @@ func (w *tableWriter) followRenames(
 			now := sqlconn.Name(former.Now.Name)
 			target := kept.find(former.Now.Name)
 			if target == nil {
-				steps = append(steps, sqlconn.Compose("ALTER TABLE ? RENAME COLUMN ? TO ?", w.table.quoted, old, now))
+				steps = append(steps, w.table.renameColumn(have.name, former.Now.Name))
 				have.name = former.Now.Name
 				continue
 			}
@@ -41,4 +41,8 @@ func (w *tableWriter) followRenames(
 		kept = slices.DeleteFunc(kept, func(c foundColumn) bool { return c == gone })
 	}
 	return kept, steps, drop
+}
+
+func (t *typedTable) renameColumn(from, to string) sqlconn.Fragment {
+	return sqlconn.Compose("ALTER TABLE ? RENAME COLUMN ? TO ?", t.quoted, sqlconn.Name(from), sqlconn.Name(to))
 }

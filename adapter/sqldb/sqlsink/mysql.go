@@ -89,7 +89,7 @@ func (mysqlTables) maxFields(t *typedTable) int {
 			return i
 		}
 	}
-	return columns - len(addedNames) - 1
+	return columns - len(t.addedNames()) - 1
 }
 
 func (mysqlTables) columnsOf(t *typedTable) sqlconn.Fragment {
@@ -120,7 +120,7 @@ func (mysqlTables) create(tx *sqlconn.Tx, t *typedTable) error {
 			"use MySQL 8.0.17 or MariaDB 10.2, or later"))
 	}
 	create := createTyped(t, func(c *mapping.Column) string {
-		own := map[string]string{mapping.Key: "varchar(512)", mapping.Version: "char(24)"}
+		own := map[string]string{mapping.Key: "varchar(512)", mapping.Version: "char(24)", mapping.Op: "varchar(6)"}
 		return cmp.Or(own[c.Name], mysqlType(c)) + t.virtualClause(c) + mysqlComment(c.Description)
 	})
 	options := " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=" + sqlconn.Name(exact).String()

@@ -46,8 +46,11 @@ func rowBytes(typeName string) int {
 // placeColumns decides which fields overflow, given the columns that a MySQL table has.
 func (t *typedTable) placeColumns(found foundColumns) {
 	used := 0
+	if t.history {
+		used = textBytes // This is for the column _op.
+	}
 	for _, c := range found {
-		if !c.virtual && c.name != string(overflowColumn) && !slices.Contains(addedNames, c.name) {
+		if !c.virtual && c.name != string(overflowColumn) && !slices.Contains(t.addedNames(), c.name) {
 			used += rowBytes(c.typeName)
 		}
 	}

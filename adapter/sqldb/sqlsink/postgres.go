@@ -63,7 +63,7 @@ func (postgresTables) reserves(column string) bool {
 	return slices.Contains([]string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}, column)
 }
 
-func (postgresTables) maxFields(*typedTable) int { return 1600 - len(addedNames) }
+func (postgresTables) maxFields(t *typedTable) int { return 1600 - len(t.addedNames()) }
 
 func (postgresTables) columnsOf(t *typedTable) sqlconn.Fragment {
 	return sqlconn.Compose(`SELECT attname::text, format_type(atttypid, atttypmod),

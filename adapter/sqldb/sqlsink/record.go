@@ -171,7 +171,8 @@ func (r *tableRegister) Inspect(ctx context.Context) (written bool, nodes []uint
 		return false, nil, err
 	}
 	var found foundColumns
-	if err := r.db.Run(ctx, sqlconn.Snapshot, found.read(r.dialect, r.table)); err != nil || !found.isSinkTable() {
+	err = r.db.Run(ctx, sqlconn.Snapshot, found.read(r.dialect, r.table))
+	if err != nil || !found.fit(r.table) {
 		return false, nil, r.table.wrapError(err)
 	}
 	rows, err := r.table.list(ctx, r.db, r.dialect, "")

@@ -15,9 +15,6 @@ import (
 
 const useAnotherTable = `so it is left alone; set "table" to another name`
 
-// addedNames are the columns that the sink adds to those of the stream's fields.
-var addedNames = []string{mapping.Key, mapping.Version, mapping.Arrival}
-
 // foundColumn is a column of the existing table, as the database reports it.
 type foundColumn struct {
 	name, typeName string
@@ -46,10 +43,26 @@ func (found *foundColumns) read(dialect tableDialect, t *typedTable) sqlconn.Sta
 	})
 }
 
-// isSinkTable reports whether the columns are those of a table that a sink may have made.
-func (found foundColumns) isSinkTable() bool {
-	return !slices.ContainsFunc(addedNames, func(added string) bool { return found.find(added) == nil }) &&
-		!slices.ContainsFunc(found, func(c foundColumn) bool { return c.primary != (c.name == mapping.Key) })
+// fit reports whether the columns are those of a table that a sink with t's mode may have made.
+func (found foundColumns) fit(t *typedTable) bool {
+	isMissing := func(added string) bool { return found.find(added) == nil }
+	hasOtherRole := func(c foundColumn) bool {
+		return c.primary != slices.Contains(t.primaryKey(), sqlconn.Name(c.name))
+	}
+	return !slices.ContainsFunc(t.addedNames(), isMissing) && !slices.ContainsFunc(found, hasOtherRole)
+}
+
+// misfit returns the error for columns that do not fit.
+func (found foundColumns) misfit(t *typedTable) error {
+	if found.fit(&typedTable{history: !t.history}) {
+		other := modeHistory
+		if t.history {
+			other = modeLatest
+		}
+		return wire.Errorf(wire.Conflict, "it was made for mode %s, %s", other, useAnotherTable)
+	}
+	return wire.Errorf(wire.Conflict, "it exists, and lacks the primary key %s or one of the columns %s, %s",
+		strings.Join(t.addedNames()[:len(t.primaryKey())], ", "), strings.Join(t.addedNames(), ", "), useAnotherTable)
 }
 
 // open prepares the table. It returns sink.ErrLost if the table has lost data that the sink had written.
@@ -90,6 +103,14 @@ func (w *tableWriter) prepare(tx *sqlconn.Tx, keys keyexpr.Expr) (empty bool, er
 	found, outdated := w.outdatedColumns(found)
 	found, renames, former := w.followRenames(found)
 	found, abandoned := w.abandonedColumns(found, known)
+	dropped := slices.Concat(outdated, former, abandoned)
+	replaced := dropped
+	if w.table.history {
+		var steps []sqlconn.Fragment
+		found, steps = w.table.keepOutdated(found, dropped)
+		renames = append(renames, steps...)
+		dropped = nil
+	}
 	if _, ok := w.dialect.(mysqlTables); ok {
 		w.table.placeColumns(found)
 	}
@@ -108,10 +129,9 @@ func (w *tableWriter) prepare(tx *sqlconn.Tx, keys keyexpr.Expr) (empty bool, er
 			return false, err
 		}
 	}
-	dropped := slices.Concat(outdated, former, abandoned)
 	// The record is updated before the table is altered. MySQL commits each ALTER at once, and after a crash the
 	// table would no longer show what it had lost.
-	if err := w.recordLosses(tx, &record, known, found, dropped, empty); err != nil {
+	if err := w.recordLosses(tx, &record, known, found, replaced, empty); err != nil {
 		return false, err
 	}
 	if err := w.dropColumns(tx, dropped); err != nil {
@@ -139,7 +159,7 @@ func (w *tableWriter) prepare(tx *sqlconn.Tx, keys keyexpr.Expr) (empty bool, er
 
 // recordLosses starts a new generation if the table was emptied, or if the column of a known field was dropped. The
 // argument known is the record's list of field hashes; see withFields. Dropped has the columns that the sink is about
-// to drop.
+// to drop or has set aside.
 func (w *tableWriter) recordLosses(
 	tx *sqlconn.Tx, record *tableRecord, known string, found, dropped foundColumns, empty bool,
 ) error {
@@ -193,9 +213,8 @@ func fieldHash(field string) string { return fmt.Sprintf("%08x ", crc32.Checksum
 func (w *tableWriter) checkIsSinkTable(
 	tx *sqlconn.Tx, found foundColumns, keys keyexpr.Expr,
 ) (empty bool, err error) {
-	if !found.isSinkTable() {
-		return false, wire.Errorf(wire.Conflict, "it exists, and lacks the primary key %s or the columns %s and %s, %s",
-			mapping.Key, mapping.Version, mapping.Arrival, useAnotherTable)
+	if !found.fit(w.table) {
+		return false, found.misfit(w.table)
 	}
 	var ends []string
 	if err := tx.Run(w.firstKey("").Collect(&ends), w.firstKey(" DESC").Collect(&ends)); err != nil {

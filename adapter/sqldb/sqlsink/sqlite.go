@@ -56,7 +56,7 @@ func (sqliteTables) precision() mapping.Precision {
 
 func (sqliteTables) reserves(string) bool { return false }
 
-func (sqliteTables) maxFields(*typedTable) int { return 2000 - len(addedNames) }
+func (sqliteTables) maxFields(t *typedTable) int { return 2000 - len(t.addedNames()) }
 
 func (sqliteTables) columnsOf(t *typedTable) sqlconn.Fragment {
 	return sqlconn.Compose("SELECT name, upper(type), pk > 0, false FROM pragma_table_info(?)", t.title)

@@ -7,6 +7,7 @@
 //     loss.go detects deleted rows.
 //   - dialect.go declares what differs between the databases. postgres.go, mysql.go (with overflow.go) and
 //     sqlite.go implement that, and standard.go has the SQL that they share.
+//   - history.go writes a row for each change in place of one for each key.
 //   - captured.go makes the table follow a captured one, and postgres_captured.go writes such a table's values.
 package sqlsink
 
@@ -23,11 +24,18 @@ import (
 	"github.com/freshet-hub/freshet/adapter/sqldb/internal/sqlconn"
 	"github.com/freshet-hub/freshet/internal/pipeline/sinkschema"
 	mapping "github.com/freshet-hub/freshet/internal/record/column"
+	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/sink"
 )
 
 // maxNameBytes is the longest name that PostgreSQL does not truncate. MySQL allows one more character.
 const maxNameBytes = 63
+
+// The values of SinkOptions.Mode.
+const (
+	modeLatest  = "latest"
+	modeHistory = "history"
+)
 
 var tableNameForm = regexp.MustCompile(`^(?:(\w{1,63})\.)?(\w{1,63})$`)
 
@@ -35,6 +43,8 @@ var tableNameForm = regexp.MustCompile(`^(?:(\w{1,63})\.)?(\w{1,63})$`)
 type SinkOptions struct {
 	// Table is NAME or SCHEMA.NAME. The default is the schema's option table_name, or else the stream's name.
 	Table string `json:"table"`
+	// Mode is "latest", the default, for a row for each key, or "history" for a row for each change.
+	Mode string `json:"mode"`
 	// Expiry is described in wire.Sink.
 	Expiry string `json:"expiry"`
 }
@@ -51,6 +61,9 @@ type tableTarget struct {
 func Connect(spec sink.Spec) (sink.Target, error) {
 	var options SinkOptions
 	if err := spec.DecodeOptions(&options); err != nil {
+		return nil, err
+	}
+	if err := schema.OneOf("mode", options.Mode, modeLatest, modeHistory); err != nil {
 		return nil, err
 	}
 	db, err := sqlconn.Open(spec.Address)
@@ -70,10 +83,28 @@ type typedTable struct {
 	record sqlconn.Fragment
 	// fieldNames holds the names of all the stream's fields, including those that have no column.
 	fieldNames []string
+	// history says that the table has a row for each change; see history.go.
+	history bool
 	// transformed is sink.Stream.Transformed.
 	transformed bool
 	// overflow maps each virtual column to its member in overflowColumn; see overflow.go.
 	overflow map[*mapping.Column]string
+}
+
+// addedNames returns the columns that the sink adds to those of the stream's fields.
+func (t *typedTable) addedNames() []string {
+	if t.history {
+		return []string{mapping.Key, mapping.Version, mapping.Arrival, mapping.Op}
+	}
+	return []string{mapping.Key, mapping.Version, mapping.Arrival}
+}
+
+// primaryKey returns the columns of the table's primary key.
+func (t *typedTable) primaryKey() []sqlconn.Name {
+	if t.history {
+		return []sqlconn.Name{typedKey, typedVersion}
+	}
+	return []sqlconn.Name{typedKey}
 }
 
 // storedNames returns the columns to which a write gives values.
@@ -98,7 +129,7 @@ func (t *typedTable) wrapError(err error) error {
 }
 
 // columnsFor maps a stream's fields to columns. A captured table that is too wide gets as many as there is room for.
-func columnsFor(stream *sink.Stream, dialect tableDialect) (*mapping.Table, error) {
+func columnsFor(stream *sink.Stream, dialect tableDialect, history bool) (*mapping.Table, error) {
 	naming := mapping.Naming{MaxBytes: maxNameBytes, Escape: func(column string) string {
 		if dialect.reserves(column) || strings.EqualFold(column, string(overflowColumn)) {
 			return column + "_"
@@ -106,6 +137,7 @@ func columnsFor(stream *sink.Stream, dialect tableDialect) (*mapping.Table, erro
 		return column
 	}}
 	layout := mapping.Layout{Flat: true, Naming: naming, Precision: dialect.precision(), Captured: dialect.captured()}
+	layout.History = history
 	layout.Captured.OwnNames = true
 	layout.Captured.Retypes = true
 	for {
@@ -113,7 +145,7 @@ func columnsFor(stream *sink.Stream, dialect tableDialect) (*mapping.Table, erro
 		if err != nil || !columns.Captured {
 			return columns, err
 		}
-		most := dialect.maxFields(&typedTable{Table: columns})
+		most := dialect.maxFields(&typedTable{Table: columns, history: history})
 		if columns.Fields <= most {
 			return columns, nil
 		}
@@ -126,11 +158,12 @@ func (t *tableTarget) tableOf(stream *sink.Stream) (*typedTable, error) {
 		return nil, errors.New(`a table takes its columns from a stream; name one with "stream"`)
 	}
 	dialect := tableDialects[t.engine]
-	columns, err := columnsFor(stream, dialect)
+	history := t.options.Mode == modeHistory
+	columns, err := columnsFor(stream, dialect, history)
 	if err != nil {
 		return nil, err
 	}
-	table := &typedTable{Table: columns, title: columns.TableName(t.options.Table, stream.Name)}
+	table := &typedTable{Table: columns, title: columns.TableName(t.options.Table, stream.Name), history: history}
 	for _, f := range sinkschema.Plan(stream).Fields {
 		table.fieldNames = append(table.fieldNames, f.Name)
 	}
@@ -173,7 +206,7 @@ func (t *tableTarget) Traits(stream *sink.Stream) (sink.Traits, error) {
 	if t.engine == sqlconn.PostgreSQL {
 		endpoints = append(endpoints, sqlconn.PostgresTable(t.location, table.title))
 	}
-	return sink.Traits{Endpoints: endpoints, Rows: true, ForgetsDeletes: true}, nil
+	return sink.Traits{Endpoints: endpoints, Rows: true, History: table.history, ForgetsDeletes: !table.history}, nil
 }
 
 func (t *tableTarget) Check(ctx context.Context) error {
@@ -216,7 +249,7 @@ func (t *tableTarget) Open(ctx context.Context, session sink.Session) (sink.Writ
 	if err := w.open(ctx, t.spec.Keys); err != nil {
 		return nil, errors.Join(table.wrapError(err), w.Close())
 	}
-	if session.Share != nil {
+	if session.Share != nil && !table.history {
 		w.fence, err = openPartitionFence(ctx, db, table, session.Share.Partition)
 		if err != nil {
 			return nil, errors.Join(table.wrapError(err), w.Close())
@@ -226,7 +259,8 @@ func (t *tableTarget) Open(ctx context.Context, session sink.Session) (sink.Writ
 		w.file = t.location
 		w.opened, _ = os.Stat(w.file) // If the file is gone already, the first write reports the loss.
 	}
-	if session.Share == nil || session.Share.Partition == 0 {
+	// The rows of a history are not counted, because a user may delete old ones.
+	if !table.history && (session.Share == nil || session.Share.Partition == 0) {
 		w.counting.Go(func() { w.countPeriodically(ctx) })
 	}
 	return w, nil

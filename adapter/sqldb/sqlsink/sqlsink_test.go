@@ -113,6 +113,11 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"a captured column that returns is no loss", columnThatReturnsIsNoLoss},
 		{"a captured table that is too wide arrives", wideCapturedTableArrives},
 		{"kills and an outage", tableOutlivesKills},
+		{"a history has every change once", asHistory(historyHasEveryChange)},
+		{"a history keeps its old columns", asHistory(historyKeepsOldColumns)},
+		{"a history takes wide rows", asHistory(wideRowsArrive)},
+		{"a table of the other mode is left alone", tableOfTheOtherModeIsLeftAlone},
+		{"a history outlives kills and an outage", historyOutlivesKills},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			r := &tableRig{analyst: a, t: t}
@@ -437,7 +442,10 @@ func newRowsTakeFewStatements(r *tableRig) {
 	testkit.Equal(r.t, r.query("SELECT count(*) FROM orders"), []string{"20001"})
 }
 
-func tableOutlivesKills(r *tableRig) {
+func tableOutlivesKills(r *tableRig) { r.killAndCut("", sinktest.Latest) }
+
+// killAndCut runs the suite of package sinktest on a sink with some further settings.
+func (r *tableRig) killAndCut(settings string, guarantee sinktest.Guarantee) {
 	address := r.url
 	// SQLite has no server, so its outage is a write lock that the test holds.
 	outage := func() func() {
@@ -461,11 +469,11 @@ func tableOutlivesKills(r *tableRig) {
 	}
 	sinktest.Run(r.t, sinktest.Harness{
 		Main:      "../../../cmd/freshet",
-		Settings:  `url: "` + address + `"`,
-		Guarantee: sinktest.Latest,
+		Settings:  `url: "` + address + `"` + settings,
+		Guarantee: guarantee,
 		Outage:    outage,
 		Arrived: func() (arrived []sinktest.Arrival) {
-			for _, line := range r.query("SELECT _key, _version, n FROM orders") {
+			for _, line := range r.query("SELECT _key, _version, coalesce(n, 0) FROM orders") {
 				var a sinktest.Arrival
 				_, err := fmt.Sscan(strings.ReplaceAll(line, "|", " "), &a.Key, &a.Version, &a.N)
 				testkit.Must(r.t, err)

@@ -31,14 +31,15 @@ func createTyped(t *typedTable, typeOf func(*mapping.Column) string) sqlconn.Fra
 	if len(t.overflow) > 0 {
 		columns = append(columns, sqlconn.Compose("? json", overflowColumn))
 	}
-	return sqlconn.Compose("CREATE TABLE ? (?, PRIMARY KEY (?))", t.quoted, sqlconn.List(", ", columns), typedKey)
+	return sqlconn.Compose("CREATE TABLE ? (?, PRIMARY KEY (?))",
+		t.quoted, sqlconn.List(", ", columns), sqlconn.List(", ", t.primaryKey()))
 }
 
-// assignments returns a SET list with every column except the key. In expression, "?" stands for the column.
+// assignments returns a SET list with every column outside the primary key. In expression, "?" stands for the column.
 func assignments(t *typedTable, expression string) sqlconn.Fragment {
 	var each []sqlconn.Fragment
 	for _, column := range t.storedNames() {
-		if column != typedKey {
+		if !slices.Contains(t.primaryKey(), column) {
 			each = append(each, column.In(expression))
 		}
 	}
@@ -46,7 +47,8 @@ func assignments(t *typedTable, expression string) sqlconn.Fragment {
 }
 
 func onKeyConflict(t *typedTable) sqlconn.Fragment {
-	return sqlconn.Compose(" ON CONFLICT (?) DO UPDATE SET ?", typedKey, assignments(t, "? = excluded.?"))
+	return sqlconn.Compose(" ON CONFLICT (?) DO UPDATE SET ?",
+		sqlconn.List(", ", t.primaryKey()), assignments(t, "? = excluded.?"))
 }
 
 // valuesTables is the part of tableDialect that MySQL and SQLite share. It writes rows as lists of parameters.

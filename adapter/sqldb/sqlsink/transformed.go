@@ -24,7 +24,7 @@ func (w *tableWriter) abandonedColumns(found foundColumns, known string) (kept, 
 		var outdated bool
 		if at < 0 {
 			// A field that is still there without a column is one that the schema says to ignore.
-			outdated = !slices.ContainsFunc(t.fieldNames, isNamed) && !slices.ContainsFunc(addedNames, isNamed)
+			outdated = !slices.ContainsFunc(t.fieldNames, isNamed) && !slices.ContainsFunc(t.addedNames(), isNamed)
 		} else {
 			from := mapping.Type(max(0, slices.Index(w.dialect.types(), have.typeName)))
 			outdated = have.typeName != w.dialect.typeOf(t.Columns[at]) && !widens(from, t.Columns[at].Type)

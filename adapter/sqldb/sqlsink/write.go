@@ -20,7 +20,7 @@ const (
 	typedVersion sqlconn.Name = mapping.Version
 )
 
-// typedRow is a change together with, for a put, the parameter of each column.
+// typedRow is a change together with the parameter of each column. Only a history has those for a delete.
 type typedRow struct {
 	*change.Change
 	cells []any
@@ -144,9 +144,9 @@ func (w *tableWriter) read(commits []sink.Commit) (rows []*typedRow) {
 	return rows
 }
 
-// encodeCells converts the value of a put into one parameter for each column.
+// encodeCells converts a change that makes a row into one parameter for each column.
 func (w *tableWriter) encodeCells(row *typedRow) error {
-	if row.Op != change.Put {
+	if row.Op != change.Put && !w.table.history {
 		return nil
 	}
 	values, err := w.reader.Read(row.Change)
@@ -172,7 +172,11 @@ func (w *tableWriter) encodeCells(row *typedRow) error {
 func (w *tableWriter) applyOrSplit(tx *sqlconn.Tx, rows []*typedRow, write *tableWrite) error {
 	release := sqlconn.Compose("RELEASE SAVEPOINT attempt").Exec()
 	tx.QueueText("SAVEPOINT attempt")
-	added, err := w.apply(tx, rows, write.rewrite)
+	apply := w.apply
+	if w.table.history {
+		apply = w.appendRows
+	}
+	added, err := apply(tx, rows, write.rewrite)
 	if err == nil {
 		write.added += added
 		tx.Queue(release)
@@ -199,13 +203,7 @@ func (w *tableWriter) applyOrSplit(tx *sqlconn.Tx, rows []*typedRow, write *tabl
 // apply writes the newest change of each key, unless the table already has that version or a later one. It returns
 // the net change in the number of rows.
 func (w *tableWriter) apply(tx *sqlconn.Tx, rows []*typedRow, rewrite bool) (added int, err error) {
-	rows = slices.Clone(rows)
-	slices.SortFunc(rows, func(a, b *typedRow) int {
-		if order := strings.Compare(a.Key, b.Key); order != 0 {
-			return order
-		}
-		return b.Version.Compare(a.Version)
-	})
+	rows = sortedByKey(rows)
 	rows = slices.CompactFunc(rows, func(a, b *typedRow) bool { return a.Key == b.Key })
 	stored, err := w.versions(tx, rows)
 	if err != nil {
@@ -244,23 +242,11 @@ func (w *tableWriter) apply(tx *sqlconn.Tx, rows []*typedRow, rewrite bool) (add
 
 // versions returns the stored versions of those rows that the table has. The rows must be sorted by key.
 func (w *tableWriter) versions(tx *sqlconn.Tx, rows []*typedRow) (map[string]string, error) {
-	// During a backfill the table usually has none of the rows, which one range query can show. If a user's table
-	// sorts keys in another order, that query may be wrong. The primary key then refuses the rows, and applyOrSplit
-	// retries them in smaller groups.
-	if len(rows) >= sqlconn.MinCopyRows && !hasDelete(rows) {
-		var some []string
-		within := sqlconn.Compose("SELECT ? FROM ? WHERE ? BETWEEN ? AND ? LIMIT 1",
-			typedKey, w.table.quoted, typedKey, rows[0].Key, rows[len(rows)-1].Key)
-		if err := tx.Run(within.Collect(&some)); err != nil || some == nil {
-			return nil, err
-		}
+	if none, err := w.hasNoKeyAmong(tx, rows); none || err != nil {
+		return nil, err
 	}
-	keys := make([]string, len(rows))
 	stored := map[string]string{}
-	for i, row := range rows {
-		keys[i] = row.Key
-	}
-	for _, test := range w.dialect.keyTests(keys) {
+	for _, test := range w.dialect.keyTests(keysOf(rows)) {
 		query := sqlconn.Compose("SELECT ?, ? FROM ? WHERE ?", typedKey, typedVersion, w.table.quoted, test)
 		tx.Queue(query.Rows(func(row sqlconn.Scanner) error {
 			var key, version string
@@ -270,4 +256,39 @@ func (w *tableWriter) versions(tx *sqlconn.Tx, rows []*typedRow) (map[string]str
 		}))
 	}
 	return stored, tx.Run()
+}
+
+// hasNoKeyAmong reports whether it is sure that the table has none of the keys of some sorted rows.
+//
+// During a backfill that is usually so, which one range query can show. If a user's table sorts keys in another order,
+// that query may be wrong. The primary key then refuses the rows, and applyOrSplit retries them in smaller groups.
+func (w *tableWriter) hasNoKeyAmong(tx *sqlconn.Tx, rows []*typedRow) (bool, error) {
+	if len(rows) < sqlconn.MinCopyRows || hasDelete(rows) {
+		return false, nil
+	}
+	var some []string
+	within := sqlconn.Compose("SELECT ? FROM ? WHERE ? BETWEEN ? AND ? LIMIT 1",
+		typedKey, w.table.quoted, typedKey, rows[0].Key, rows[len(rows)-1].Key)
+	err := tx.Run(within.Collect(&some))
+	return some == nil, err
+}
+
+// sortedByKey returns a sorted copy of rows, in which the newest version of each key comes first.
+func sortedByKey(rows []*typedRow) []*typedRow {
+	rows = slices.Clone(rows)
+	slices.SortFunc(rows, func(a, b *typedRow) int {
+		if order := strings.Compare(a.Key, b.Key); order != 0 {
+			return order
+		}
+		return b.Version.Compare(a.Version)
+	})
+	return rows
+}
+
+func keysOf(rows []*typedRow) []string {
+	keys := make([]string, len(rows))
+	for i, row := range rows {
+		keys[i] = row.Key
+	}
+	return keys
 }
