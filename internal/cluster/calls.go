@@ -20,6 +20,7 @@ const announceTimeout = 3 * time.Second
 func (c *Cluster) Serve(listener net.Listener, logger *slog.Logger) (stop func() error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/call/{partition}/{name}", c.serveCall)
+	mux.HandleFunc("POST /v1/stream/{partition}/{name}", c.serveStream)
 	mux.HandleFunc("POST /v1/reload/{index}", c.serveReload)
 	server := &http.Server{
 		Handler:           mux,
@@ -31,8 +32,18 @@ func (c *Cluster) Serve(listener net.Listener, logger *slog.Logger) (stop func()
 	return server.Close
 }
 
-// Call implements router.Topology. It stops waiting for an owner as soon as another node has claimed the partition.
+// Call implements router.Topology.
 func (c *Cluster) Call(ctx context.Context, partition int, name string, request []byte) ([]byte, error) {
+	return c.askOwner(ctx, partition, func(ctx context.Context, address string) ([]byte, error) {
+		return c.peers.post(ctx, address, "/v1/call/"+strconv.Itoa(partition)+"/"+name, request)
+	})
+}
+
+// askOwner calls ask with the address of a partition's owner, and with a context that ends as soon as another node has
+// claimed the partition.
+func (c *Cluster) askOwner(
+	ctx context.Context, partition int, ask func(ctx context.Context, address string) ([]byte, error),
+) ([]byte, error) {
 	owner := c.owners[partition].Load()
 	address := owner.claim.Address
 	if address == "" || address == c.options.Member.Address {
@@ -42,7 +53,7 @@ func (c *Cluster) Call(ctx context.Context, partition int, name string, request 
 	defer cancel()
 	stopWatching := context.AfterFunc(owner.current, cancel)
 	defer stopWatching()
-	return c.peers.post(ctx, address, "/v1/call/"+strconv.Itoa(partition)+"/"+name, request)
+	return ask(ctx, address)
 }
 
 // serveCall runs a call that another node has sent with Call.

@@ -122,6 +122,16 @@ func (p *peers) closeIdle() {
 // post sends a request to another node, and returns the answer or the error that the node passed to reply. If there is
 // no answer, the error is router.ErrNoOwner when the request cannot have arrived, and otherwise router.ErrLost.
 func (p *peers) post(ctx context.Context, address, path string, body []byte) ([]byte, error) {
+	response, err := p.send(ctx, address, path, body)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return readReply(response)
+}
+
+// send is post without the reading of the response.
+func (p *peers) send(ctx context.Context, address, path string, body []byte) (*http.Response, error) {
 	client := p.client.Load()
 	if client == nil {
 		return nil, router.ErrNoOwner
@@ -141,40 +151,47 @@ func (p *peers) post(ctx context.Context, address, path string, body []byte) ([]
 	if err != nil {
 		return nil, router.ErrLost
 	}
-	defer response.Body.Close()
-	return readReply(response)
+	return response, nil
 }
 
 // reply writes the answer to a request from another node, or its error.
 func reply(w http.ResponseWriter, answer []byte, err error) {
-	switch {
-	case err == nil:
-		writeResponse(w, http.StatusOK, answer)
-	case errors.Is(err, router.ErrNoOwner):
-		writeResponse(w, statusNoOwner, nil)
-	case errors.Is(err, router.ErrLost):
-		writeResponse(w, statusLost, nil)
-	default:
-		problem, _ := json.Marshal(wire.AsProblem(err, wire.Internal), rawjson.Lenient) // Every field can be encoded.
-		writeResponse(w, statusProblem, problem)
-	}
-}
-
-func writeResponse(w http.ResponseWriter, status int, body []byte) {
+	status, body := encodeReply(answer, err)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // If this fails, the caller gets no answer and reports router.ErrLost.
 }
 
+func encodeReply(answer []byte, err error) (status int, body []byte) {
+	switch {
+	case err == nil:
+		return http.StatusOK, answer
+	case errors.Is(err, router.ErrNoOwner):
+		return statusNoOwner, nil
+	case errors.Is(err, router.ErrLost):
+		return statusLost, nil
+	}
+	problem, _ := json.Marshal(wire.AsProblem(err, wire.Internal), rawjson.Lenient) // Every field can be encoded.
+	return statusProblem, problem
+}
+
 // readReply is the inverse of reply.
 func readReply(response *http.Response) ([]byte, error) {
 	body, err := readBody(response.Body, response.ContentLength)
-	switch {
-	case err != nil || response.StatusCode == statusLost:
+	if err != nil {
 		return nil, router.ErrLost
-	case response.StatusCode == statusNoOwner:
+	}
+	return decodeReply(response.StatusCode, body)
+}
+
+// decodeReply is the inverse of encodeReply.
+func decodeReply(status int, body []byte) ([]byte, error) {
+	switch status {
+	case statusLost:
+		return nil, router.ErrLost
+	case statusNoOwner:
 		return nil, router.ErrNoOwner
-	case response.StatusCode == http.StatusOK:
+	case http.StatusOK:
 		return body, nil
 	}
 	problem := new(wire.Problem)

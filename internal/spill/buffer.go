@@ -17,10 +17,17 @@ func recordSize(key, value []byte) int {
 
 func varintSize(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }
 
-func appendRecord(dst, key, value []byte) []byte {
+// AppendRecord appends a record in the form that CutRecord reads.
+func AppendRecord(dst, key, value []byte) []byte {
 	dst = binary.AppendUvarint(dst, uint64(len(key)))
 	dst = binary.AppendUvarint(dst, uint64(len(value)))
 	return append(append(dst, key...), value...)
+}
+
+// CutRecord splits off the first record of data, which must start with a whole one.
+func CutRecord(data []byte) (key, value, rest []byte) {
+	keyAt, valueAt, end := parseHeader(data)
+	return data[keyAt:valueAt:valueAt], data[valueAt:end:end], data[end:]
 }
 
 // parseHeader returns the offsets of the key, the value and the end of the record at the start of data. They are all
@@ -79,7 +86,7 @@ func (b *buffer) add(key, value []byte) {
 	}
 	chunk := b.chunks[b.current]
 	b.entries = append(b.entries, entry{chunk: uint32(b.current), offset: uint32(len(chunk))})
-	chunk = appendRecord(chunk, key, value)
+	chunk = AppendRecord(chunk, key, value)
 	b.chunks[b.current] = chunk
 	b.bytes += size + entryBytes
 	if !b.unsorted {
@@ -222,8 +229,7 @@ func (r *bufferReader) Read() (key, value []byte, ok bool, err error) {
 	if r.next == len(r.buffer.entries) {
 		return nil, nil, false, nil
 	}
-	data := r.buffer.from(r.buffer.entries[r.next])
+	key, value, _ = CutRecord(r.buffer.from(r.buffer.entries[r.next]))
 	r.next++
-	keyAt, valueAt, end := parseHeader(data)
-	return data[keyAt:valueAt:valueAt], data[valueAt:end:end], true, nil
+	return key, value, true, nil
 }

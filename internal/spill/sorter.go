@@ -200,7 +200,7 @@ func (s *Sorter) mergeFirst(ctx context.Context, n int) error {
 	var record []byte
 	records := s.mergeRuns(ctx, s.runs[:n])
 	for records.Next() {
-		record = appendRecord(record[:0], records.Key(), records.Value())
+		record = AppendRecord(record[:0], records.Key(), records.Value())
 		if err := writer.write(record); err != nil {
 			return err
 		}

@@ -59,7 +59,12 @@ func Define[Q, A any](r *Router, name string, run func(context.Context, *engine.
 
 // Serve runs a call that another node has sent.
 func (r *Router) Serve(ctx context.Context, partition int, name string, request []byte) ([]byte, error) {
-	handle := r.handlers[name]
+	return r.serve(ctx, partition, name, r.handlers[name], request)
+}
+
+func (r *Router) serve(
+	ctx context.Context, partition int, name string, handle handler, request []byte,
+) ([]byte, error) {
 	if handle == nil || partition < 0 || partition >= r.Partitions {
 		return nil, wire.Errorf(wire.Unavailable,
 			"the node that owns partition %d does not know the call %q; run one version of Freshet on all nodes",
@@ -129,23 +134,33 @@ func (c Call[Q, A]) On(ctx context.Context, partition int, request Q) (A, error)
 	if !unanswered(err) {
 		return answer, err
 	}
-	write, isWrite := any(request).(Once)
+	write, _ := any(request).(Once)
+	err = repeatDuringHandover(ctx, partition, write, err, func() error {
+		answer, err = c.Try(ctx, partition, request)
+		return err
+	})
+	return answer, err
+}
+
+// repeatDuringHandover calls try until the partition's next owner answers it. An earlier attempt has gone unanswered
+// with err. The request is write, or nil if it only reads.
+func repeatDuringHandover(ctx context.Context, partition int, write Once, err error, try func() error) error {
 	mayHaveWritten := false
 	for deadline := time.Now().Add(HandoverTimeout); ; {
-		mayHaveWritten = mayHaveWritten || isWrite && errors.Is(err, ErrLost)
+		mayHaveWritten = mayHaveWritten || write != nil && errors.Is(err, ErrLost)
 		if mayHaveWritten && write.Once() || time.Now().After(deadline) || backoff.Sleep(ctx, handoverPoll) != nil {
 			break
 		}
-		answer, err = c.Try(ctx, partition, request)
+		err = try()
 		if !unanswered(err) {
-			return answer, err
+			return err
 		}
 	}
 	if mayHaveWritten {
-		return answer, wire.Errorf(wire.OutcomeUnknown, "the outcome is unknown: the node of partition %d went away "+
+		return wire.Errorf(wire.OutcomeUnknown, "the outcome is unknown: the node of partition %d went away "+
 			"before it answered; repeat the write with the same commit id", partition)
 	}
-	return answer, wire.Errorf(wire.Unavailable, "partition %d: %v; see: freshet status", partition, err)
+	return wire.Errorf(wire.Unavailable, "partition %d: %v; see: freshet status", partition, err)
 }
 
 func unanswered(err error) bool { return errors.Is(err, ErrLost) || errors.Is(err, ErrNoOwner) }

@@ -46,8 +46,9 @@ type Router struct {
 	placement atomic.Pointer[wire.Placement]
 	// local has, by number, the partitions that this node owns.
 	local []atomic.Pointer[localPartition]
-	// handlers has, by name, the calls that other nodes may send.
+	// handlers and streams have, by name, the calls that other nodes may send.
 	handlers map[string]handler
+	streams  map[string]streamHandler
 	calls    calls
 
 	// reloading is held while the readers of definitions run.
@@ -61,6 +62,7 @@ func New(options Options) *Router {
 		Options:  options,
 		local:    make([]atomic.Pointer[localPartition], options.Partitions),
 		handlers: map[string]handler{},
+		streams:  map[string]streamHandler{},
 	}
 	r.SetSpread(nil)
 	r.defineCalls()

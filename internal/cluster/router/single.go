@@ -47,6 +47,11 @@ func (*single) Call(context.Context, int, string, []byte) ([]byte, error) {
 	return nil, sequencer.ErrStopped
 }
 
+// Stream fails as Call does.
+func (*single) Stream(context.Context, int, string, []byte, SendPiece) ([]byte, error) {
+	return nil, sequencer.ErrStopped
+}
+
 func (s *single) Feed(context.Context, int) (*follow.Feed, error) {
 	p, err := s.partition()
 	if err != nil {

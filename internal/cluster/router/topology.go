@@ -18,6 +18,8 @@ type Topology interface {
 	// Call sends a request to the node that owns a partition, which passes it to Router.Serve. The error is
 	// ErrNoOwner or ErrLost if there was no answer.
 	Call(ctx context.Context, partition int, name string, request []byte) (answer []byte, err error)
+	// Stream is Call for Router.ServeStream. It passes each piece to receive before it returns the answer.
+	Stream(ctx context.Context, partition int, name string, request []byte, receive SendPiece) ([]byte, error)
 
 	// Mirror returns this node's copy of a partition's catalog, which may be a little behind.
 	Mirror(partition int) commitlog.Catalog
