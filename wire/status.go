@@ -12,6 +12,7 @@ type Status struct {
 	Log      LogStatus       `json:"log"`
 	Storages []StorageStatus `json:"storages"`
 	Streams  []StreamStatus  `json:"streams"`
+	Views    []ViewInfo      `json:"views"`
 	Sources  []SourceStatus  `json:"sources"`
 	Sinks    []SinkStatus    `json:"sinks"`
 	// Cluster is nil for a single hub.

@@ -15,6 +15,8 @@ type StreamInfo struct {
 	Keys keyexpr.Expr `json:"keys"`
 	// Declared is true if the stream is defined in the configuration file.
 	Declared bool `json:"declared,omitzero"`
+	// View is true if the name belongs to a view. The schema and the key then describe its rows, and it takes no input.
+	View bool `json:"view,omitzero"`
 }
 
 // The modes of an upload, which decide what happens to the keys that its stream already has.

@@ -21,8 +21,8 @@ const mergedVersions = catalog.Table[change.Version](catalog.MergedVersions)
 // Merge logs commits in which changes may have their versions already, such as those that a link brings.
 //
 // It leaves out each such change that is not newer than its key's row, or that a newer wildcard delete covers. It also
-// leaves out a commit that then has no changes. The records, if any, are logged after the commits. Merge waits while a
-// home is down, and returns how many changes it logged.
+// leaves out the keys of this hub's views, and a commit that then has no changes. The records, if any, are logged after
+// the commits. Merge waits while a home is down, and returns how many changes it logged.
 func (p *Partition) Merge(
 	ctx context.Context, commits []change.Commit, records ...commitlog.Record,
 ) (merged int, err error) {
@@ -112,6 +112,9 @@ func (p *Partition) merge(
 		had := len(r.Commit.Changes)
 		kept := r.Commit.Changes[:0]
 		for _, c := range r.Commit.Changes {
+			if p.Sequencer.Reserved(c.Key) != nil {
+				continue
+			}
 			if !c.Version.IsZero() {
 				refused := admit != nil && !admit(&c, rows[c.Key])
 				if refused || !c.Version.After(rows[c.Key].Version) || p.Shadowed(&c) {

@@ -60,6 +60,8 @@ type Options struct {
 	Storages store.Options
 	// OnAppend, if set, is called for each append to the log.
 	OnAppend func(commits, changes int, took time.Duration)
+	// Reserved, if set, returns an error for a key that only a view may write.
+	Reserved func(key string) error
 	// OnFailure is called if an append fails. The partition then accepts no more writes, and has to be opened again.
 	OnFailure func(error)
 }
@@ -85,6 +87,9 @@ func Open(ctx context.Context, options Options) (*Partition, error) {
 		stopMaintenance: func() {},
 	}
 	p.Sequencer.Observe = options.OnAppend
+	if options.Reserved != nil {
+		p.Sequencer.Reserved = options.Reserved
+	}
 	p.stopSequencer = runUntilStopped(func(ctx context.Context) {
 		if err := p.Sequencer.Run(ctx); err != nil {
 			options.OnFailure(err)

@@ -101,7 +101,7 @@ func (ws *Wildcards) Count(ctx context.Context, selection Selection, c change.Ch
 	var refusal error
 	now := p.Clock.Now()
 	err = p.Storages.Walk(ctx, "", selection.Keys, "", "", p.Feed.End().Index, func(row *change.Change) bool {
-		selected := row.Live(now)
+		selected := row.Live(now) && p.Sequencer.Reserved(row.Key) == nil
 		if selected {
 			selected, refusal = passes(row)
 		}
@@ -262,10 +262,11 @@ func (ws *Wildcards) step(ctx context.Context, name string, job *wildcard) (fini
 	return false, ws.submit(ctx, request)
 }
 
-// replaces reports whether a job should change a row.
+// replaces reports whether a job should change a row. It passes over the rows of views.
 func (ws *Wildcards) replaces(job *wildcard, row *change.Change) bool {
 	p := ws.partition
-	return row.Live(p.Clock.Now()) && job.Version.After(row.Version) && (job.Put == nil || !p.Shadowed(row))
+	return row.Live(p.Clock.Now()) && job.Version.After(row.Version) && (job.Put == nil || !p.Shadowed(row)) &&
+		p.Sequencer.Reserved(row.Key) == nil
 }
 
 // nextCommit returns a request that changes a job's next keys, and whose guard has their rows. It notes a failure of

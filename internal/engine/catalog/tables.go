@@ -73,6 +73,12 @@ const (
 	Sinks           = "sinks"         // the definitions of sinks
 )
 
+// Tables of the definitions of views.
+const (
+	ViewClaims = "view-claims" // the keys of the view that is being defined
+	Views      = "views"       // the definitions of views
+)
+
 // Tables of the hub as a whole.
 const (
 	Cluster      = "cluster"       // the cluster's identity, and the owner of the partition

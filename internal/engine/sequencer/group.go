@@ -129,7 +129,25 @@ func (g *group) add(r *Request) (Result, error) {
 			return Result{Point: latest}, err
 		}
 	}
+	if err := g.checkReserved(r); err != nil {
+		return Result{}, err
+	}
 	return g.stamp(r), nil
+}
+
+// checkReserved refuses a request that would write a view's keys. Every way in passes here. An expiry is allowed,
+// since it can only concern a value that had expired before the view was made.
+func (g *group) checkReserved(r *Request) error {
+	if r.ByView {
+		return nil
+	}
+	for i := range r.Commit.Changes {
+		c := &r.Commit.Changes[i]
+		if err := g.sequencer.Reserved(c.Key); err != nil && c.Op != change.Expire {
+			return err
+		}
+	}
+	return nil
 }
 
 // update brings a guard's rows up to date, and returns the last point that changed one.

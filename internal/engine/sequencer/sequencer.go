@@ -53,6 +53,8 @@ type Request struct {
 	Records []commitlog.Record
 	// Stamped, if set, returns more records once the versions are known. Change i has the version first.Plus(i).
 	Stamped func(first change.Version) []commitlog.Record
+	// ByView lets the request write keys that are reserved for a view.
+	ByView bool
 }
 
 // Guard makes a request depend on the present state of some keys.
@@ -109,6 +111,9 @@ type Sequencer struct {
 	clock *change.Clock
 	// Observe, if set before Run, is called for each append.
 	Observe func(commits, changes int, took time.Duration)
+	// Reserved returns an error for a key that only a view may write. It must be quick, and may be replaced only
+	// before Run.
+	Reserved func(key string) error
 
 	wake     chan struct{}
 	expiries earliest
@@ -128,6 +133,7 @@ func New(log commitlog.Log, feed *follow.Feed, clock *change.Clock) *Sequencer {
 		log:      log,
 		feed:     feed,
 		clock:    clock,
+		Reserved: func(string) error { return nil },
 		wake:     make(chan struct{}, 1),
 		expiries: earliest{signal: make(chan struct{}, 1)},
 	}

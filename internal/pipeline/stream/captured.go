@@ -191,10 +191,10 @@ func ExpectedKeys(name, prefix string) (_ keyexpr.Expr, ok bool) {
 	return keys, ok && err == nil
 }
 
-// CheckUploadable refuses input for a captured stream.
+// CheckUploadable refuses input for a captured stream and for a view.
 func (s *Stream) CheckUploadable() error {
 	if s.Table == nil {
-		return nil
+		return s.CheckNotView()
 	}
 	return s.errCaptured("it takes no other input; write to the table instead")
 }

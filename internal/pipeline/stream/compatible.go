@@ -41,11 +41,17 @@ func (s *Stream) evolve(old *Stream) (*schema.Evolution, error) {
 // checkKeyOverlap refuses to give s keys that another stream fills with other fields, because its records would
 // overwrite the other stream's. Old is the previous definition of s, or nil. Records with generated ids overwrite none.
 func checkKeyOverlap(s, old *Stream, others iter.Seq[*Stream]) error {
-	if s.Template.Keyless || old != nil && old.Key == s.Key {
+	if old != nil && old.Key == s.Key {
 		return nil
 	}
 	for other := range others {
-		if other.Name == s.Name || other.Template.Keyless || !other.Keys.Intersects(s.Keys) {
+		if other.Name == s.Name || !other.Keys.Intersects(s.Keys) {
+			continue
+		}
+		if other.View {
+			return fmt.Errorf("only view %s may write some of its keys %s; choose other keys", other.Name, s.Key)
+		}
+		if s.Template.Keyless || other.Template.Keyless {
 			continue
 		}
 		if other.Table != nil && s.Declared {

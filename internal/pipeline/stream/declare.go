@@ -101,6 +101,9 @@ func (s *Stream) declaration() string {
 // withLearnt returns a copy of a stream that is to be declared in the place of old, which may be nil. The copy has the
 // schema of old, with all that inputs and edits of fields have made of it, unless the file has brought another.
 func (s *Stream) withLearnt(ctx context.Context, old *Stream) (*Stream, error) {
+	if old != nil && old.View {
+		return nil, wire.Errorf(wire.Conflict, "stream %s: a view has that name; remove the view first", s.Name)
+	}
 	if old == nil || old.Table != nil || !s.Declared {
 		return new(*s), nil
 	}
@@ -135,11 +138,11 @@ func (r *Registry) Failure(name string) string {
 	return wire.AsProblem(stored.(*failure).cause, wire.Conflict).Public().Detail
 }
 
-// CheckAccepting refuses input for a captured or a failed stream. For the latter, it first tries the declaration
-// again, since the records that were in its way may be gone, or their storage may be back. If that succeeds it returns
-// sequencer.ErrChanged, because the caller holds the previous definition.
+// CheckAccepting refuses input for a view, and for a captured or a failed stream. For the last, it first tries the
+// declaration again, since the records that were in its way may be gone, or their storage may be back. If that succeeds
+// it returns sequencer.ErrChanged, because the caller holds the previous definition.
 func (r *Registry) CheckAccepting(ctx context.Context, name string) error {
-	if s := r.find(name); s != nil && s.Table != nil {
+	if s := r.find(name); s != nil && (s.Table != nil || s.View) {
 		return s.CheckUploadable()
 	}
 	stored, failed := r.failures.Load(name)
@@ -170,7 +173,7 @@ func Objections(
 	stored := map[string]*Stream{}
 	if from != nil {
 		var err error
-		if stored, err = new(Environment).readDefinitions(from, nil); err != nil {
+		if stored, err = Stored(from); err != nil {
 			return nil, err
 		}
 	}

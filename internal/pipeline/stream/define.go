@@ -29,6 +29,9 @@ func (r *Registry) defineLocked(ctx context.Context, s *Stream, allowed func(old
 	defer unlock()
 	old := r.find(s.Name)
 	if old != nil {
+		if err := old.CheckNotView(); err != nil {
+			return err
+		}
 		if s, err = s.inheriting(ctx, old); err != nil {
 			return err
 		}
@@ -151,6 +154,9 @@ func (r *Registry) lockForChange(ctx context.Context, name string) (unlock func(
 // checkChangeable returns the reason why the API may not change a stream, if there is one.
 func checkChangeable(s *Stream, allowed func(*Stream) error) error {
 	if err := allowed(s); err != nil {
+		return err
+	}
+	if err := s.CheckNotView(); err != nil {
 		return err
 	}
 	return checkUndeclared(s)

@@ -54,12 +54,16 @@ func (s *Stream) ReadingFor(options wire.Reading) wire.Reading {
 // has logged would be typed with other fields.
 func (s *Stream) Revision() int { return s.revision }
 
+func emptyPlan(ctx context.Context) (*schema.Plan, error) {
+	return schema.Compile(ctx, `syntax = "proto3"; message Record {}`, nil, "")
+}
+
 // compileAwaiting compiles a stream that has no schema yet. Its keys are known, but not the fields in them.
 func (env Environment) compileAwaiting(ctx context.Context, name string, definition wire.Stream) (*Stream, error) {
 	if definition.Message != "" || len(definition.Imports) > 0 {
 		return nil, errors.New(`"message" and imports go with a schema`)
 	}
-	plan, err := schema.Compile(ctx, `syntax = "proto3"; message Record {}`, nil, "")
+	plan, err := emptyPlan(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -61,6 +61,9 @@ func (r *Registry) editField(
 	if err := allowed(old); err != nil {
 		return result, err
 	}
+	if err := old.CheckNotView(); err != nil {
+		return result, err
+	}
 	if old.Table != nil {
 		return result, old.errCaptured("its fields cannot be edited; change the table instead")
 	}

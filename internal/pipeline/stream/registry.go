@@ -71,6 +71,8 @@ type Registry struct {
 	// environment compiles the stored definitions.
 	environment Environment
 
+	// derive is set by DeriveWith.
+	derive Deriver
 	// afterFence is set by OnFence.
 	afterFence func(ctx context.Context, streamName string) error
 
@@ -100,6 +102,7 @@ func Open(hub *router.Router, locks *Locks, rejected RejectedRecords) (*Registry
 		locks:       locks,
 		rejected:    rejected,
 		environment: Environment{Secret: hub.Secrets},
+		derive:      func(commitlog.Catalog, map[string]*Stream) error { return nil },
 		afterFence:  func(context.Context, string) error { return nil },
 
 		checkLateCall: router.Define(hub, "check-late", checkLate),
@@ -114,6 +117,9 @@ func (r *Registry) reload(from commitlog.Catalog) error {
 	before := r.current.Load()
 	byName, err := r.environment.readDefinitions(from, before.byName)
 	if err != nil {
+		return err
+	}
+	if err := r.derive(from, byName); err != nil {
 		return err
 	}
 	r.current.Store(&snapshot{byName: byName, replaced: make(chan struct{})})

@@ -7,6 +7,7 @@
 // A stream may extend its own schema to fit an input (extend.go), and an admin may edit its fields (fields.go).
 //
 // The hub also makes a stream for each table that it captures from a database; see captured.go and described.go.
+// Views appear among the streams too; see views.go.
 //
 // Definitions are in the catalog of partition 0. All else that belongs to a stream as a whole, such as its rejected
 // records, is in its anchor partition, which wire.Placement.Anchor chooses from the stream's keys.
@@ -177,7 +178,7 @@ func Describing(streams iter.Seq[*Stream], keys keyexpr.Expr) *Stream {
 	var own, captured []*Stream
 	for s := range streams {
 		switch {
-		case !s.Keys.Intersects(keys) || s.AwaitsSchema():
+		case !s.Keys.Intersects(keys) || s.AwaitsSchema() || s.Untyped():
 		case s.Table == nil:
 			own = append(own, s)
 		default:

@@ -51,6 +51,14 @@ func (p *Plan) Template(text string) (*Template, error) {
 	return t, nil
 }
 
+// SplitTemplate returns the names in a template's placeholders, and the text before each and after the last.
+func SplitTemplate(text string) (literals, names []string) {
+	for _, braced := range placeholderPattern.FindAllString(text, -1) {
+		names = append(names, braced[1:len(braced)-1])
+	}
+	return placeholderPattern.Split(text, -1), names
+}
+
 // UnboundTemplate compiles a template for a stream that has no schema yet. It has no fields, and makes no keys.
 func UnboundTemplate(text string) (*Template, error) {
 	t := &Template{Text: text, Keyless: strings.Contains(text, UniqueID), literals: placeholderPattern.Split(text, -1)}
