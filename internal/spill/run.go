@@ -10,7 +10,7 @@ const blockBytes = 128 << 10
 
 // run is a part of a file that holds records in key order.
 type run struct {
-	file       *file
+	file       *File
 	start, end int64
 	// largest is the size of the largest record, which a reader must have the memory for.
 	largest int
@@ -22,7 +22,7 @@ type runWriter struct {
 	block []byte
 }
 
-func newRunWriter(f *file, block []byte) runWriter {
+func newRunWriter(f *File, block []byte) runWriter {
 	return runWriter{run: run{file: f, start: f.size}, block: block[:0]}
 }
 
@@ -31,7 +31,7 @@ func (w *runWriter) write(record []byte) error {
 	w.run.largest = max(w.run.largest, len(record))
 	for len(record) > cap(w.block)-len(w.block) {
 		fits := cap(w.block) - len(w.block)
-		if err := w.run.file.append(append(w.block, record[:fits]...)); err != nil {
+		if err := w.run.file.Append(append(w.block, record[:fits]...)); err != nil {
 			return err
 		}
 		w.block = w.block[:0]
@@ -42,7 +42,7 @@ func (w *runWriter) write(record []byte) error {
 }
 
 func (w *runWriter) finish() (run, error) {
-	err := w.run.file.append(w.block)
+	err := w.run.file.Append(w.block)
 	w.run.end = w.run.file.size
 	return w.run, err
 }
@@ -90,7 +90,7 @@ func (r *runReader) fill(size int) error {
 	if more == 0 {
 		return io.ErrUnexpectedEOF
 	}
-	if n, err := r.rest.file.handle.ReadAt(r.block[kept:kept+more], r.rest.start); n < more {
+	if n, err := r.rest.file.ReadAt(r.block[kept:kept+more], r.rest.start); n < more {
 		return err
 	}
 	r.rest.start += int64(more)

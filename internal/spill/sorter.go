@@ -26,14 +26,14 @@ type Sorter struct {
 	owned atomic.Int64
 	// runs has the runs that Sort has taken over from the workers, and merged the files of its own passes.
 	runs   []run
-	merged []*file
+	merged []*File
 }
 
 // worker is the state of one goroutine that adds records.
 type worker struct {
 	buffer buffer
 	// file has the worker's runs. It is nil until the buffer first overflows.
-	file  *file
+	file  *File
 	runs  []run
 	block []byte
 	// The padding keeps two workers' fields out of one cache line.
@@ -218,11 +218,11 @@ func (s *Sorter) mergeFirst(ctx context.Context, n int) error {
 
 // removeUnusedFiles removes the files that hold none of s.runs.
 func (s *Sorter) removeUnusedFiles() (err error) {
-	removed := func(f *file) bool {
+	removed := func(f *File) bool {
 		if slices.ContainsFunc(s.runs, func(r run) bool { return r.file == f }) {
 			return false
 		}
-		err = errors.Join(err, f.remove())
+		err = errors.Join(err, f.Remove())
 		return true
 	}
 	s.merged = slices.DeleteFunc(s.merged, removed)

@@ -80,8 +80,8 @@ func (s *Space) reserve(more, own int64) error {
 	return err
 }
 
-// file is a temporary file. One goroutine appends to it, and any number may then read it.
-type file struct {
+// File is a temporary file. One goroutine at a time appends to it, and any number may meanwhile read what is there.
+type File struct {
 	space *Space
 	// owned counts the bytes in all files of this file's user.
 	owned  *atomic.Int64
@@ -90,7 +90,10 @@ type file struct {
 	size   int64
 }
 
-func (s *Space) create(owned *atomic.Int64) (*file, error) {
+// Create returns a new, empty file, which the caller must Remove.
+func (s *Space) Create() (*File, error) { return s.create(new(atomic.Int64)) }
+
+func (s *Space) create(owned *atomic.Int64) (*File, error) {
 	fs := s.options.FS
 	if err := fs.MkdirAll(s.options.Dir, 0o700); err != nil {
 		return nil, diskError(err)
@@ -100,11 +103,12 @@ func (s *Space) create(owned *atomic.Int64) (*file, error) {
 	if err != nil {
 		return nil, diskError(err)
 	}
-	return &file{space: s, owned: owned, path: path, handle: handle}, nil
+	return &File{space: s, owned: owned, path: path, handle: handle}, nil
 }
 
-// append writes data at the end of the file. It may overwrite data, as a vfs.File may.
-func (f *file) append(data []byte) error {
+// Append writes data at the end of the file. It may overwrite data, as a vfs.File may. After an error, nothing
+// more may be appended.
+func (f *File) Append(data []byte) error {
 	size := int64(len(data))
 	if err := f.space.reserve(size, f.owned.Load()); err != nil {
 		return err
@@ -118,8 +122,14 @@ func (f *file) append(data []byte) error {
 	return nil
 }
 
-// remove deletes the file, and gives its room back.
-func (f *file) remove() error {
+// ReadAt implements io.ReaderAt.
+func (f *File) ReadAt(p []byte, offset int64) (int, error) { return f.handle.ReadAt(p, offset) }
+
+// Size returns the bytes that were appended. Only the goroutine that appends may call it.
+func (f *File) Size() int64 { return f.size }
+
+// Remove deletes the file, and gives its room back.
+func (f *File) Remove() error {
 	closeErr := f.handle.Close()
 	removeErr := f.space.options.FS.Remove(f.path)
 	f.owned.Add(-f.size)
