@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -32,24 +31,14 @@ schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory
 type debezium struct {
 	b        *testing.B
 	database *database
-	// dir has the compiled relay and the engine's state.
+	// dir has the engine's state.
 	dir       string
 	classPath string
 	process   *testserver.Process
 }
 
 func newDebezium(b *testing.B, db *database) *debezium {
-	libraries, err := filepath.Abs("peers/debezium/bin")
-	testkit.Must(b, err)
-	if connectors, _ := filepath.Glob(libraries + "/debezium-connector-mysql-*"); len(connectors) == 0 {
-		execute(b, testserver.Command("mvn", "-q", "-B", "-f", "peers/debezium/pom.xml",
-			"dependency:copy-dependencies", "-DoutputDirectory="+libraries))
-	}
-	d := &debezium{b: b, database: db, dir: b.TempDir()}
-	d.classPath = d.dir + ":" + libraries + "/*"
-	// Java could run the source file itself, but its compiler would then count towards the engine's memory.
-	execute(b, testserver.Command("javac", "-proc:none", "-cp", d.classPath, "-d", d.dir, "peers/debezium/Relay.java"))
-	return d
+	return &debezium{b: b, database: db, dir: b.TempDir(), classPath: compileJava(b, "debezium", "Relay")}
 }
 
 // start starts the engine with some further settings, one on a line. FRESHET_BENCH_DEBEZIUM may override any of them,
@@ -65,8 +54,7 @@ func (d *debezium) start(settings string) {
 	}
 	lines = append(lines, strings.Fields(os.Getenv("FRESHET_BENCH_DEBEZIUM"))...)
 	file := write(d.b, d.dir, "settings", strings.Join(lines, "\n"))
-	d.process, _ = testserver.Run(d.b, testserver.Command("java", "-Xmx1g", "-XX:+UseSerialGC",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", d.classPath, "Relay", file), `(relaying)`)
+	d.process = runJava(d.b, d.classPath, "relaying", "Relay", file)
 }
 
 // relayTo starts the engine with the shortest waits that it allows, and has it send its events to a topic.
@@ -83,16 +71,7 @@ func (d *debezium) count(events int) {
 // await waits until the engine's output matches a regular expression, and returns the groups of the match.
 func (d *debezium) await(pattern string) (groups []string) {
 	d.b.Helper()
-	expression := regexp.MustCompile(pattern)
-	await(d.b, "Debezium prints "+pattern, func() bool {
-		output := string(d.process.Output())
-		if strings.Contains(output, " ERROR ") {
-			d.b.Fatalf("Debezium failed:\n%s", output)
-		}
-		groups = expression.FindStringSubmatch(output)
-		return groups != nil
-	})
-	return groups[1:]
+	return awaitJava(d.b, d.process, pattern)
 }
 
 // awaitCount returns the time from the first event to the last. The last must have the given operation, which is "r"

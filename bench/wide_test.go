@@ -48,6 +48,21 @@ var shapes = []shape{
 	}},
 }
 
+// write makes the shape's file, and returns its path.
+func (s shape) write(b *testing.B) string {
+	path := write(b, b.TempDir(), s.file, s.header)
+	file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY, 0)
+	testkit.Must(b, err)
+	out := bufio.NewWriter(file)
+	random := rand.New(rand.NewPCG(1, 1))
+	for n := range s.rows {
+		s.row(out, n, random)
+	}
+	testkit.Must(b, out.Flush())
+	testkit.Must(b, file.Close())
+	return path
+}
+
 func repeat(times int, format string) string {
 	var text strings.Builder
 	for n := range times {
@@ -60,16 +75,7 @@ func repeat(times int, format string) string {
 func BenchmarkShapes(b *testing.B) {
 	for _, s := range shapes {
 		b.Run(s.name, func(b *testing.B) {
-			path := write(b, b.TempDir(), s.file, s.header)
-			file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY, 0)
-			testkit.Must(b, err)
-			out := bufio.NewWriter(file)
-			random := rand.New(rand.NewPCG(1, 1))
-			for n := range s.rows {
-				s.row(out, n, random)
-			}
-			testkit.Must(b, out.Flush())
-			testkit.Must(b, file.Close())
+			path := s.write(b)
 			h := startHub(b, "")
 			first := h.run("load", "in", path, "--key", "id")
 			again := h.run("load", "in", path, "--key", "id")
