@@ -3,6 +3,8 @@ package query
 import (
 	"bytes"
 	"slices"
+
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
 )
 
 // Access is the plan for reading the rows of a query: a scan in key order, or a scan of an index.
@@ -116,7 +118,7 @@ func (r *Ranker) planIndexScan(index Index, bounds bounds) (a Access, fixed int)
 func (r *Ranker) skipToToken(a *Access, prefix []byte) {
 	terms := slices.Clone(r.after[:r.afterKey])
 	if a.Reverse {
-		invert(terms)
+		rawjson.Invert(terms)
 	}
 	end := 0
 	for range a.sortedTerms {

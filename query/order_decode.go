@@ -1,74 +1,40 @@
 package query
 
-import (
-	"bytes"
-	"encoding/binary"
-	"fmt"
-	"slices"
-)
+import "github.com/freshet-hub/freshet/internal/record/rawjson"
 
 // orderedLength returns the length of the first ordered encoding in b, or len(b) if that encoding is incomplete.
 func orderedLength(b []byte) int {
-	if len(b) < 2 {
-		return len(b)
+	if len(b) == 0 {
+		return 0
 	}
-	// The search for the terminator starts after the tag and, in a number, after the exponent.
-	start := 2
-	end := []byte{0}
+	rest := b[1:]
 	switch b[0] {
-	case tagString:
-		start = 1
-		end = []byte{0, 1}
-	case tagPositive:
-		if b[1] == 1 || b[1] == 255 {
-			start += 8
-		}
-	case tagNegative:
-		end[0] = 0xff
-		if ^b[1] == 1 || ^b[1] == 255 {
-			start += 8
-		}
-	default:
-		return 1
+	case rawjson.TagString:
+		_, rest, _ = rawjson.CutOrderedString(b)
+	case rawjson.TagPositive, rawjson.TagNegative:
+		_, rest, _ = rawjson.CutOrderedNumber(make([]byte, 0, 32), b, 0)
 	}
-	at := bytes.Index(b[min(start, len(b)):], end)
-	if at < 0 {
-		return len(b)
-	}
-	return start + at + len(end)
+	return len(b) - len(rest)
 }
 
 // fromOrdered returns a value whose ordered encoding is b. If b is not a valid encoding, the result is arbitrary text
 // that does not encode to b, so a caller can validate b by encoding the result again.
 func fromOrdered(b []byte) Operand {
-	switch {
-	case len(b) == 1:
-		return map[byte]Operand{
-			tagNull:      "null",
-			tagFalse:     "false",
-			tagTrue:      "true",
-			tagZero:      "0",
-			tagComposite: "[]",
-		}[b[0]]
-	case len(b) < 3:
+	if len(b) == 0 {
 		return ""
-	case b[0] == tagString:
-		return Text(string(bytes.ReplaceAll(b[1:len(b)-2], []byte{0, 0xff}, []byte{0})))
 	}
-	text := []byte("0.")
-	if b[0] == tagNegative {
-		text = []byte("-0.")
-		b = slices.Clone(b)
-		invert(b)
+	switch b[0] {
+	case rawjson.TagString:
+		text, _, _ := rawjson.CutOrderedString(b)
+		return Text(string(text))
+	case rawjson.TagNegative, rawjson.TagZero, rawjson.TagPositive:
+		number, _, _ := rawjson.CutOrderedNumber(nil, b, 0)
+		return Operand(number)
 	}
-	exponent := int64(b[1]) - 128
-	pairs := b[2 : len(b)-1]
-	if (b[1] == 1 || b[1] == 255) && len(pairs) > 8 {
-		exponent = int64(binary.BigEndian.Uint64(pairs))
-		pairs = pairs[8:]
-	}
-	for _, pair := range pairs {
-		text = append(text, '0'+(pair-1)/10, '0'+(pair-1)%10)
-	}
-	return Operand(fmt.Appendf(text, "e%d", exponent))
+	return map[byte]Operand{
+		rawjson.TagNull:      "null",
+		rawjson.TagFalse:     "false",
+		rawjson.TagTrue:      "true",
+		rawjson.TagComposite: "[]",
+	}[b[0]]
 }

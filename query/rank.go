@@ -74,7 +74,7 @@ func appendTerm(dst, value []byte, desc bool) []byte {
 	start := len(dst)
 	dst = AppendOrdered(dst, value)
 	if desc {
-		invert(dst[start:])
+		rawjson.Invert(dst[start:])
 	}
 	return dst
 }
@@ -93,7 +93,7 @@ func (r *Ranker) AppendRank(dst []byte, key string, document []byte) []byte {
 	dst = append(dst, key...)
 	dst = append(dst, 0)
 	if r.desc {
-		invert(dst[start:])
+		rawjson.Invert(dst[start:])
 	}
 	return dst
 }
@@ -102,7 +102,7 @@ func (r *Ranker) AppendRank(dst []byte, key string, document []byte) []byte {
 func (r *Ranker) resumeKey() string {
 	key := slices.Clone(r.after[r.afterKey : len(r.after)-1])
 	if r.desc {
-		invert(key)
+		rawjson.Invert(key)
 	}
 	return string(key)
 }
@@ -129,7 +129,7 @@ func (r *Ranker) Order() Order {
 	for _, term := range r.terms {
 		value := slices.Clone(rest)
 		if term.Desc {
-			invert(value)
+			rawjson.Invert(value)
 		}
 		n := orderedLength(value)
 		order.After = append(order.After, fromOrdered(value[:n]))

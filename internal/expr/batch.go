@@ -1,237 +1,278 @@
 package expr
 
 import (
-	"cmp"
 	"errors"
+	"slices"
 )
 
 // ErrBatchTooLarge is returned when the rows of a batch together exceed a limit for one record, such as
-// MaxScratchBytes. The caller evaluates fewer rows at a time. A batch of one row never has this error.
+// MaxScratchBytes. The caller selects fewer rows at a time, as InParts does. A single row never has this error.
 var ErrBatchTooLarge = errors.New("the batch makes or searches too much text; evaluate fewer rows at a time")
 
-// BatchEvaluator runs a Program on columns, one step at a time. Each row gets the result that an Evaluator gives. It is
-// not safe for concurrent use, and cannot run a program that calls lookup().
+// BatchEvaluator runs a Program on columns, one step at a time. Each selected row gets the result that an Evaluator
+// gives. It is not safe for concurrent use, and cannot run a program that calls lookup().
 //
-// A step calls its function's kernel for each row, or for each entry of a dictionary. The commonest operators also have
-// a batchKernel, which loops over Ints with the same primitives as their kernel.
+// A step calls its function's kernel for each selected row, or for each entry of a dictionary. The commonest calls also
+// have a batchKernel, which loops over packed columns.
 type BatchEvaluator struct {
 	program *Program
 	single  *Evaluator
 	scratch scratch
-	// buffers and results are indexed by the number of a step, less one.
-	buffers []columnBuffer
-	results []*Column
+	// constants and memos are indexed by the number of a step, less one.
+	constants []*Column
+	memos     []*memo
 
-	columns   []*Column
-	arguments []Value
+	inputs []Column
+	rows   int
+	// buffers are in use up to the index used. A step frees the buffers of its arguments, so their number follows the
+	// depth of the program and not its size.
+	buffers []*columnBuffer
+	used    int
+	// columns is a stack of the arguments of the calls in progress.
+	columns []*Column
+
+	call       batchCall
+	arguments  []Value
+	values     []Value
+	dictionary Column
+	allRows    Bitmap
+	allEntries Bitmap
+	passed     Bitmap
 }
-
-// batchKernel computes a step's column in out, and returns true. It returns false if it cannot handle the layouts or
-// the values of the arguments.
-type batchKernel func(out *columnBuffer, args []*Column, rows int) bool
 
 // NewBatchEvaluator returns a BatchEvaluator of p.
 func (p *Program) NewBatchEvaluator() *BatchEvaluator {
 	b := &BatchEvaluator{
-		program: p,
-		single:  p.NewEvaluator(),
-		buffers: make([]columnBuffer, len(p.steps)),
-		results: make([]*Column, len(p.steps)),
+		program:   p,
+		constants: make([]*Column, len(p.steps)),
+		memos:     make([]*memo, len(p.steps)),
 	}
 	for i, s := range p.steps {
 		if s.role == constantStep {
-			b.buffers[i].column = ConstantColumn(s.value)
+			column := ConstantColumn(s.value)
+			b.constants[i] = &column
 		}
-		b.results[i] = &b.buffers[i].column
 	}
 	return b
 }
 
-// Eval returns the results for the first rows of some columns, one for each of the program's inputs. A row on which
-// the expression fails has a failed value, which Program.Err explains. The result is valid until the next call.
-func (b *BatchEvaluator) Eval(inputs []Column, rows int) (*Column, error) {
+// Eval returns the results for the selected rows of some columns, one for each of the program's inputs. A nil selection
+// means all rows, and any other is one that Bitmap.Reset has made. The rows that are not selected have arbitrary
+// results. A row on which the expression fails has a failed value, which Program.Err explains.
+//
+// The result is valid until the next call, and while the inputs are.
+func (b *BatchEvaluator) Eval(inputs []Column, rows int, selection Bitmap) (*Column, error) {
 	if b.program.looksUp {
 		return nil, errors.New("lookup() cannot be evaluated on a batch")
 	}
-	if rows == 1 {
-		return b.evalOne(inputs), nil
+	if selection == nil {
+		b.allRows = b.allRows.Reset(rows, nil)
+		selection = b.allRows
 	}
+	b.inputs = inputs
+	b.rows = rows
+	b.used = 0
 	b.scratch.reset()
-	for i, s := range b.program.steps {
-		switch s.role {
-		case inputStep:
-			b.results[i] = &inputs[s.slot]
-		case callStep:
-			b.call(s, &b.buffers[i], rows)
-		}
-		if b.scratch.exhausted {
-			return nil, ErrBatchTooLarge
-		}
+	result := b.eval(b.program.root, selection)
+	if !b.scratch.exhausted {
+		return result, nil
 	}
-	return b.results[len(b.results)-1], nil
+	if selection.Count() > 1 {
+		return nil, ErrBatchTooLarge
+	}
+	for row := range selection.All() {
+		result = b.evalOne(row)
+	}
+	return result, nil
+}
+
+// Select removes from a selection the rows for which a condition is not true. If the condition fails on a selected row,
+// it returns that row and an *Error. The row is -1 with any other error.
+func (b *BatchEvaluator) Select(inputs []Column, rows int, selection Bitmap) (failedRow int, err error) {
+	failedRow = -1
+	b.passed = b.passed.Reset(rows, selection)
+	err = InParts(selection, func(part Bitmap) error {
+		result, err := b.Eval(inputs, rows, part)
+		if err != nil {
+			return err
+		}
+		if result.Layout == BitLayout {
+			for i, selected := range part {
+				b.passed[i] &^= selected &^ result.trueWord(i)
+			}
+			return nil
+		}
+		for row := range part.All() {
+			v := result.At(row)
+			if v.Failed() {
+				failedRow = row
+				return b.program.Err(v)
+			}
+			if !v.IsTrue() {
+				b.passed.Remove(row)
+			}
+		}
+		return nil
+	})
+	copy(selection, b.passed)
+	return failedRow, err
+}
+
+// InParts calls do with a selection. Whenever that returns ErrBatchTooLarge, it calls it with each half of those rows
+// in turn.
+func InParts(selection Bitmap, do func(part Bitmap) error) error {
+	err := do(selection)
+	if !errors.Is(err, ErrBatchTooLarge) {
+		return err
+	}
+	first := make(Bitmap, len(selection))
+	second := slices.Clone(selection)
+	left := selection.Count() / 2
+	for row := range selection.All() {
+		if left == 0 {
+			break
+		}
+		first.Add(row)
+		second.Remove(row)
+		left--
+	}
+	if err := InParts(first, do); err != nil {
+		return err
+	}
+	return InParts(second, do)
 }
 
 // evalOne evaluates a single row. It skips the branches that are not taken, so those do not count against the limit.
-func (b *BatchEvaluator) evalOne(inputs []Column) *Column {
+func (b *BatchEvaluator) evalOne(row int) *Column {
+	if b.single == nil {
+		b.single = b.program.NewEvaluator()
+	}
 	e := b.single
 	for slot := range e.bound {
-		e.bound[slot] = inputs[slot].At(0)
+		e.bound[slot] = b.inputs[slot].At(row)
 	}
 	e.scratch.reset()
 	e.slots = e.bound
-	return &Column{Values: []Value{e.eval(b.program.root)}}
+	result := ConstantColumn(e.eval(b.program.root))
+	return &result
 }
 
-func (b *BatchEvaluator) call(s *step, out *columnBuffer, rows int) {
-	b.columns = b.columns[:0]
-	for _, arg := range s.args {
-		b.columns = append(b.columns, b.results[arg.number-1])
+// eval returns a step's column, which is right for the wanted rows. A call leaves one more buffer in use.
+func (b *BatchEvaluator) eval(s *step, wanted Bitmap) *Column {
+	switch {
+	case s.role == constantStep:
+		return b.constants[s.number-1]
+	case s.role == inputStep:
+		return &b.inputs[s.slot]
+	case s.function.decides != nil:
+		return b.evalJunction(s, wanted)
 	}
-	if batch := s.function.batch; batch != nil && batch(out, b.columns, rows) {
+	firstBuffer := b.used
+	firstColumn := len(b.columns)
+	for _, arg := range s.args {
+		column := b.eval(arg, wanted)
+		b.columns = append(b.columns, column)
+	}
+	result := b.apply(s, s.args, b.columns[firstColumn:], wanted, firstBuffer)
+	b.columns = b.columns[:firstColumn]
+	return result
+}
+
+// evalJunction combines the operands of "and" or "or" two at a time, and evaluates each only for the rows that those
+// before it have left undecided.
+func (b *BatchEvaluator) evalJunction(s *step, wanted Bitmap) *Column {
+	holder := b.takeBuffer()
+	holder.bits = holder.bits.Reset(b.rows, wanted)
+	firstBuffer := b.used
+	result := b.eval(s.args[0], wanted)
+	for i := 1; i < len(s.args); i++ {
+		s.function.decides(holder.bits, result)
+		next := b.eval(s.args[i], holder.bits)
+		b.columns = append(b.columns, result, next)
+		pair := len(b.columns) - 2
+		result = b.apply(s, s.args[i-1:], b.columns[pair:], wanted, firstBuffer)
+		b.columns = b.columns[:pair]
+	}
+	b.keepLastBuffer(firstBuffer - 1)
+	return result
+}
+
+func (b *BatchEvaluator) takeBuffer() *columnBuffer {
+	if b.used == len(b.buffers) {
+		b.buffers = append(b.buffers, &columnBuffer{})
+	}
+	b.used++
+	return b.buffers[b.used-1]
+}
+
+// keepLastBuffer frees the buffers from an index onward, except for the one that was taken last.
+func (b *BatchEvaluator) keepLastBuffer(first int) {
+	last := b.used - 1
+	b.buffers[first], b.buffers[last] = b.buffers[last], b.buffers[first]
+	b.used = first + 1
+}
+
+// apply computes a call from the columns that some steps have given, and frees the buffers from firstBuffer onward.
+func (b *BatchEvaluator) apply(s *step, from []*step, args []*Column, wanted Bitmap, firstBuffer int) *Column {
+	out := b.takeBuffer()
+	b.call = batchCall{args: args, rows: b.rows, wanted: wanted, out: out, operands: b.call.operands}
+	b.call.memo = &b.memos[s.number-1]
+	varying, only := countVarying(args)
+	switch {
+	case varying == 0:
+		out.values = append(out.values[:0], b.applyToRow(s, from, 0))
+		out.column = Column{constant: true, Values: out.values}
+	case varying == 1 && args[only].Codes != nil && args[only].Entries() < wanted.Count():
+		codes := args[only].Codes
+		b.dictionary = *args[only]
+		b.dictionary.Codes = nil
+		args[only] = &b.dictionary
+		b.call.rows = b.dictionary.Entries()
+		b.allEntries = b.allEntries.Reset(b.call.rows, nil)
+		b.call.wanted = b.allEntries
+		b.applyToRows(s, from)
+		out.applyCodes(codes[:b.rows], b.call.rows)
+	default:
+		b.applyToRows(s, from)
+	}
+	b.keepLastBuffer(firstBuffer)
+	return &out.column
+}
+
+// countVarying returns the number of columns that are not constants, and the index of the last of them.
+func countVarying(columns []*Column) (count, last int) {
+	for i, column := range columns {
+		if !column.constant {
+			count++
+			last = i
+		}
+	}
+	return count, last
+}
+
+// applyToRows computes b.call by the step's batchKernel, or else row by row.
+func (b *BatchEvaluator) applyToRows(s *step, from []*step) {
+	call := &b.call
+	if batch := s.function.batch; batch != nil && batch(call) {
 		return
 	}
-	count := rows
-	var codes []uint32
-	if only := onlyVarying(b.columns); only >= 0 && b.columns[only].isDictionary() &&
-		len(b.columns[only].Values) < rows {
-		dictionary := b.columns[only]
-		count = len(dictionary.Values)
-		codes = dictionary.Codes
-		b.columns[only] = &Column{Values: dictionary.Values}
-	}
-	out.values = resize(out.values, count)
-	b.arguments = resize(b.arguments, len(s.args))
-	for row := 0; row < count && !b.scratch.exhausted; row++ {
-		for i, column := range b.columns {
-			b.arguments[i] = s.args[i].locate(column.At(row))
+	b.values = resize(b.values, call.rows)
+	for row := range call.wanted.All() {
+		if b.scratch.exhausted {
+			break
 		}
-		out.values[row] = s.apply(&b.scratch, b.arguments)
+		b.values[row] = b.applyToRow(s, from, row)
 	}
-	out.column = Column{Values: out.values, Codes: codes}
-	if s.typ.Kind == Bool {
-		out.packConditions(rows)
+	if !call.out.pack(b.values, call.wanted) {
+		call.out.values, b.values = b.values, call.out.values
+		call.out.column = Column{Values: call.out.values}
 	}
 }
 
-// onlyVarying returns the index of the only column that is not a constant, or -1 if there is not exactly one.
-func onlyVarying(columns []*Column) int {
-	only := -1
-	for i, column := range columns {
-		if column.constant {
-			continue
-		}
-		if only >= 0 {
-			return -1
-		}
-		only = i
+func (b *BatchEvaluator) applyToRow(s *step, from []*step, row int) Value {
+	b.arguments = resize(b.arguments, len(b.call.args))
+	for i, column := range b.call.args {
+		b.arguments[i] = from[i].locate(column.At(row))
 	}
-	return only
-}
-
-// factorTo returns the number by which an exact column's digits are multiplied to reach a scale.
-func (c *Column) factorTo(scale uint8) (int64, bool) {
-	return DecimalValue(1, c.Scale).narrowAt(scale)
-}
-
-// batch is the batchKernel of an arithmetic operator. It gives up at the first overflow.
-func (op *exactOperator) batch(out *columnBuffer, args []*Column, rows int) bool {
-	a, b := args[0], args[1]
-	if !exacts.has(a.Kind) || !exacts.has(b.Kind) {
-		return false
-	}
-	left, right, scale := op.scales(uint8(a.Scale), uint8(b.Scale))
-	aFactor, aFits := a.factorTo(left)
-	bFactor, bFits := b.factorTo(right)
-	if !aFits || !bFits || scale > MaxDigits {
-		return false
-	}
-	aMask, bMask := a.rowMask(), b.rowMask()
-	results := out.startInts(max(a.Kind, b.Kind), scale, rows)
-	for row := range results {
-		x, xFits := multiply64(a.Ints[row&aMask], aFactor)
-		y, yFits := multiply64(b.Ints[row&bMask], bFactor)
-		n, fits := op.narrow(x, y)
-		if !xFits || !yFits || !fits {
-			return false
-		}
-		results[row] = n
-	}
-	out.inheritNulls(args, rows)
-	return true
-}
-
-// batch is the batchKernel of a comparison.
-func (r relation) batch(out *columnBuffer, args []*Column, rows int) bool {
-	a, b := args[0], args[1]
-	if a.Ints == nil || b.Ints == nil || familyOf(a.Kind) != familyOf(b.Kind) {
-		return false
-	}
-	scale := uint8(max(a.Scale, b.Scale))
-	aFactor, aFits := a.factorTo(scale)
-	bFactor, bFits := b.factorTo(scale)
-	if !aFits || !bFits {
-		return false
-	}
-	aMask, bMask := a.rowMask(), b.rowMask()
-	results := out.startInts(Bool, 0, rows)
-	for row := range results {
-		x, xFits := multiply64(a.Ints[row&aMask], aFactor)
-		y, yFits := multiply64(b.Ints[row&bMask], bFactor)
-		if !xFits || !yFits {
-			return false
-		}
-		results[row] = BoolValue(r.holds(cmp.Compare(x, y))).n
-	}
-	for _, arg := range args {
-		for row, null := range arg.Nulls[:min(rows, len(arg.Nulls))] {
-			if null {
-				results[row] = r.test(a.At(row), b.At(row)).n
-			}
-		}
-	}
-	return true
-}
-
-// areConditions reports whether all columns are Ints of booleans with no nulls.
-func areConditions(columns []*Column) bool {
-	for _, column := range columns {
-		if column.Kind != Bool || column.Nulls != nil {
-			return false
-		}
-	}
-	return true
-}
-
-func batchJunction(decisive bool) batchKernel {
-	neutral := BoolValue(!decisive).n
-	return func(out *columnBuffer, args []*Column, rows int) bool {
-		if !areConditions(args) {
-			return false
-		}
-		// Each result first notes whether any part differs from the neutral value.
-		results := out.startInts(Bool, 0, rows)
-		clear(results)
-		for _, arg := range args {
-			mask := arg.rowMask()
-			for row := range results {
-				results[row] |= arg.Ints[row&mask] ^ neutral
-			}
-		}
-		for row := range results {
-			results[row] ^= neutral
-		}
-		return true
-	}
-}
-
-func batchNot(out *columnBuffer, args []*Column, rows int) bool {
-	if !areConditions(args) {
-		return false
-	}
-	mask := args[0].rowMask()
-	results := out.startInts(Bool, 0, rows)
-	for row := range results {
-		results[row] = args[0].Ints[row&mask] ^ 1
-	}
-	return true
+	return s.apply(&b.scratch, b.arguments)
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/freshet-hub/freshet/internal/expr"
+	"github.com/freshet-hub/freshet/internal/expr/exprtest"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 )
@@ -19,7 +20,7 @@ var grammar = map[string][]string{
 	"N": {
 		"m", "n", "i", "d", "e", "e", "x", "2", "-0.50", "1e3", "null",
 		"(N + N)", "(N - N)", "N * N", "(N % N)", "N / N", "- N", "round(N, m)", "abs(N)", "length(S)", "int(S)",
-		"if(C, N, N)", "coalesce(N, N)", "least(N, N)", "nullif(N, N)", "try(N)",
+		"if(C, N, N)", "coalesce(N, N)", "least(N, N)", "nullif(N, N)", "try(N)", "double(N)", "decimal(N)",
 	},
 	"S": {
 		"s", "u", "numeral", `"a"`, "''",
@@ -29,11 +30,13 @@ var grammar = map[string][]string{
 	"T": {
 		"t", "day", `date("2010-03-28")`, `timestamp("2005-01-01T12:00:00Z")`,
 		`(T + duration("1.5h"))`, "date(T)", "date_trunc('day', T, 'Europe/Berlin')", "greatest(T, T)",
+		"date_trunc('week', T)", "date_trunc('century', T)", "timestamp(T)", "(T - (T - t))", "coalesce(T, T)",
 	},
 	"C": {
 		"b", "true",
 		"N = N", "N < N", "N >= N", "N != N", "S <= S", "T > T", "T <= T", "T = T", "N in (1, 2, null)", "N in (N, N)",
 		"S prefix S", "S is null", "not C", "(C and C)", "(C or C or C)", "exists u", "(C) = (C)",
+		"S = S", "S in ('a', '')", "N in (0, 1, 1.5, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 1e3)",
 	},
 }
 
@@ -63,57 +66,6 @@ func eachProgram(t *testing.T, test func(g generator, text string, program *expr
 	testkit.Equal(t, compiled > count*3/4, true)
 }
 
-// packed returns values in the layout Ints or Floats, or false if they do not fit one.
-func packed(values []expr.Value, kind expr.Kind) (column expr.Column, ok bool) {
-	column = expr.Column{Kind: kind}
-	for row, v := range values {
-		n, scale, exact := v.Unscaled()
-		switch {
-		case v.IsNull():
-			if column.Nulls == nil {
-				column.Nulls = make([]bool, len(values))
-			}
-			column.Nulls[row] = true
-		case exact:
-			column.Scale = scale
-		case kind == expr.Date || kind == expr.Timestamp:
-			n = v.Time().UnixNano()
-		case kind != expr.Bool && kind != expr.Double:
-			return column, false
-		}
-		if kind == expr.Double {
-			column.Floats = append(column.Floats, v.Float())
-		} else {
-			column.Ints = append(column.Ints, n)
-		}
-	}
-	return column, kind != expr.String
-}
-
-// column returns an input's values in a random layout.
-func (g generator) column(input expr.Input, rows []string) expr.Column {
-	var values []expr.Value
-	var dictionary expr.Column
-	codes := map[string]uint32{}
-	for _, row := range rows {
-		json := rawjson.Member([]byte(row), input.Path[0])
-		value := expr.FromJSON(json, input.Type.Kind)
-		values = append(values, value)
-		if _, known := codes[string(json)]; !known {
-			codes[string(json)] = uint32(len(dictionary.Values))
-			dictionary.Values = append(dictionary.Values, value)
-		}
-		dictionary.Codes = append(dictionary.Codes, codes[string(json)])
-	}
-	if column, ok := packed(values, input.Type.Kind); ok && g.IntN(4) > 0 {
-		return column
-	}
-	if g.IntN(3) > 0 {
-		return dictionary
-	}
-	return expr.Column{Values: values}
-}
-
 func outcome(v expr.Value, err error) string {
 	if err != nil {
 		return err.Error()
@@ -121,39 +73,105 @@ func outcome(v expr.Value, err error) string {
 	return fmt.Sprint(v.Kind(), " ", string(v.AppendJSON(nil)))
 }
 
-func TestABatchGivesEachRowTheResultOfASingleEvaluation(t *testing.T) {
-	all := seeded(2).rows(300)
-	eachProgram(t, func(g generator, text string, program *expr.Program) {
-		single := program.NewEvaluator()
-		batch := program.NewBatchEvaluator()
-		for _, size := range []int{40, 1, 3, 0, 6} {
-			rows := all[g.IntN(len(all)-size):][:size]
-			var columns []expr.Column
-			for _, input := range program.Inputs() {
-				columns = append(columns, g.column(input, rows))
+// columns returns the inputs of a program for some rows, in random layouts.
+func (g generator) columns(program *expr.Program, rows []string) (columns []expr.Column) {
+	for _, input := range program.Inputs() {
+		var values [][]byte
+		for _, row := range rows {
+			values = append(values, rawjson.Member([]byte(row), input.Path[0]))
+		}
+		columns = append(columns, exprtest.RandomColumn(g.Rand, values, input.Type.Kind))
+	}
+	return columns
+}
+
+// plainRows returns rows with few distinct values, which fit the packed layouts and seldom overflow.
+func (g generator) plainRows(count int) []string {
+	numbers := strings.Fields("0 1 2 -3 7 null 1.5 -0.50 2.000 1000")
+	choices := map[expr.Kind][]string{
+		expr.Int:       numbers[:6],
+		expr.Decimal:   numbers,
+		expr.Double:    append(numbers, "-0", "1e3", `"NaN"`, `"-Infinity"`),
+		expr.String:    {`"a"`, `"ab"`, `"ba"`, `""`, `"12"`, "null"},
+		expr.Bool:      {"true", "false", "null"},
+		expr.Date:      {`"2010-03-28"`, `"1969-12-31"`, `"1970-01-01"`, "null"},
+		expr.Timestamp: {`"2005-01-01T12:00:00Z"`, `"1969-12-31T23:59:59.5Z"`, `"2010-03-28T00:00:00Z"`, "null"},
+	}
+	rows := make([]string, count)
+	for i := range rows {
+		row := []byte("{")
+		for _, column := range testColumns {
+			if g.IntN(30) > 0 {
+				row = append(rawjson.AppendName(row, column.name), g.one(choices[column.kind]...)...)
 			}
-			results, err := batch.Eval(columns, size)
-			testkit.Must(t, err)
-			for i, row := range rows {
-				got := outcome(results.At(i), program.Err(results.At(i)))
-				if want := outcome(single.EvalRecord(&expr.Record{Document: []byte(row)})); got != want {
-					t.Fatalf("%s is %s in a batch, and %s alone, for %s", text, got, want, inputsOf(program, row))
-				}
+		}
+		rows[i] = string(row) + "}"
+	}
+	return rows
+}
+
+// checkBatches compares a program's results on random batches with those of single evaluations.
+func (g generator) checkBatches(t *testing.T, text string, program *expr.Program, all []string) {
+	t.Helper()
+	single := program.NewEvaluator()
+	batch := program.NewBatchEvaluator()
+	for _, size := range []int{70, 1, 3, 0, 6} {
+		rows := all[g.IntN(len(all)-size):][:size]
+		columns := g.columns(program, rows)
+		selection := exprtest.RandomSelection(g.Rand, size)
+		results, err := batch.Eval(columns, size, selection)
+		testkit.Must(t, err)
+		passing := slices.Clone(selection)
+		firstFailure := -1
+		for i := range selection.All() {
+			got := outcome(results.At(i), program.Err(results.At(i)))
+			v, err := single.EvalRecord(&expr.Record{Document: []byte(rows[i])})
+			if want := outcome(v, err); got != want {
+				t.Fatalf("%s is %s in a batch, and %s alone, for %s", text, got, want, inputsOf(program, rows[i]))
+			}
+			if err != nil && firstFailure < 0 {
+				firstFailure = i
+			}
+			if !v.IsTrue() {
+				passing.Remove(i)
+			}
+		}
+		failedRow, err := batch.Select(columns, size, selection)
+		testkit.Equal(t, failedRow, firstFailure)
+		if err == nil {
+			testkit.Equal(t, selection, passing)
+		}
+	}
+}
+
+func TestABatchGivesEachRowTheResultOfASingleEvaluation(t *testing.T) {
+	varied := seeded(2).rows(300)
+	plain := seeded(2).plainRows(300)
+	eachProgram(t, func(g generator, text string, program *expr.Program) {
+		g.checkBatches(t, text, program, varied)
+		g.checkBatches(t, text, program, plain)
+		for _, options := range []expr.Options{{}, {Condition: true}} {
+			if untyped, err := expr.CompileText(text, options); err == nil {
+				g.checkBatches(t, text, untyped, plain)
 			}
 		}
 	})
 }
 
-func TestABatchThatMakesTooMuchTextAsksForFewerRows(t *testing.T) {
-	program, err := expr.CompileText("upper(s)", expr.Options{})
+func TestABatchThatMakesTooMuchTextIsEvaluatedInParts(t *testing.T) {
+	program, err := expr.CompileText("length(upper(s)) > 1", expr.Options{})
 	testkit.Must(t, err)
-	columns := []expr.Column{expr.ConstantColumn(expr.StringValue([]byte(strings.Repeat("x", 1<<20))))}
+	const rows = 20
+	values := slices.Repeat([]expr.Value{expr.StringValue([]byte(strings.Repeat("x", 1<<20)))}, rows)
+	values[7] = expr.StringValue([]byte("x"))
+	columns := []expr.Column{{Values: values}}
 	batch := program.NewBatchEvaluator()
-	_, err = batch.Eval(columns, 1000)
+	_, err = batch.Eval(columns, rows, nil)
 	testkit.Equal(t, errors.Is(err, expr.ErrBatchTooLarge), true)
-	results, err := batch.Eval(columns, 2)
+	selection := expr.Bitmap{}.Reset(rows, nil)
+	_, err = batch.Select(columns, rows, selection)
 	testkit.Must(t, err)
-	testkit.Equal(t, len(results.At(1).Text()), 1<<20)
+	testkit.Equal(t, selection, expr.Bitmap{1<<rows - 1 - 1<<7})
 }
 
 func TestResultsHaveTheProgramsTypeAndPortableTextGivesThemWithoutASchema(t *testing.T) {

@@ -36,6 +36,9 @@ type function struct {
 	next func(args []Value, i int) int
 	// batch, if set, computes a whole column at once where the columns of the arguments allow it.
 	batch batchKernel
+	// decides, if set, marks an associative operator with any number of operands. It removes from a selection the rows
+	// whose result one operand decides.
+	decides func(rows Bitmap, operand *Column)
 }
 
 func (f *function) param(i int) kinds { return f.params[min(i, len(f.params)-1)] }

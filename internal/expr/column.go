@@ -2,124 +2,137 @@ package expr
 
 import "slices"
 
-// Column holds one value for each row of a batch, in one of four layouts:
+// MaxBatchRows is the most rows that a batch may have, so that a row's number and a dictionary's code fit 16 bits.
+// Batches of about 8,192 rows keep the intermediate results in the processor's cache.
+const MaxBatchRows = 1 << 16
+
+// Layout says which fields of a Column hold its entries.
+type Layout uint8
+
+// The layouts. All but the first are free of pointers, so a cache can keep them on disk as they are.
+const (
+	// ValueLayout has Values, of any kinds.
+	ValueLayout Layout = iota
+	// JSONLayout has the JSON of each entry in Text, which FromJSON reads as the Kind. An empty entry is missing.
+	JSONLayout
+	// StringLayout has the unquoted bytes of each String in Text.
+	StringLayout
+	// IntLayout has Ints. They are of the Kind Int, Decimal (without the point, at the Scale), or Date, Timestamp or
+	// Duration (in nanoseconds, since 1970 for the first two). With Places, the Kind can also be Any.
+	IntLayout
+	// FloatLayout has Floats, of the Kind Double.
+	FloatLayout
+	// BitLayout has Bits, of the Kind Bool. It cannot have Codes.
+	BitLayout
+)
+
+// Column holds one value for each row of a batch. Without Codes, entry r is the value of row r. With Codes, the entries
+// are a dictionary, and a function of that column alone is computed once for each entry.
 //
-//   - Ints, for the Kind Bool (0 or 1), Int, Decimal (without the point, all at one Scale), or Date, Timestamp or
-//     Duration (in nanoseconds, since 1970 for the first two).
-//   - Floats, for the Kind Double.
-//   - Values, for anything, including a mixture of kinds and missing paths.
-//   - Values as a dictionary, with Codes giving the index of each row's value.
-//
-// Kind is Null for the last two. With the first two, Nulls marks the rows that are null, unless it is nil.
+// Evaluators never change a column, and do not keep it beyond their next call. A slice may be longer than the batch,
+// except that a dictionary has as many entries as its slices show.
 type Column struct {
+	Layout Layout
 	Kind   Kind
-	Scale  int
-	Ints   []int64
-	Floats []float64
-	Nulls  []bool
+	// Codes, if it is not nil, has the index of each row's entry.
+	Codes []uint16
 
 	Values []Value
-	Codes  []uint32
+	// Text has entry i at Text[Offsets[i]:Offsets[i+1]].
+	Text    []byte
+	Offsets []uint32
+	Floats  []float64
+	Bits    Bitmap
+	Ints    []int64
+	Scale   int
+	// Places, if it is not nil, lets numbers that are written with different places share Ints. Entry i has Places[i]
+	// digits after its point, and is padded with zeros to the Scale. If the Kind is Any, an entry with no places is an
+	// Int, as in JSON without a schema.
+	Places []uint8
 
-	// constant says that every row has the column's first value.
+	// Nulls marks the entries that are null or missing, and Missing those that are missing. Either may be nil. The
+	// ValueLayout and the JSONLayout use neither. A null entry should hold zero, which keeps arithmetic from
+	// overflowing on it.
+	Nulls   Bitmap
+	Missing Bitmap
+
+	// constant says that every row has the first of Values.
 	constant bool
 }
 
 // ConstantColumn returns a column that has v in every row, however many there are.
-func ConstantColumn(v Value) Column {
-	c := Column{constant: true, Values: []Value{v}}
-	n, packs := v.n, v.kind == Bool || exacts.has(v.kind) && v.isNarrow()
-	if times.has(v.kind) {
-		n, packs = multiply64(v.n, 1e9)
-		if packs {
-			n, packs = add64(n, int64(v.nanos))
-		}
+func ConstantColumn(v Value) Column { return Column{constant: true, Values: []Value{v}} }
+
+// Constant returns the value of a column that ConstantColumn has made.
+func (c *Column) Constant() (Value, bool) {
+	if !c.constant {
+		return Value{}, false
 	}
-	if packs {
-		c.Kind = v.kind
-		c.Scale = int(v.scale)
-		c.Ints = []int64{n}
-	}
-	return c
+	return c.Values[0], true
 }
 
 // At returns the value of a row.
 func (c *Column) At(row int) Value {
 	switch {
 	case c.constant:
-		return c.Values[0]
-	case c.Kind == Null && c.Codes != nil:
-		return c.Values[c.Codes[row]]
-	case c.Kind == Null:
-		return c.Values[row]
-	case c.Nulls != nil && c.Nulls[row]:
-		return Value{}
-	case c.Kind == Double:
-		return DoubleValue(c.Floats[row])
+		row = 0
+	case c.Codes != nil:
+		row = int(c.Codes[row])
+	}
+	return c.Entry(row)
+}
+
+// Entry returns the value of an entry.
+func (c *Column) Entry(i int) Value {
+	switch {
+	case c.Layout == ValueLayout:
+		return c.Values[i]
+	case c.Layout == JSONLayout:
+		return FromJSON(c.TextAt(i), c.Kind)
+	case c.Nulls.Has(i):
+		return Value{missing: c.Missing.Has(i)}
+	case c.Layout == StringLayout:
+		return StringValue(c.TextAt(i))
+	case c.Layout == FloatLayout:
+		return DoubleValue(c.Floats[i])
+	case c.Layout == BitLayout:
+		return BoolValue(c.Bits.Has(i))
 	case times.has(c.Kind):
-		return timeValue(c.Kind, c.Ints[row]/1e9, c.Ints[row]%1e9)
+		return timeValue(c.Kind, c.Ints[i]/1e9, c.Ints[i]%1e9)
+	case c.Places == nil:
+		return Value{kind: c.Kind, n: c.Ints[i], scale: uint8(c.Scale)}
 	}
-	return Value{kind: c.Kind, n: c.Ints[row], scale: uint8(c.Scale)}
+	v := Value{kind: Decimal, n: c.Ints[i], scale: c.Places[i]}
+	if padding := c.Scale - int(v.scale); padding > 0 {
+		// Only zero fits 64 bits with more padding than the table has powers.
+		v.n /= powersOfTen[min(padding, len(powersOfTen)-1)]
+	}
+	if v.scale == 0 && c.Kind == Any {
+		v.kind = Int
+	}
+	return v
 }
 
-func (c *Column) isDictionary() bool { return c.Kind == Null && c.Codes != nil }
-
-// rowMask returns the mask that turns a row's number into an index of Ints. It is zero for a constant.
-func (c *Column) rowMask() int {
-	if c.constant {
-		return 0
-	}
-	return -1
+// TextAt returns the bytes of an entry in the StringLayout or the JSONLayout.
+func (c *Column) TextAt(i int) []byte {
+	end := c.Offsets[i+1]
+	return c.Text[c.Offsets[i]:end:end]
 }
 
-// columnBuffer is the memory in which one step builds its column. It is reused from batch to batch.
-type columnBuffer struct {
-	column Column
-	ints   []int64
-	nulls  []bool
-	values []Value
+// Entries returns the size of the dictionary of a column that has Codes.
+func (c *Column) Entries() int {
+	switch c.Layout {
+	case ValueLayout:
+		return len(c.Values)
+	case IntLayout:
+		return len(c.Ints)
+	case FloatLayout:
+		return len(c.Floats)
+	}
+	return len(c.Offsets) - 1
 }
 
-func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
+// HoldsExacts reports whether the column has integers or decimals in the IntLayout.
+func (c *Column) HoldsExacts() bool { return c.Layout == IntLayout && !times.has(c.Kind) }
 
-// startInts makes the column one of Ints without nulls, and returns those for the caller to fill.
-func (b *columnBuffer) startInts(kind Kind, scale uint8, rows int) []int64 {
-	b.ints = resize(b.ints, rows)
-	b.column = Column{Kind: kind, Scale: int(scale), Ints: b.ints}
-	return b.ints
-}
-
-// inheritNulls makes each row null in which one of the arguments is.
-func (b *columnBuffer) inheritNulls(args []*Column, rows int) {
-	for _, arg := range args {
-		if arg.Nulls == nil {
-			continue
-		}
-		if b.column.Nulls == nil {
-			b.nulls = resize(b.nulls, rows)
-			clear(b.nulls)
-			b.column.Nulls = b.nulls
-		}
-		for row, null := range arg.Nulls[:rows] {
-			b.nulls[row] = b.nulls[row] || null
-		}
-	}
-}
-
-// packConditions turns a column of Values into one of Ints, if all of them are booleans.
-func (b *columnBuffer) packConditions(rows int) {
-	from := b.column
-	if slices.ContainsFunc(from.Values, func(v Value) bool { return v.kind != Bool }) {
-		return
-	}
-	out := b.startInts(Bool, 0, rows)
-	if from.Codes == nil {
-		for row := range out {
-			out[row] = from.Values[row].n
-		}
-		return
-	}
-	for row, code := range from.Codes[:rows] {
-		out[row] = from.Values[code].n
-	}
-}
+func resize[S ~[]T, T any](s S, n int) S { return slices.Grow(s[:0], n)[:n] }

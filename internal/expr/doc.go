@@ -8,11 +8,13 @@
 //   - Compile checks the tree against the types of the fields, folds constants and gives a Program (compile.go,
 //     compile_call.go, type.go). A Program lists its inputs, and portable.go writes it back as text that needs no
 //     schema.
-//   - An Evaluator runs a Program on one record (eval.go), and a BatchEvaluator on columns (batch.go, column.go).
+//   - An Evaluator runs a Program on one record (eval.go), and a BatchEvaluator on columns (batch.go, column.go,
+//     bitmap.go).
 //
 // Each operator and function is one entry in the tables of functions.go, with one kernel that both evaluators call
 // through call.go. The kernels are in the files fn_*.go, and work on Values (value.go, json.go, exact.go, time.go and
-// order.go). pattern_search.go bounds the time of regular expressions.
+// order.go). The files batch_*.go add loops over packed columns for the commonest calls. pattern_search.go bounds the
+// time of regular expressions, and sortkey.go encodes values as bytes that keep their order.
 //
 // A failure, such as an overflow, is itself a Value, and passes through calls until it reaches the result. A part that
 // cannot affect the result therefore cannot fail the expression: "x and false" is false whatever x does. That makes

@@ -156,6 +156,7 @@ func remainder64(a, b int64) (int64, bool) {
 
 // exactOperator is an operator on the digits of exact numbers.
 type exactOperator struct {
+	symbol byte
 	narrow func(a, b int64) (int64, bool)
 	wide   func(result, a, b *big.Int) *big.Int
 	// addsScales is set for multiplication. The other operators first bring both operands to the larger scale.
@@ -257,7 +258,11 @@ func (v Value) Float() float64 {
 
 // isShort reports whether an exact number has at most 15 digits, and a power of ten that a double holds exactly. One
 // division then gives its nearest double, and no two such numbers have the same one.
-func (v Value) isShort() bool { return v.isNarrow() && v.n < 1e15 && v.n > -1e15 && v.scale <= 22 }
+func (v Value) isShort() bool {
+	return v.isNarrow() && v.n < shortLimit && v.n > -shortLimit && v.scale <= 22
+}
+
+const shortLimit = 1e15
 
 func (v Value) appendExact(dst []byte) []byte {
 	start := len(dst)

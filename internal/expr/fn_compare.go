@@ -112,6 +112,7 @@ func prepareIn(c *compiler, s *step) error {
 	}
 	sorted := slices.SortedFunc(slices.Values(list[1:]), Order)
 	s.args = s.args[:1]
+	s.useBatch(batchIn(sorted))
 	s.kernel = func(_ *scratch, args []Value) Value {
 		if times.has(args[0].kind) {
 			return isAmong(nil, append(args[:1:1], list[1:]...))
@@ -123,6 +124,7 @@ func prepareIn(c *compiler, s *step) error {
 }
 
 func preparePrefix(c *compiler, s *step) error {
+	s.useBatch(batchPrefix)
 	if kind := s.args[1].typ.Kind; kind != String && kind != Any {
 		return c.errorf(s.args[1], "prefix takes a string, and %s is %s", c.source(s.args[1]), kind)
 	}

@@ -14,8 +14,8 @@ func conversionFunctions() []*function {
 	numeric := []kinds{booleans | numbers | texts}
 	return []*function{
 		{usage: "int(value)", params: numeric, result: Int, kernel: toInt},
-		{usage: "decimal(value)", params: numeric, result: Decimal, kernel: toDecimal},
-		{usage: "double(value)", params: numeric, result: Double, kernel: toDouble},
+		{usage: "decimal(value)", params: numeric, result: Decimal, kernel: toDecimal, batch: batchToDecimal},
+		{usage: "double(value)", params: numeric, result: Double, kernel: toDouble, batch: batchToDouble},
 		{usage: "bool(value)", params: numeric, result: Bool, kernel: toBool},
 		{usage: "string(value)", params: []kinds{anything}, result: String, kernel: toString},
 	}

@@ -6,11 +6,11 @@ func choiceFunctions() []*function {
 	return []*function{
 		{
 			usage: "if(condition, then, else)", params: []kinds{anything, anything, anything},
-			strictness: takesFailures, kernel: choose, prepare: prepareIf, next: nextOfIf,
+			strictness: takesFailures, kernel: choose, prepare: prepareIf, next: nextOfIf, batch: batchIf,
 		},
 		{
 			usage: "coalesce(value, …)", params: []kinds{anything}, variadic: true,
-			strictness: takesFailures, kernel: coalesce, prepare: unifyAll, next: nextOfCoalesce,
+			strictness: takesFailures, kernel: coalesce, prepare: unifyAll, next: nextOfCoalesce, batch: batchCoalesce,
 		},
 		{
 			usage: "nullif(value, other)", params: []kinds{anything, anything},
@@ -65,7 +65,8 @@ func (read logic) junction(decisive bool) *function {
 		result:     Bool,
 		strictness: takesFailures,
 		prepare:    prepareConditions,
-		batch:      batchJunction(decisive),
+		batch:      read.batchJunction(decisive),
+		decides:    removeDecided(decisive),
 		kernel: func(_ *scratch, args []Value) Value {
 			result := BoolValue(!decisive)
 			for _, arg := range args {
@@ -94,7 +95,7 @@ func (read logic) negation() *function {
 		result:     Bool,
 		strictness: takesFailures,
 		prepare:    prepareConditions,
-		batch:      batchNot,
+		batch:      read.batchNot,
 		kernel: func(_ *scratch, args []Value) Value {
 			operand := read(args[0])
 			if operand.kind != Bool {

@@ -9,10 +9,10 @@ import (
 
 // The operators on exact numbers. They never change.
 var (
-	addition       = &exactOperator{narrow: add64, wide: (*big.Int).Add}
-	subtraction    = &exactOperator{narrow: subtract64, wide: (*big.Int).Sub}
-	multiplication = &exactOperator{narrow: multiply64, wide: (*big.Int).Mul, addsScales: true}
-	remainder      = &exactOperator{narrow: remainder64, wide: (*big.Int).Rem}
+	addition       = &exactOperator{symbol: '+', narrow: add64, wide: (*big.Int).Add}
+	subtraction    = &exactOperator{symbol: '-', narrow: subtract64, wide: (*big.Int).Sub}
+	multiplication = &exactOperator{symbol: '*', narrow: multiply64, wide: (*big.Int).Mul, addsScales: true}
+	remainder      = &exactOperator{symbol: '%', narrow: remainder64, wide: (*big.Int).Rem}
 )
 
 func numberFunctions() []*function {

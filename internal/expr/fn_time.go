@@ -94,6 +94,9 @@ func prepareToInstant(c *compiler, s *step) error {
 	zone, err := c.zone(s, 1)
 	kind := s.typ.Kind
 	s.kernel = func(_ *scratch, args []Value) Value { return toInstant(args[0], kind, zone) }
+	if zone == time.UTC {
+		s.useBatch(batchToInstant(kind))
+	}
 	return err
 }
 
@@ -166,6 +169,9 @@ func prepareDateTrunc(c *compiler, s *step) error {
 	zone, err := c.zone(s, 2)
 	s.kernel = func(_ *scratch, args []Value) Value {
 		return truncationUnits[index].truncate(toInstant(args[1], Timestamp, zone), zone)
+	}
+	if zone == time.UTC {
+		s.useBatch(truncationUnits[index].batch)
 	}
 	return err
 }

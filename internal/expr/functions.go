@@ -9,7 +9,7 @@ func operators() map[string]*function {
 		"-":      additive(subtraction, subtract),
 		"*":      multiplicative(multiplication, multiply),
 		"%":      multiplicative(remainder, modulo),
-		"/":      {params: []kinds{numbers, numbers}, result: Double, kernel: divide},
+		"/":      {params: []kinds{numbers, numbers}, result: Double, kernel: divide, batch: batchDivide},
 		"negate": {params: []kinds{numbers | 1<<Duration}, kernel: negate, prepare: typeOfFirst},
 
 		"=":        comparison(equal),
@@ -20,7 +20,9 @@ func operators() map[string]*function {
 		"in":       predicate(isAmong, prepareIn),
 		"prefix":   predicate(hasPrefix, preparePrefix),
 		"contains": predicate(nil, prepareContains),
-		"exists":   {params: []kinds{anything}, result: Bool, strictness: takesFailures, kernel: exists},
+		"exists": {
+			params: []kinds{anything}, result: Bool, strictness: takesFailures, kernel: exists, batch: batchExists,
+		},
 
 		".": {params: []kinds{anything}, prepare: prepareMember},
 	}

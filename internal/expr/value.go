@@ -84,6 +84,19 @@ func (v Value) Unscaled() (unscaled int64, scale int, ok bool) {
 	return v.n, int(v.scale), exacts.has(v.kind) && v.isNarrow()
 }
 
+// Packed returns v as the IntLayout of a Column holds it, or the bits of a Double, or 0 or 1 for a Bool. It returns
+// false for any other kind, and for a value that does not fit.
+func (v Value) Packed() (n int64, scale int, ok bool) {
+	if !times.has(v.kind) {
+		return v.n, int(v.scale), v.kind == Bool || numbers.has(v.kind) && v.isNarrow()
+	}
+	n, ok = multiply64(v.n, 1e9)
+	if ok {
+		n, ok = add64(n, int64(v.nanos))
+	}
+	return n, 0, ok
+}
+
 // Text returns the bytes of a String, or the JSON of a List or an Object.
 func (v Value) Text() []byte { return v.text }
 
