@@ -144,15 +144,18 @@ type Receipt struct {
 	Readable bool `json:"-"`
 }
 
-// Row is a key with its value.
+// Row is a key with its value. In the answer to an aggregate query it is a group, which has only a value.
 type Row struct {
-	Key string `json:"key"`
+	Key string `json:"key,omitzero"`
 	Payload
-	Version change.Version `json:"version"`
+	Version change.Version `json:"version,omitzero"`
 }
 
-// AppendRow appends the Row of a put.
+// AppendRow appends the Row of a put. A change without a key is a group, whose value is one line of JSON.
 func AppendRow(dst []byte, c *change.Change) []byte {
+	if c.Key == "" {
+		return append(append(append(dst, `{"value":`...), c.Value...), '}')
+	}
 	dst = rawjson.AppendQuoted(append(dst, `{"key":`...), c.Key)
 	dst = AppendPayload(dst, c)
 	dst = c.Version.AppendString(append(dst, `,"version":"`...))

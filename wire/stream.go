@@ -19,6 +19,9 @@ const (
 	DelimitedProtobuf = Protobuf + "; delimited=true"
 )
 
+// Parquet is the media type of a Parquet file. The whole answer of a query can be had as CSV, JSONLines or Parquet.
+const Parquet = "application/vnd.apache.parquet"
+
 // Stream defines a stream: the schema that types incoming records, and the template that gives them their keys.
 type Stream struct {
 	// Schema is .proto text. It is empty in an Inferred stream that has had no input yet.

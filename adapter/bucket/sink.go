@@ -14,6 +14,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/pipeline/sinkschema"
 	"github.com/freshet-hub/freshet/internal/record/column"
+	"github.com/freshet-hub/freshet/internal/record/parquetfile"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/sink"
 	"github.com/freshet-hub/freshet/wire"
@@ -121,8 +122,8 @@ func (t *target) layout(stream *sink.Stream) (format string, table *column.Table
 	format = cmp.Or(t.format, parquetFormat)
 	layout := column.Layout{History: true, Captured: column.CapturedLayout{OwnNames: true, Retypes: true}}
 	if format == parquetFormat {
-		layout.Precision = parquetPrecision
-		layout.Captured = parquetCaptured
+		layout.Precision = parquetfile.Precision
+		layout.Captured = parquetfile.Captured
 	}
 	table, err = column.Map(sinkschema.Plan(stream), layout)
 	return format, table, err

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/freshet-hub/freshet/internal/record/column"
+	"github.com/freshet-hub/freshet/internal/record/parquetfile"
 )
 
 // fileColumn is a column that some files have. The JSON names are stored.
@@ -56,7 +57,7 @@ var readableAs = map[string][]string{
 
 func (f fileColumn) widensTo(other fileColumn) bool {
 	// A decimal with more places has too few digits before the point for every integer.
-	return slices.Contains(readableAs[f.Type], other.Type) && other.Places <= decimalFraction
+	return slices.Contains(readableAs[f.Type], other.Type) && other.Places <= parquetfile.DecimalFraction
 }
 
 // takes reports whether the values of c can go under the name of f. A partition that lags behind the others still
@@ -77,7 +78,7 @@ func (f fileColumn) takes(c *column.Column) bool {
 func describeColumn(c *column.Column) fileColumn {
 	f := fileColumn{Name: c.Name, Type: typeNames[c.Type], Repeated: c.Repeated, Map: c.Map}
 	if c.Type == column.Decimal {
-		f.Places = digitsOf(c).Fraction
+		f.Places = parquetfile.DigitsOf(c).Fraction
 	}
 	return f
 }
@@ -162,7 +163,7 @@ func columnsOf(described []fileColumn) (columns []*column.Column) {
 			Type:     column.Type(max(0, slices.Index(typeNames[:], f.Type))),
 			Repeated: f.Repeated,
 			Map:      f.Map,
-			Digits:   column.Digits{Whole: decimalWhole + decimalFraction - f.Places, Fraction: f.Places},
+			Digits:   column.Digits{Whole: parquetfile.DecimalDigits - f.Places, Fraction: f.Places},
 			Columns:  columnsOf(f.Columns),
 		})
 	}

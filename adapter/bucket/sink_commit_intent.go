@@ -97,7 +97,7 @@ func (t *target) fence(ctx context.Context, bucket remote, intent commitIntent) 
 func emptyParquet(table *column.Table, otherSize int64) ([]byte, error) {
 	var content bytes.Buffer
 	encoder := newParquetEncoder(&content, table)
-	encoder.file.SetKeyValueMetadata("freshet",
+	encoder.file.SetMetadata("freshet",
 		"an upload under this name was given up, and its rows are in later files")
 	if err := encoder.finish(); err != nil || int64(content.Len()) != otherSize {
 		return content.Bytes(), err

@@ -5,17 +5,13 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"math/big"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/record/column"
 	"github.com/freshet-hub/freshet/internal/testing/pipetest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/internal/testing/testserver"
@@ -194,16 +190,6 @@ func TestParquetKeepsEveryDigitAndStaysOneDataSetWithEarlierFiles(t *testing.T) 
 		"1750000000123456789|-0.001234567890123456|-0.0000000000000000007",
 	})
 	testkit.Equal(t, duck(t, dir, "SELECT count(seen) FROM 'out/*.parquet'"), []string{"2"})
-}
-
-func TestADecimalIsScaledExactly(t *testing.T) {
-	testkit.Property(t, 2000, func(t *rapid.T) {
-		v := column.Value{Text: []byte(rapid.StringMatching(`-?[0-9]{1,20}(\.[0-9]{1,18})?`).Draw(t, "number"))}
-		want, err := v.Scaled(decimalWhole, decimalFraction)
-		testkit.Must(t, err)
-		want.Mod(want, new(big.Int).Lsh(big.NewInt(1), 128))
-		testkit.Equal(t, appendScaled(nil, v.Text, decimalFraction), want.FillBytes(make([]byte, decimalBytes)))
-	})
 }
 
 func TestCopyingAValueGivesTheRowThatReadingItDoes(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/parquet-go/parquet-go"
+	"github.com/freshet-hub/freshet/internal/record/parquetfile"
 
 	"github.com/freshet-hub/freshet/internal/record/column"
 )
@@ -70,7 +70,7 @@ func (w *writer) publishSchemaFile(ctx context.Context, name string, columns []f
 		return err
 	}
 	defer d.discard()
-	if err := parquet.NewWriter(d, parquet.NewSchema("row", groupOf(columnsOf(columns)))).Close(); err != nil {
+	if err := parquetfile.NewWriter(d, columnsOf(columns), parquetfile.Options{}).Close(); err != nil {
 		return err
 	}
 	err = w.files.publish(ctx, d, prefix+name, contentTypes[parquetFormat])

@@ -45,6 +45,9 @@ const (
 	FromNow
 	// FromMeta is the item Name of the input's description: an Int for "line", and otherwise a String.
 	FromMeta
+	// FromNames is a String with the names of the record's members, as rawjson.AppendNames lists them. No expression
+	// reads it. A scan asks for it to learn whether its fields are all that a record has, and takes null for unknown.
+	FromNames
 )
 
 // Input is a value that the caller supplies for each record.

@@ -15,6 +15,7 @@
 // their own. It rejects any other value that it cannot hold with Column.Refuse.
 //
 // The rows of a captured table are never rejected for a value. captured.go and captured_read.go say how.
+// cells.go reads the answer of a query, whose columns are not those of one message.
 package column
 
 import (

@@ -84,6 +84,8 @@ type mapper struct {
 	hasIgnored map[*schema.Plan]bool
 	// nestedTags has, for each message, the policy tag of one of its fields at some depth.
 	nestedTags map[*schema.Plan]string
+	// verbatim says that every field has a column with its own name and type, whatever its options are.
+	verbatim bool
 }
 
 // record gives parent a column for each field of a message. The depth of a row's own columns is 1.
@@ -92,7 +94,7 @@ func (m *mapper) record(parent *Column, plan *schema.Plan, depth int) error {
 	defer func() { m.enclosing = m.enclosing[:len(m.enclosing)-1] }()
 	parent.members = &members{plan: plan, slots: slices.Repeat([]int{-1}, len(plan.Fields))}
 	for i, f := range plan.Fields {
-		if ignored(f) {
+		if !m.verbatim && ignored(f) {
 			continue
 		}
 		c, err := m.column(parent, f, depth)
@@ -101,6 +103,9 @@ func (m *mapper) record(parent *Column, plan *schema.Plan, depth int) error {
 		}
 		parent.members.slots[i] = len(parent.Columns)
 		parent.Columns = append(parent.Columns, c)
+	}
+	if m.verbatim {
+		return nil
 	}
 	return m.layout.Naming.fitNames(parent.Columns, depth == 1)
 }
@@ -118,7 +123,9 @@ func (m *mapper) column(parent *Column, f *schema.Field, depth int) (*Column, er
 		kind:      f.Kind,
 		nestedTag: m.nestedTags[f.Plan],
 	}
-	if err := c.applyOptions(parent.members.plan); err != nil {
+	if m.verbatim {
+		c.Name = f.Name
+	} else if err := c.applyOptions(parent.members.plan); err != nil {
 		return nil, err
 	}
 	isMap := f.MapKey != nil

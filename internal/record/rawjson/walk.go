@@ -87,6 +87,25 @@ func Members(object []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
+// AppendNames appends a JSON string that lists the names of a trimmed object's members, each followed by a comma. It
+// appends null for any other value, and if a name has a comma or needs an escape.
+func AppendNames(dst, object []byte) []byte {
+	if KindOf(object) != Object {
+		return append(dst, "null"...)
+	}
+	start := len(dst)
+	dst = append(dst, '"')
+	for name := range Members(object) {
+		for _, b := range name {
+			if b < ' ' || b == ',' || b == '"' || b == '\\' {
+				return append(dst[:start], "null"...)
+			}
+		}
+		dst = append(append(dst, name...), ',')
+	}
+	return append(dst, '"')
+}
+
 // Member returns the value of the first member with a name, or nil if the value is no object or has no such member.
 func Member(object []byte, name string) []byte {
 	for found, value := range Members(object) {

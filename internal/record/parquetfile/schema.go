@@ -1,4 +1,4 @@
-package bucket
+package parquetfile
 
 import (
 	"cmp"
@@ -12,25 +12,26 @@ import (
 
 // A decimal has the 38 digits that readers keep exact, in 16 bytes.
 const (
-	decimalWhole    = 20
-	decimalFraction = 18
+	DecimalDigits   = DecimalWhole + DecimalFraction
+	DecimalWhole    = 20
+	DecimalFraction = 18
 	decimalBytes    = 16
 )
 
-// parquetPrecision has times in microseconds. Parquet's nanoseconds reach only from 1677 to 2262,
+// Precision has times in microseconds. Parquet's nanoseconds reach only from 1677 to 2262,
 // and files with the two units cannot be read as one data set by every reader.
-var parquetPrecision = column.Precision{MicroTimestamps: true, MicroDurations: true, DecimalPlaces: decimalFraction}
+var Precision = column.Precision{MicroTimestamps: true, MicroDurations: true, DecimalPlaces: DecimalFraction}
 
-// parquetCaptured gives a retyped column another name, since files in which one name has two types cannot be read as
+// Captured gives a retyped column another name, since files in which one name has two types cannot be read as
 // one data set.
-var parquetCaptured = column.CapturedLayout{
+var Captured = column.CapturedLayout{
 	OwnNames:    true,
-	Decimal:     column.Digits{Whole: decimalWhole, Fraction: decimalFraction},
-	MaxFraction: decimalWhole + decimalFraction,
+	Decimal:     column.Digits{Whole: DecimalWhole, Fraction: DecimalFraction},
+	MaxFraction: DecimalDigits,
 }
 
-// digitsOf returns the size of a decimal column.
-func digitsOf(c *column.Column) column.Digits { return cmp.Or(c.Digits, parquetCaptured.Decimal) }
+// DigitsOf returns the size of a decimal column.
+func DigitsOf(c *column.Column) column.Digits { return cmp.Or(c.Digits, Captured.Decimal) }
 
 // group is a parquet.Group that keeps its fields in the order of the columns, and not of their names.
 type group struct {
@@ -82,7 +83,7 @@ func elementOf(c *column.Column) parquet.Node {
 		return parquet.Leaf(parquet.DoubleType)
 	case column.Decimal:
 		physical := parquet.FixedLenByteArrayType(decimalBytes)
-		return parquet.Decimal(digitsOf(c).Fraction, decimalWhole+decimalFraction, physical)
+		return parquet.Decimal(DigitsOf(c).Fraction, DecimalDigits, physical)
 	case column.Date:
 		return parquet.Date()
 	case column.Timestamp:
