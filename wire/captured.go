@@ -15,6 +15,14 @@ type CapturedTable struct {
 	// Fields has an entry for each column that the table has ever had, and another for each change of a column's type.
 	// Entries are only ever appended, so that the field at index i keeps the Protobuf number i+1.
 	Fields []CapturedField `json:"fields"`
+	// Renames lists the changes of the table in which some columns went and others came.
+	Renames []PossibleRename `json:"renames,omitempty"`
+}
+
+// PossibleRename says that any of the columns From may have been renamed to any of the columns To.
+type PossibleRename struct {
+	From []string `json:"from"`
+	To   []string `json:"to"`
 }
 
 // CapturedField is one column of a captured table, for as long as the column keeps its type.

@@ -57,12 +57,22 @@ type UploadOptions struct {
 type Earlier struct {
 	// Fields are the paths of the fields for which the previous table had columns.
 	Fields []string `json:"fields,omitempty"`
-	// Members has the paths of the members that every record of the last JSON input had, and MembersEver those that
-	// any JSON record has had. Both come from samples.
-	Members     []string `json:"members,omitempty"`
-	MembersEver []string `json:"members_ever,omitempty"`
+	// Members counts the members of the latest records.
+	Members *MemberRun `json:"member_runs,omitempty"`
+	// HiddenBySinks has the paths of the stored records that the transforms of sinks drop or overwrite.
+	HiddenBySinks []string `json:"hidden_by_sinks,omitempty"`
 	// Columns holds the decimal marks and date orders of the earlier inputs, in the form of Reading.Columns.
 	Columns []string `json:"columns,omitempty"`
+}
+
+// MemberRun says how regularly a sample of a stream's records has had a member. The outermost stands for the records.
+type MemberRun struct {
+	// Run counts, up to a limit, the latest records in a row that had the member.
+	Run int `json:"run"`
+	// Optional says that a record has lacked the member since it first appeared.
+	Optional bool `json:"optional,omitzero"`
+	// Members has the members of the objects that this one holds, by name.
+	Members map[string]*MemberRun `json:"members,omitempty"`
 }
 
 // RetryOptions are the query parameters of a retry of rejected records.

@@ -167,6 +167,11 @@ func (l *load) defineWith(noNewDoubles bool) error {
 			return err
 		}
 	}
+	if inference != nil && (old == nil || old.AwaitsSchema()) {
+		if err := l.renameCheck(old).Check(l.stream, inference); err != nil {
+			return err
+		}
+	}
 	l.unchanged = old != nil && sameJSON(old.Stream, l.stream.Stream)
 	if l.unchanged {
 		return nil
@@ -181,7 +186,7 @@ func (l *load) checkInferred(old *stream.Stream, inference *infer.Inference) (er
 	evolution, incompatible := l.stream.Plan.Evolve(old.Plan)
 	var unsafe error
 	if inference != nil {
-		unsafe = old.CheckHiddenRenamed(l.stream, inference)
+		unsafe = l.renameCheck(old).Check(l.stream, inference)
 	}
 	if len(evolution.Respelled) > 0 && l.session.hasRecords(old) {
 		unsafe = errRespells(l.name, evolution.Respelled)
@@ -203,6 +208,20 @@ func (l *load) checkInferred(old *stream.Stream, inference *infer.Inference) (er
 	definition.Schema = old.Schema
 	l.stream, err = l.session.compile(l.name, definition, &l.flags.transformFlags)
 	return err
+}
+
+// renameCheck returns the check of an inference over old, which may be nil.
+func (l *load) renameCheck(old *stream.Stream) stream.RenameCheck {
+	check := stream.RenameCheck{
+		Stream:        old,
+		Members:       l.earlier.Members,
+		HiddenBySinks: l.earlier.HiddenBySinks,
+		Reading:       l.stated(),
+	}
+	if old != nil {
+		check.Reading = check.Reading.Over(old.Reading)
+	}
+	return check
 }
 
 func errRespells(name string, types map[string]schema.Kind) error {
@@ -266,8 +285,8 @@ func (l *load) inferInto(definition *wire.Stream, old *stream.Stream, noNewDoubl
 		inference.NoNewDoubles = noNewDoubles
 		inference.NoNewFields = prior != nil && !old.AddsFields(l.stated().Over(usual))
 		inference.LineOffset = l.lineOffset
-		if prior != nil {
-			old.WatchHidden(inference)
+		if prior != nil || len(definition.Transform)+len(l.earlier.HiddenBySinks) > 0 {
+			l.renameCheck(old).Watch(inference)
 		}
 		used = inference
 	})
@@ -308,7 +327,7 @@ func (l *load) storeDefinition(old *stream.Stream) error {
 		}
 	}
 	// The header is checked first, because a file that will be refused must not change the stream.
-	if f := l.files[0]; old != nil && len(l.earlier.Fields)+len(l.earlier.Members) > 0 {
+	if f := l.files[0]; old != nil && len(l.earlier.Fields) > 0 {
 		err := l.session.scan("reading", f, func(plain io.Reader) error {
 			input := upload.Input{Body: plain, ContentType: f.contentType, Options: l.options(f, true)}
 			return upload.CheckHeader(l.session.ctx, l.stream, input, l.earlier)

@@ -174,6 +174,7 @@ func (p *pipelines) loadSinks(streams map[string]*stream.Stream) error {
 		}
 		p.declaredSinks[declared.Name] = definition
 	}
+	p.streams.SinksHide = func(s *stream.Stream) []string { return p.hub.Sinks.Load().Hidden(s) }
 	err := p.router.OnDefinitions(func(catalog commitlog.Catalog) error {
 		directory, err := p.sinkOptions(0).Read(catalog)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/owner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/record/schema"
+	"github.com/freshet-hub/freshet/internal/record/transform"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/sink"
@@ -74,6 +75,8 @@ type Entry struct {
 	connection Connection
 	// invalid is the reason why the definition cannot work, if there is one.
 	invalid error
+	// untyped is the transform as it compiles without a stream. It is nil if the sink has no valid one.
+	untyped *transform.Program
 	// needsStream says that the sink names no stream, and that its target cannot work without one.
 	needsStream bool
 }
@@ -126,9 +129,11 @@ func (o Options) newEntry(name string, definition wire.Sink) *Entry {
 	if err := Check(definition); err != nil {
 		entry.invalid = err
 	}
+	// This finds the mistakes that no schema can put right, even if the sink's stream does not exist yet.
+	out, err := outputOf(definition.Transform, nil, o.Secrets)
+	entry.untyped = out.program
 	if entry.invalid == nil {
-		// This finds the mistakes that no schema can put right, even if the sink's stream does not exist yet.
-		_, entry.invalid = outputOf(definition.Transform, nil, o.Secrets)
+		entry.invalid = err
 	}
 	if entry.invalid == nil && definition.Stream == "" {
 		_, err := entry.connection.Target.Traits(nil)
@@ -190,6 +195,9 @@ func (e *Entry) traits() (*stream.Stream, sink.Traits, error) {
 	if err != nil {
 		return nil, sink.Traits{}, err
 	}
+	if err := e.checkRenames(from); err != nil {
+		return from, sink.Traits{}, err
+	}
 	traits, err := TraitsOf(e.connection.Target, e.definition, from, e.options.Secrets)
 	if err == nil && from == nil {
 		return nil, traits, e.checkKeys()
@@ -202,10 +210,10 @@ func (e *Entry) traits() (*stream.Stream, sink.Traits, error) {
 
 // checkKeys is output.checkKey for all the streams among the keys of a sink that has no stream.
 func (e *Entry) checkKeys() error {
-	out, err := outputOf(e.definition.Transform, nil, e.options.Secrets)
-	if err != nil || out.program == nil {
-		return err
+	if e.untyped == nil {
+		return nil
 	}
+	out := output{program: e.untyped}
 	for _, other := range e.options.Streams.List() {
 		if other.Template != nil && other.Keys.Intersects(e.Keys()) {
 			if err := out.checkKey(other); err != nil {

@@ -42,6 +42,8 @@ type session struct {
 
 	// stream is nil if the sink's keys are not those of one stream.
 	stream *stream.Stream
+	// streamsChanged is closed once any stream has changed since checkRenames last passed.
+	streamsChanged <-chan struct{}
 	// nested has the keys of other tables that lie among the sink's own.
 	nested      []keyexpr.Expr
 	traits      sink.Traits
@@ -77,6 +79,7 @@ type session struct {
 
 // runSession returns nil if the session ended without an error, and the next may start at once.
 func (r *Runner) runSession(ctx context.Context) error {
+	streamsChanged := r.entry.options.Streams.Changed()
 	from, traits, err := r.entry.validate()
 	if err != nil {
 		return wire.Errorf(wire.Conflict, "%v", err)
@@ -96,6 +99,8 @@ func (r *Runner) runSession(ctx context.Context) error {
 		nested:      r.entry.nestedKeys(from),
 		traits:      traits,
 		fingerprint: fingerprintOf(traits.Endpoints, r.entry.options.Dir),
+
+		streamsChanged: streamsChanged,
 	}
 	if s.state.Checkpoint.Point.Index < r.partition.Feed.Base().Index {
 		return wire.Errorf(wire.Conflict, "the log no longer has changes that it had yet to deliver; "+
@@ -169,7 +174,7 @@ func (s *session) deliver(ctx context.Context) error {
 				return err
 			}
 			// This check has to follow the read, because the batch may have been typed by a newer schema.
-			if s.schemaChanged() {
+			if s.schemaChanged() || s.mayLeak() {
 				break
 			}
 			if err := s.write(ctx, commits, next); err != nil {

@@ -71,12 +71,14 @@ func (r *Registry) tryCapture(
 	streams := r.current.Load().byName
 	name, old := placeOf(streams, t.Stream)
 	if old != nil && old.Table != nil {
+		described := t.Columns
 		if t, err = update(old); err != nil {
 			return err
 		}
 		if sameTable(old.Table, &t) {
 			return nil
 		}
+		t.Renames = possibleRenames(old.Table, &t, described)
 	}
 	for _, other := range streams {
 		if other.Table == nil && (other == old || old == nil && other.Keys.Intersects(t.Keys)) {

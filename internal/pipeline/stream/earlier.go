@@ -21,16 +21,14 @@ const (
 )
 
 // EarlierInputs is what a stream remembers of the inputs that it has loaded, so that an upload can notice when the
-// next one differs (schema drift). A broker's messages are not remembered.
+// next one differs (schema drift). Of a broker's messages, only Members is remembered.
 type EarlierInputs struct {
 	// Incarnation is that of the stream. Another stream of the same name starts with no earlier inputs.
 	Incarnation change.Version `json:"born"`
 	// Fields has the paths of the fields that the last table had columns for.
 	Fields []string `json:"fields,omitempty"`
-	// Members has the paths of the members that every record of the last JSON input had, and MembersEver those that
-	// any JSON record has had. Both come from samples.
-	Members     []string `json:"members,omitempty"`
-	MembersEver []string `json:"members_ever,omitempty"`
+	// Members counts the members of the latest records; see infer.Members.
+	Members *wire.MemberRun `json:"member_runs,omitempty"`
 	// Columns has the decimal marks and date orders that inputs were read with, in the form of wire.Reading.Columns.
 	Columns []string `json:"columns,omitempty"`
 	// Mixed lists the fields that have been read in both ways. Earlier inputs are no evidence about those.
@@ -53,7 +51,6 @@ func ReadEarlierInputs(anchor commitlog.Catalog, s *Stream) (EarlierInputs, erro
 			return !s.Program.Needs(top)
 		}
 		stored.Fields = slices.DeleteFunc(stored.Fields, isUnused)
-		stored.Members = slices.DeleteFunc(stored.Members, isUnused)
 	}
 	return *stored, nil
 }
@@ -69,8 +66,6 @@ func (e *EarlierInputs) followRenames(plan *schema.Plan) {
 		return slices.Compact(slices.Sorted(slices.Values(kept)))
 	}
 	e.Fields = present(e.Fields)
-	e.Members = present(e.Members)
-	e.MembersEver = present(e.MembersEver)
 	e.Mixed = present(e.Mixed)
 	columns := e.Columns
 	e.Columns = nil
@@ -90,16 +85,16 @@ func (r *Registry) Earlier(ctx context.Context, s *Stream) (wire.Earlier, error)
 	}
 	earlier, err := ReadEarlierInputs(anchor, s)
 	return wire.Earlier{
-		Fields:      earlier.Fields,
-		Members:     earlier.Members,
-		MembersEver: earlier.MembersEver,
-		Columns:     earlier.Columns,
+		Fields:        earlier.Fields,
+		Members:       earlier.Members,
+		HiddenBySinks: r.HiddenBySinks(s),
+		Columns:       earlier.Columns,
 	}, err
 }
 
 // EarlierInputsOf is the reverse of Registry.Earlier, for checking an input outside the hub.
 func EarlierInputsOf(e wire.Earlier) EarlierInputs {
-	return EarlierInputs{Fields: e.Fields, Members: e.Members, MembersEver: e.MembersEver, Columns: e.Columns}
+	return EarlierInputs{Fields: e.Fields, Members: e.Members, Columns: e.Columns}
 }
 
 // Record returns the catalog record that stores e for a stream.

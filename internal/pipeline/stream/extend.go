@@ -24,6 +24,9 @@ type Evidence struct {
 	Reading wire.Reading
 	// Earlier is EarlierInputs.Columns.
 	Earlier []string
+	// Members and HiddenBySinks are as in RenameCheck. Registry.Extend sets the latter itself.
+	Members       *wire.MemberRun
+	HiddenBySinks []string
 	// Observe shows the input to an inference. It may be called several times.
 	Observe func(*infer.Inference) error
 }
@@ -92,7 +95,13 @@ func (s *Stream) Extended(ctx context.Context, evidence Evidence) (*Stream, erro
 	inference.NoStrangers = true
 	inference.NoNullFields = s.AddsFields(evidence.Reading)
 	inference.NoNewFields = prior != nil && !s.AddsFields(evidence.Reading)
-	s.WatchHidden(inference)
+	renames := RenameCheck{
+		Stream:        s,
+		Members:       evidence.Members,
+		HiddenBySinks: evidence.HiddenBySinks,
+		Reading:       evidence.Reading,
+	}
+	renames.Watch(inference)
 	if err := evidence.Observe(inference); err != nil {
 		return nil, wire.AsProblem(err, wire.Unreadable)
 	}
@@ -100,7 +109,7 @@ func (s *Stream) Extended(ctx context.Context, evidence Evidence) (*Stream, erro
 	if err != nil {
 		return nil, wire.AsProblem(err, wire.Unreadable)
 	}
-	if err := s.CheckHiddenRenamed(next, inference); err != nil {
+	if err := renames.Check(next, inference); err != nil {
 		return nil, err
 	}
 	return next, nil
@@ -172,6 +181,7 @@ func (r *Registry) Extend(ctx context.Context, s *Stream, evidence Evidence) (*S
 		if old.Table != nil || r.Failure(s.Name) != "" {
 			return s, nil // such a stream takes no input
 		}
+		evidence.HiddenBySinks = r.HiddenBySinks(old)
 		next, err := old.Extended(ctx, evidence)
 		if next == old || err != nil {
 			return next, err

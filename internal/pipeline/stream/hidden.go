@@ -1,47 +1,11 @@
 package stream
 
-// A transform hides a field by its name. If the sender renamed that field and the stream added the new name as a field
-// of its own, the values would be stored in the clear. So the stream adds a field that reaches the output only if the
-// input shows that it is none of the hidden ones.
-
 import (
 	"fmt"
 	"slices"
 
-	"github.com/freshet-hub/freshet/internal/record/infer"
 	"github.com/freshet-hub/freshet/internal/record/schema"
-	"github.com/freshet-hub/freshet/wire"
 )
-
-// HiddenRenamedError is the error of CheckHiddenRenamed. It quotes nothing of the input, so anyone may see it.
-type HiddenRenamedError struct{ problem *wire.Problem }
-
-func (e *HiddenRenamedError) Error() string { return e.problem.Error() }
-func (e *HiddenRenamedError) Unwrap() error { return e.problem }
-
-// WatchHidden prepares an inference over the stream's plan for CheckHiddenRenamed.
-func (s *Stream) WatchHidden(inference *infer.Inference) {
-	if !s.Hides() || s.AwaitsSchema() {
-		return
-	}
-	inference.WatchRenames(slices.DeleteFunc(leafPaths(s.Plan, "", nil), s.Program.Keeps))
-}
-
-// CheckHiddenRenamed refuses next, whose schema is the result of an inference, if it may store a field that s hides.
-func (s *Stream) CheckHiddenRenamed(next *Stream, inference *infer.Inference) error {
-	hidden := inference.PossibleRename()
-	if hidden == "" {
-		return nil
-	}
-	isNew := func(path string) bool { return s.Output.Plan.PresentPath(path) == "" }
-	if !slices.ContainsFunc(leafPaths(next.Output.Plan, "", nil), isNew) {
-		return nil
-	}
-	return &HiddenRenamedError{wire.Errorf(wire.Unreadable,
-		"the transform hides %s, and a new column may be that field under another name. "+
-			"If it is, run: freshet stream rename-field %s %[1]s NAME. "+
-			"Otherwise add the field to the schema yourself, or set new_columns to ignore", hidden, s.Name)}
-}
 
 // checkMerge refuses to merge two fields of the input if the transform overwrites one and keeps the other. A merge does
 // not run the steps on the stored records, so it would leave clear values in a masked field.

@@ -62,6 +62,8 @@ type Registry struct {
 	// Keeper returns the name of the configured source that keeps a captured stream up to date, or "" if there is
 	// none. It may be replaced only before the hub starts to serve.
 	Keeper func(*Stream) string
+	// SinksHide answers HiddenBySinks. It may be replaced only before the hub starts to serve.
+	SinksHide func(*Stream) []string
 
 	partitions partitions
 	clock      *change.Clock
@@ -96,6 +98,7 @@ type snapshot struct {
 func Open(hub *router.Router, locks *Locks, rejected RejectedRecords) (*Registry, error) {
 	r := &Registry{
 		Keeper:      func(*Stream) string { return "" },
+		SinksHide:   func(*Stream) []string { return nil },
 		partitions:  hub,
 		clock:       hub.Clock,
 		logger:      hub.Logger,

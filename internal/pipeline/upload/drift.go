@@ -124,7 +124,9 @@ func (u *upload) earlierInputsUpdate() ([]commitlog.Record, error) {
 	if fields != nil && (u.by.At.IsZero() || before.Fields == nil) {
 		after.Fields = fields
 	}
-	p.rememberMembers(&after, !u.by.At.IsZero())
+	if p.members != nil {
+		after.Members = p.members.Runs()
+	}
 	after.Learn(p.typer.converter.Columns())
 	if reflect.DeepEqual(before, after) {
 		return nil, nil

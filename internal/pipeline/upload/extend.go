@@ -33,8 +33,12 @@ const (
 // extendFunc is stream.Registry.Extend, or the same without storing the result.
 type extendFunc func(context.Context, *stream.Stream, stream.Evidence) (*stream.Stream, error)
 
-func extendLocally(ctx context.Context, s *stream.Stream, evidence stream.Evidence) (*stream.Stream, error) {
-	return s.Extended(ctx, evidence)
+// extendLocally returns an extendFunc that stores nothing, for a stream whose sinks hide some paths.
+func extendLocally(hiddenBySinks []string) extendFunc {
+	return func(ctx context.Context, s *stream.Stream, evidence stream.Evidence) (*stream.Stream, error) {
+		evidence.HiddenBySinks = hiddenBySinks
+		return s.Extended(ctx, evidence)
+	}
 }
 
 // lookahead has records that have been read as evidence, and are yet to be processed.
@@ -139,13 +143,26 @@ func (p *processor) extendForRecord(ctx context.Context, record *format.Record) 
 	if !p.isSlow() && p.input.Evidence == nil {
 		p.readAhead()
 	}
-	return p.extend(ctx)
+	if err := p.extend(ctx); err != nil {
+		return err
+	}
+	// An input is held for a rename if none of it has been read yet. Later, the records concerned are rejected.
+	renamed, isRenamed := errors.AsType[*stream.RenamedError](p.ahead.refusal)
+	if isRenamed && !renamed.Hidden && p.progress.consumed() == 0 && !p.input.isMessage {
+		return renamed
+	}
+	return nil
 }
 
 // extend has the stream extended by the evidence, and types the following records by the result. A fault of the
 // evidence is left in p.ahead.refusal.
 func (p *processor) extend(ctx context.Context) error {
-	evidence := stream.Evidence{Reading: p.reading, Earlier: p.typer.earlier.Columns, Observe: p.observeAhead}
+	evidence := stream.Evidence{
+		Reading: p.reading,
+		Earlier: p.typer.earlier.Columns,
+		Members: p.memberRuns(),
+		Observe: p.observeAhead,
+	}
 	if p.input.Evidence != nil {
 		p.ahead.wholeExamined = true
 		evidence.Observe = p.input.Evidence
@@ -200,7 +217,7 @@ func (p *processor) switchTo(next *stream.Stream) error {
 // Refusal, which may be nil, is the error of that extension.
 func withRemedy(s *stream.Stream, fault *schema.Error, refusal error) *schema.Error {
 	if fault.Unknown && refusal != nil {
-		if _, discreet := errors.AsType[*stream.HiddenRenamedError](refusal); discreet {
+		if renamed, ok := errors.AsType[*stream.RenamedError](refusal); ok && renamed.Hidden {
 			return &schema.Error{Reason: refusal.Error(), Discreet: true}
 		}
 		return &schema.Error{Field: fault.Field, Reason: "no field was added for it: " + refusal.Error()}

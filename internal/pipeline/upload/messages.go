@@ -17,6 +17,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/record/format"
+	"github.com/freshet-hub/freshet/internal/record/infer"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -56,6 +57,7 @@ type CountFunc func(s *stream.Stream, accepted, rejected, filtered int)
 // messageLoader is one call of Service.LoadMessages.
 type messageLoader struct {
 	ctx       context.Context
+	service   *Service
 	counted   CountFunc
 	processor *processor
 	submitter *submitter
@@ -65,6 +67,8 @@ type messageLoader struct {
 	current *Message
 	// given is the stream as the last message had it. The processor may have an extension of that.
 	given *stream.Stream
+	// members has the counts of each stream that adds fields, by name.
+	members map[string]*infer.Members
 }
 
 // LoadMessages logs, in order, those of some messages that are not logged yet. It returns once they are in the log.
@@ -82,6 +86,8 @@ func (sv *Service) LoadMessages(
 	}
 	l := &messageLoader{
 		ctx:       ctx,
+		service:   sv,
+		members:   map[string]*infer.Members{},
 		counted:   counted,
 		processor: &processor{clock: sv.clock, extender: sv.streams.Extend, environment: sv.environment(nil)},
 		submitter: sv.newSubmitter(pl, caller),
@@ -117,6 +123,9 @@ func (l *messageLoader) add(m *Message) (err error) {
 		l.given = m.Stream
 		p.stream = m.Stream
 		p.check = l.submitter.recordCheck(m.Stream)
+		if err := l.recallMembers(m.Stream); err != nil {
+			return err
+		}
 	}
 	l.current = m
 	p.routing = l.pipeline.repeatableRouting(m.Stream, true, xxhash.Sum64String(m.ID)+uint64(m.Offset))
@@ -141,6 +150,9 @@ func (l *messageLoader) submit(b *batch) error {
 	}
 	s := l.processor.stream
 	if err := l.submitter.admit(s, b, ""); err != nil {
+		return err
+	}
+	if err := l.rememberMembers(b); err != nil {
 		return err
 	}
 	l.counted(s, len(b.changes)-b.counts.Extra, len(b.rejected), b.counts.Filtered)
@@ -180,6 +192,7 @@ func (l *messageLoader) rewind() {
 		Encoding:    m.Encoding,
 		Options:     wire.UploadOptions{File: m.File, To: m.To, KeepGoing: true},
 
+		isMessage:      true,
 		messageKey:     m.Key,
 		messageHeaders: m.Headers,
 	}

@@ -22,7 +22,7 @@ func newOfflineProcessor(s *stream.Stream, input Input, earlier wire.Earlier) *p
 		input:       input,
 		clock:       change.NewClock(0, time.Now),
 		typer:       typer{earlier: stream.EarlierInputsOf(earlier)},
-		extender:    extendLocally,
+		extender:    extendLocally(earlier.HiddenBySinks),
 		offline:     true,
 		environment: environment{reader: input.Reader},
 		deliver:     func(*batch) error { return nil },

@@ -13,6 +13,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/record/format"
+	"github.com/freshet-hub/freshet/internal/record/infer"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/internal/record/transform"
 	"github.com/freshet-hub/freshet/wire"
@@ -48,9 +49,8 @@ type processor struct {
 	// extender extends the stream's schema by the evidence in ahead.
 	extender extendFunc
 	ahead    lookahead
-	// members has a sample of the members of JSON records. membersChecked says that checkRenamedMembers has run.
-	members        memberCounts
-	membersChecked bool
+	// members is made by countMembers. It is nil unless the stream adds fields.
+	members *infer.Members
 	// reading has the input's options over those of the stream.
 	reading wire.Reading
 
@@ -141,11 +141,7 @@ func (p *processor) read(ctx context.Context, body io.Reader) (readErr, err erro
 		return nil, err
 	}
 	if p.headerOnly {
-		// The first records of JSON stand for a header. A fault of theirs is left to the load.
-		if first, readErr := p.next(); readErr == nil {
-			_, err = p.checkRenamedMembers(ctx, first)
-		}
-		return nil, err
+		return nil, nil
 	}
 	return p.readRecords(ctx)
 }
@@ -231,12 +227,6 @@ func (p *processor) readRecords(ctx context.Context) (readErr, err error) {
 
 // process takes one decoded record through the remaining stages. An error ends the input.
 func (p *processor) process(ctx context.Context, record *format.Record) error {
-	if !p.membersChecked {
-		p.membersChecked = true
-		if again, err := p.checkRenamedMembers(ctx, record); again || err != nil {
-			return err
-		}
-	}
 	p.line = record.Line
 	p.builder.makeRoom(p.delivered.consumed() - p.skip.consumed())
 
@@ -246,7 +236,7 @@ func (p *processor) process(ctx context.Context, record *format.Record) error {
 		return p.extendForRecord(ctx, record)
 	}
 	if typed.fault == nil {
-		p.sampleMembers(record)
+		p.countMembers(record)
 	}
 	provisional := p.typer.converter.Provisional()
 	if provisional && !p.provisional && p.eager && !p.input.Whole && p.builder.size > 0 {

@@ -131,7 +131,7 @@ func (r *retry) extend(ctx context.Context, page []*rejected.Record, earlier str
 		}
 		return nil
 	}
-	evidence := stream.Evidence{Reading: reading, Earlier: earlier.Columns, Observe: observe}
+	evidence := stream.Evidence{Reading: reading, Earlier: earlier.Columns, Members: earlier.Members, Observe: observe}
 	next, err := r.service.streams.Extend(ctx, r.stream, evidence)
 	if isRefusal(err) {
 		r.refusal = err

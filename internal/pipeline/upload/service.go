@@ -25,6 +25,7 @@ type partitions interface {
 
 // Streams is what uploads need of the stream.Registry.
 type Streams interface {
+	HiddenBySinks(s *stream.Stream) []string
 	List() []*stream.Stream
 	CheckAccepting(ctx context.Context, name string) error
 	Extend(ctx context.Context, s *stream.Stream, evidence stream.Evidence) (*stream.Stream, error)

@@ -67,7 +67,8 @@ type Input struct {
 	// Reader serves a transform's lookups in DryRun and Preview.
 	Reader KeyReader
 
-	// messageKey and messageHeaders are as in Message.
+	// isMessage says that the input is a broker's message. MessageKey and messageHeaders are as in Message.
+	isMessage      bool
 	messageKey     []byte
 	messageHeaders map[string]string
 }
@@ -148,7 +149,7 @@ func (sv *Service) Upload(ctx context.Context, by Uploader, s *stream.Stream, in
 	u.processor.holdsDrift = by.Lasting && !by.CountOnly
 	u.processor.extender = sv.streams.Extend
 	if input.Options.DryRun || by.CountOnly {
-		u.processor.extender = extendLocally
+		u.processor.extender = extendLocally(sv.streams.HiddenBySinks(s))
 	}
 	u.pipeline.stalled = by.Stalled
 	u.processor.environment = sv.environment(by.Stalled)

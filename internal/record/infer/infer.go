@@ -10,8 +10,8 @@
 //     and question.go has the two readings of each kind and their names in the options.
 //  3. It chooses the types (types.go) and the field names (names.go), and writes the .proto text (proto_text.go).
 //
-// Extend (extend.go) takes the place of step 3 for a stream that extends its own schema. renames.go tells
-// whether a new column may be an old one.
+// Extend (extend.go) takes the place of step 3 for a stream that extends its own schema. renames.go and members.go
+// tell whether a new column may be an old one.
 //
 // For a file that already has a schema, Columns (declared.go) applies only the rule of step 2.
 package infer
@@ -58,6 +58,9 @@ type Inference struct {
 	at      location
 	notes   []string
 	renames renameWatch
+	// members is set by WatchMembers.
+	members  *Members
+	suspects []suspect
 	// extending says that the result is made by Extend.
 	extending bool
 }
@@ -119,6 +122,8 @@ func (in *Inference) read(name string, reader *format.Reader, next nextRecord) e
 
 func (in *Inference) readTable(reader *format.Reader, next nextRecord) error {
 	t := in.newTable(reader.Header.Cells)
+	in.at.line = reader.Header.Line
+	in.countMembers(headerObject(in.prior, reader.Header.Cells), true)
 	_, err := in.eachRecord(next, func(record *format.Record) error {
 		t.observe(in, record.Cells)
 		return nil
@@ -140,7 +145,9 @@ func (in *Inference) readJSON(reader *format.Reader, next nextRecord) error {
 		if in.NoStrangers && in.prior != nil && !namesAnyField(value, in.prior) {
 			return errors.New("none of the record's members is a field of the stream")
 		}
+		known := in.statsCount
 		in.root.observeJSON(in, value, 0)
+		in.countMembers(value, in.statsCount > known)
 		if first && reader.Format() == wire.JSON && reader.IsDocument() {
 			envelopeErr = checkEnvelope(record.Line, value, in.prior)
 		}

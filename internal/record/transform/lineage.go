@@ -3,6 +3,7 @@ package transform
 // This file tells what becomes of each field of the input.
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,31 @@ func (p *Program) keepsInPlace(n *node, path []string) bool {
 	}
 	register, split := p.memberOf(n.register, path[0])
 	return split && m.value.register == register && p.keepsInPlace(m.value, path[1:])
+}
+
+// HiddenByName returns the paths of the input that the steps drop or overwrite in an object whose other members they
+// pass on. The program must have been compiled without a schema.
+func (p *Program) HiddenByName() []string { return p.hiddenIn(p.root, nil) }
+
+func (p *Program) hiddenIn(n *node, path []string) (hidden []string) {
+	if n.object == nil {
+		return nil
+	}
+	var edited []string
+	for _, m := range n.object.members {
+		if m.value.object != nil && !m.value.computed {
+			name := cmp.Or(m.value.inputName, m.name)
+			edited = append(edited, name)
+			hidden = append(hidden, p.hiddenIn(m.value, append(slices.Clip(path), name))...)
+		}
+	}
+	for _, name := range n.object.replaced {
+		inner := expr.JoinPath(append(slices.Clip(path), name))
+		if n.object.open && !slices.Contains(edited, name) && !p.Keeps(inner) {
+			hidden = append(hidden, inner)
+		}
+	}
+	return hidden
 }
 
 // Needs reports whether the result can depend on a top-level field of the input.

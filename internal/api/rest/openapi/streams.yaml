@@ -109,8 +109,8 @@ paths:
                 additionalProperties: false
                 properties:
                   fields: {$ref: "#/components/schemas/Texts"}
-                  members: {$ref: "#/components/schemas/Texts"}
-                  members_ever: {$ref: "#/components/schemas/Texts"}
+                  member_runs: {$ref: "#/components/schemas/MemberRun"}
+                  hidden_by_sinks: {$ref: "#/components/schemas/Texts"}
                   columns: {$ref: "#/components/schemas/Texts"}
         default: {$ref: "#/components/responses/problem"}
   /v1/streams/{name}/rejected:
@@ -266,9 +266,21 @@ components:
                     allOf:
                       - {$ref: "#/components/schemas/TableColumn"}
                       - {type: object, properties: {identifier: {type: string}}}
+                renames:
+                  type: array
+                  description: The changes of the table in which some columns went and others came.
+                  items: {type: object, properties: {from: {$ref: "#/components/schemas/Texts"}, to: {$ref: "#/components/schemas/Texts"}}}
             name: {type: string, readOnly: true}
             keys: {type: string, readOnly: true}
             declared: {type: boolean, readOnly: true}
+    MemberRun:
+      type: object
+      description: How many of the latest sampled records in a row had a member.
+      additionalProperties: false
+      properties:
+        run: {type: integer}
+        optional: {type: boolean}
+        members: {type: object, additionalProperties: {$ref: "#/components/schemas/MemberRun"}}
     RecordErrors:
       type: array
       maxItems: 100
