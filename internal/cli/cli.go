@@ -51,6 +51,7 @@ type commands struct {
 
 	Rejected rejectedCommand `cmd:"" help:"List, retry or drop the records that a stream could not read."`
 	Stream   streamCommands  `cmd:"" help:"Manage streams."`
+	View     viewCommands    `cmd:"" help:"Manage views, which are aggregates and copies that stay up to date."`
 	Storage  storageCommands `cmd:"" help:"Add, move, compare and repair storages."`
 	Source   sourceCommands  `cmd:"" help:"Verify a source's tables, load its files again, or remove it."`
 	Sink     sinkCommands    `cmd:"" help:"Manage sinks."`
@@ -58,7 +59,7 @@ type commands struct {
 	Tokens   tokenCommands   `cmd:"" name:"token" help:"Manage tokens."`
 	backupCommands
 	Takeover takeoverCommand `cmd:"" help:"Take over the storages, sources and sinks of a hub that this one replaces."`
-	Status   statusCommand   `cmd:"" help:"Show the state of the log, storages, streams, sources and sinks."`
+	Status   statusCommand   `cmd:"" help:"Show the state of the log, storages, streams, views, sources and sinks."`
 
 	Version    versionCommand    `cmd:"" help:"Print the version."`
 	Completion completionCommand `cmd:"" help:"Print shell completions, as in: source <(freshet completion bash)"`

@@ -85,7 +85,7 @@ func (s *session) fetchStream(name string) (*stream.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return stream.Compile(s.ctx, name, info.Stream)
+	return stream.FromInfo(s.ctx, info)
 }
 
 // awaitHub fetches the stream of the load. It retries for two seconds if there is no hub, because one that was started

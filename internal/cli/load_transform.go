@@ -49,7 +49,7 @@ func (s *session) describing(keys keyexpr.Expr) (*stream.Stream, error) {
 		if !info.Keys.Intersects(keys) {
 			continue
 		}
-		compiled, err := stream.Compile(s.ctx, info.Name, info.Stream)
+		compiled, err := stream.FromInfo(s.ctx, info)
 		if err != nil {
 			return nil, err
 		}

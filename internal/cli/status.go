@@ -51,6 +51,9 @@ func faultsOf(status wire.Status) (faults []string) {
 			add("stream", stream.Name, wire.Failed)
 		}
 	}
+	for _, view := range status.Views {
+		add("view", view.Name, view.State)
+	}
 	for _, source := range status.Sources {
 		add("source", source.Name, source.State)
 	}
@@ -77,6 +80,10 @@ func (s *session) showStatus(status wire.Status) error {
 	}
 	s.separate(len(status.Streams))
 	if err := s.listStreams(status.Streams); err != nil {
+		return err
+	}
+	s.separate(len(status.Views))
+	if err := s.listViews(status.Views); err != nil {
 		return err
 	}
 	s.separate(len(status.Sources))

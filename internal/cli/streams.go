@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -32,6 +33,7 @@ func (streamListCommand) Run(s *session) error {
 	if err != nil {
 		return err
 	}
+	streams = slices.DeleteFunc(streams, func(info wire.StreamInfo) bool { return info.View })
 	if s.terminal && len(streams) == 0 {
 		s.note("There are no streams; to make one from a file, see: freshet load --help")
 	}
@@ -70,7 +72,7 @@ func (c *streamSchemaCommand) Run(s *session) error {
 		text = info.Derived.Schema
 	}
 	if err == nil && c.BigQuery {
-		text, err = c.bigQuery(s, info.Stream)
+		text, err = c.bigQuery(s, info)
 	}
 	if err != nil {
 		return err
@@ -82,8 +84,8 @@ func (c *streamSchemaCommand) Run(s *session) error {
 	return nil
 }
 
-func (c *streamSchemaCommand) bigQuery(s *session, definition wire.Stream) (string, error) {
-	compiled, err := stream.Compile(s.ctx, c.Name, definition)
+func (c *streamSchemaCommand) bigQuery(s *session, info wire.StreamInfo) (string, error) {
+	compiled, err := stream.FromInfo(s.ctx, info)
 	if err != nil {
 		return "", err
 	}

@@ -75,6 +75,9 @@ func (c *checker) check() error {
 		first := slices.IndexFunc(c.config.Streams, func(other Stream) bool { return other.Name == s.Name })
 		c.require(first == i, at+".name", "two streams are named %q", s.Name)
 	}
+	for i := range c.config.Views {
+		c.view(i)
+	}
 	c.cluster()
 	checkPipes(c, "source", c.config.Sources, func(s *wire.Source) string { return s.Volume })
 	for i := range c.config.Sources {

@@ -1,8 +1,9 @@
 // Package config reads and validates the configuration file. Every error names the line at fault.
 //
-// config.go defines the settings, and pipe.go those of sources and sinks. yaml.go parses the file, and value.go the
-// settings that have a syntax of their own. check.go, storage.go, capture.go and cluster.go validate the result. The
-// options of a source or a sink are validated later, by its adapter. template.go takes the secrets out of a URL.
+// config.go defines the settings, pipe.go those of sources and sinks, and view.go those of views. yaml.go parses the
+// file, and value.go the settings that have a syntax of their own. check.go, storage.go, capture.go and cluster.go
+// validate the result. The options of a source or a sink are validated later, by its adapter. template.go takes the
+// secrets out of a URL.
 package config
 
 import (
@@ -38,6 +39,7 @@ type Config struct {
 	DefaultVolume string              `json:"default_volume"`
 	Storages      []Storage           `json:"storages"`
 	Streams       []Stream            `json:"streams"`
+	Views         []View              `json:"views"`
 	Sources       []Pipe[wire.Source] `json:"sources"`
 	Sinks         []Pipe[wire.Sink]   `json:"sinks"`
 	Dapr          []DaprApp           `json:"dapr"`

@@ -36,7 +36,7 @@ func (s *session) readBackfill(ctx context.Context) (commits []sink.Commit, next
 
 	// The checkpoint may lie inside the page.
 	rows = slices.DeleteFunc(rows, func(row change.Change) bool { return row.Key <= s.next.Key })
-	rows = slices.DeleteFunc(rows, func(row change.Change) bool { return s.isNested(row.Key) })
+	rows = slices.DeleteFunc(rows, func(row change.Change) bool { return s.isNested(row.Key) || s.isOutsideView(&row) })
 	rows, err = s.withoutExcluded(rows)
 	if err != nil {
 		return nil, next, err

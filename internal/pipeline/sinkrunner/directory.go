@@ -152,6 +152,11 @@ func (d Directory) Get(name string) (*Entry, error) {
 	return nil, errNoSink(name)
 }
 
+// NamesStream reports whether some sink names a stream.
+func (d Directory) NamesStream(name string) bool {
+	return slices.ContainsFunc(d, func(entry *Entry) bool { return entry.definition.Stream == name })
+}
+
 func errNoSink(name string) error {
 	return wire.Errorf(wire.NotFound, "there is no sink %.80q; see: freshet sink list", name)
 }
@@ -183,7 +188,11 @@ func (e *Entry) stream() (*stream.Stream, error) {
 	if e.definition.Stream == "" {
 		return e.describedStream(), nil
 	}
-	return e.options.Streams.Get(e.definition.Stream)
+	from, err := e.options.Streams.Get(e.definition.Stream)
+	if err != nil || from.Untyped() {
+		return nil, err
+	}
+	return from, nil
 }
 
 // traits returns the sink's present stream, and the traits that the target has with it.

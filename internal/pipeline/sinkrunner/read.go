@@ -109,7 +109,7 @@ func (s *session) wants(c *change.Change) bool {
 	if c.Op == change.Expire && s.keepsExpiredRows() {
 		return false
 	}
-	return s.entry.definition.Keys.Matches(c.Key) && !s.isNested(c.Key)
+	return s.entry.definition.Keys.Matches(c.Key) && !s.isNested(c.Key) && !s.isOutsideView(c)
 }
 
 // keepsExpiredRows reports whether the target is not told when a key expires.

@@ -42,6 +42,8 @@ type session struct {
 
 	// stream is nil if the sink's keys are not those of one stream.
 	stream *stream.Stream
+	// view is nil unless the sink names a view. It is set even if that has no schema.
+	view *stream.Stream
 	// streamsChanged is closed once any stream has changed since checkRenames last passed.
 	streamsChanged <-chan struct{}
 	// nested has the keys of other tables that lie among the sink's own.
@@ -95,12 +97,16 @@ func (r *Runner) runSession(ctx context.Context) error {
 		checkpoints: &r.checkpoints,
 		state:       &r.checkpoints.state,
 		stream:      from,
+		view:        r.entry.view(),
 		output:      out,
 		nested:      r.entry.nestedKeys(from),
 		traits:      traits,
 		fingerprint: fingerprintOf(traits.Endpoints, r.entry.options.Dir),
 
 		streamsChanged: streamsChanged,
+	}
+	if err := s.checkView(); err != nil {
+		return err
 	}
 	if s.state.Checkpoint.Point.Index < r.partition.Feed.Base().Index {
 		return wire.Errorf(wire.Conflict, "the log no longer has changes that it had yet to deliver; "+
@@ -199,6 +205,9 @@ func (s *session) deliver(ctx context.Context) error {
 func (s *session) stopping() bool { return s.runner.stopping.Err() != nil }
 
 func (s *session) schemaChanged() bool {
+	if s.entry.view() != s.view {
+		return true
+	}
 	now, _ := s.entry.stream() // A stream that was removed counts as a change.
 	if now == nil || s.stream == nil {
 		return now != s.stream

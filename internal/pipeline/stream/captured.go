@@ -174,8 +174,12 @@ func compileCaptured(ctx context.Context, name string, definition wire.Stream) (
 }
 
 // SinkKeys returns the keys that a sink of the stream follows. For a table whose keys start with its own prefix, that
-// is all keys under the prefix, so that the sink goes on when the primary key gets another number of columns.
+// is all keys under the prefix, so that the sink goes on when the primary key gets another number of columns. The same
+// holds for a view.
 func (s *Stream) SinkKeys() keyexpr.Expr {
+	if s.View {
+		return keyexpr.MustParse(ViewPrefix(s.Keys) + "/**")
+	}
 	if s.Table == nil {
 		return s.Keys
 	}

@@ -48,6 +48,9 @@ func (r *Registry) defineLocked(ctx context.Context, s *Stream, allowed func(old
 		if old.Table != nil {
 			return old.errCaptured("it cannot be edited; change the table instead")
 		}
+		if err := r.views.CheckChange(s); err != nil {
+			return err
+		}
 	}
 	return r.store(ctx, s, old)
 }
@@ -109,6 +112,9 @@ func (r *Registry) Remove(ctx context.Context, name string, allowed func(*Stream
 		return err
 	}
 	if err := checkChangeable(s, allowed); err != nil {
+		return err
+	}
+	if err := r.views.CheckUnread(name); err != nil {
 		return err
 	}
 	if s.Table != nil && r.Keeper(s) != "" {

@@ -77,6 +77,9 @@ func (r *Registry) editField(
 	if err != nil {
 		return result, wire.Errorf(wire.Invalid, "stream %s: %v", name, err)
 	}
+	if err := r.views.CheckChange(s); err != nil {
+		return result, err
+	}
 	if result, err = r.countRewrites(ctx, s, old); err != nil || edit.DryRun {
 		return result, err
 	}

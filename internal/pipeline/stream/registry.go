@@ -73,8 +73,8 @@ type Registry struct {
 	// environment compiles the stored definitions.
 	environment Environment
 
-	// derive is set by DeriveWith.
-	derive Deriver
+	// views is set by SetViews.
+	views Views
 	// afterFence is set by OnFence.
 	afterFence func(ctx context.Context, streamName string) error
 
@@ -105,7 +105,7 @@ func Open(hub *router.Router, locks *Locks, rejected RejectedRecords) (*Registry
 		locks:       locks,
 		rejected:    rejected,
 		environment: Environment{Secret: hub.Secrets},
-		derive:      func(commitlog.Catalog, map[string]*Stream) error { return nil },
+		views:       noViews{},
 		afterFence:  func(context.Context, string) error { return nil },
 
 		checkLateCall: router.Define(hub, "check-late", checkLate),
@@ -122,7 +122,7 @@ func (r *Registry) reload(from commitlog.Catalog) error {
 	if err != nil {
 		return err
 	}
-	if err := r.derive(from, byName); err != nil {
+	if err := r.views.Derive(from, byName); err != nil {
 		return err
 	}
 	r.current.Store(&snapshot{byName: byName, replaced: make(chan struct{})})

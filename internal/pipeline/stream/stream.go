@@ -56,6 +56,8 @@ type Stream struct {
 	Rewriting bool
 	// Fault is the error of a declared stream that does not compile. Such a Stream has only its name besides.
 	Fault error
+	// EarlierKeys has the keys of a view's earlier definitions.
+	EarlierKeys []keyexpr.Expr
 
 	// record is the definition as the catalog has it.
 	record      commitlog.Record

@@ -6,19 +6,34 @@ package stream
 
 import (
 	"context"
+	"strings"
 
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/internal/record/transform"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// Deriver adds the streams of the views in a catalog to the stored streams. It must replace none of those.
-type Deriver func(from commitlog.Catalog, byName map[string]*Stream) error
+// Views is what a Registry needs of the hub's views.
+type Views interface {
+	// Derive adds the streams of the views in a catalog to the stored streams. It replaces none of those.
+	Derive(from commitlog.Catalog, byName map[string]*Stream) error
+	// CheckChange refuses a new definition of a stream with which a view would stop working.
+	CheckChange(next *Stream) error
+	// CheckUnread refuses the removal of a stream that a view names as its input.
+	CheckUnread(name string) error
+}
 
-// DeriveWith makes derive a part of every later reading of the definitions. It may be called only before the hub
-// starts to serve, and the caller must then reload the definitions.
-func (r *Registry) DeriveWith(derive Deriver) { r.derive = derive }
+// noViews is the Views of a Registry that has been given none.
+type noViews struct{}
+
+func (noViews) Derive(commitlog.Catalog, map[string]*Stream) error { return nil }
+func (noViews) CheckChange(*Stream) error                          { return nil }
+func (noViews) CheckUnread(string) error                           { return nil }
+
+// SetViews may be called only before the hub starts to serve. The caller must then reload the definitions.
+func (r *Registry) SetViews(views Views) { r.views = views }
 
 // ViewRows describes the rows of a view.
 type ViewRows struct {
@@ -32,7 +47,7 @@ type ViewRows struct {
 }
 
 // OfView returns the stream that presents a view.
-func OfView(ctx context.Context, name string, rows ViewRows) (_ *Stream, err error) {
+func OfView(name string, rows ViewRows) *Stream {
 	s := &Stream{Output: rows.Output, Template: rows.Template}
 	s.Name = name
 	s.View = true
@@ -45,10 +60,39 @@ func OfView(ctx context.Context, name string, rows ViewRows) (_ *Stream, err err
 	if s.Output.Plan != nil {
 		s.Message = s.Output.Plan.Name
 	} else {
-		s.Output.Plan, err = emptyPlan(ctx)
+		s.Output.Plan, _ = emptyPlan(context.Background()) // Its text is fixed, and compiles.
 	}
 	s.Plan = s.Output.Plan
-	return s, err
+	return s
+}
+
+// ViewPrefix returns the chunks of fixed text with which all definitions of a view must start. Those of a view that has
+// only one key end before its last chunk.
+func ViewPrefix(keys keyexpr.Expr) string {
+	prefix := keys.Prefix()
+	if last := strings.LastIndexByte(prefix, '/'); keys.IsKey() && last >= 0 {
+		return prefix[:last]
+	}
+	return prefix
+}
+
+// FromInfo compiles a stream or a view as a hub has described it, for a client that has to know its fields.
+func FromInfo(ctx context.Context, info wire.StreamInfo) (_ *Stream, err error) {
+	if !info.View {
+		return Compile(ctx, info.Name, info.Stream)
+	}
+	rows := ViewRows{
+		Template: &schema.Template{Text: info.Key, Keys: info.Keys},
+		Output:   transform.Schema{Source: info.Schema, Imports: info.Imports},
+		Unknown:  info.Inferred,
+		TimeZone: info.TimeZone,
+	}
+	if info.Schema != "" {
+		if rows.Output.Plan, err = schema.Compile(ctx, info.Schema, info.Imports, info.Message); err != nil {
+			return nil, err
+		}
+	}
+	return OfView(info.Name, rows), nil
 }
 
 // Untyped reports whether the stream presents a view that copies values which have no schema. Its plan has no fields.

@@ -176,7 +176,7 @@ func (t *Template) AppendKey(dst, record []byte, id change.Version) ([]byte, *Er
 		if p.path == nil {
 			dst = id.AppendString(dst)
 		} else {
-			text := textAt(record, p.path)
+			text := TextAt(record, p.path)
 			if len(text) == 0 {
 				return dst, reject("it is part of the key, and has no value").within(p.field())
 			}
@@ -191,8 +191,8 @@ func (t *Template) AppendKey(dst, record []byte, id change.Version) ([]byte, *Er
 	return dst, nil
 }
 
-// textAt returns the scalar at a path of a record, without quotes. It returns nothing for null.
-func textAt(record []byte, path []string) []byte {
+// TextAt returns the scalar at a path of a record, without quotes. It returns nothing for null.
+func TextAt(record []byte, path []string) []byte {
 	value := record
 	for _, name := range path {
 		value = rawjson.Member(value, name)

@@ -154,13 +154,27 @@ function clusterSection({ node: here, nodes, partitions }) {
   return h("section.group", h("h2", "Cluster"), h("div.members", nodes.map(member)), h("div.card.flush", table("Partitions", headers, partitions.map(row))));
 }
 
+const openers = ({ name, keys }) => ["Query", "Watch"].map((view) => h("a", { href: address(view.toLowerCase(), { keys }), "aria-label": `${view} ${name}` }, view));
+
+function viewsSection(views) {
+  const row = (v) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, v.name),
+      h("td", keyText(v.keys)),
+      h("td.wrap", state(v.state), " ", v.error ?? lag(v.lag_commits), v.failed_rows > 0 && [" ", badge("warn", count(v.failed_rows, "failed row"))]),
+      h("td", h("div.actions.end", openers(v))),
+    );
+  return h("section.group", h("h2", "Views"), h("div.card.flush", table("Views", ["Name", "Keys", "State", h("th.number", "Open")], views.map(row))));
+}
+
 function streamsSection(streams) {
   const row = (s) =>
     h(
       "tr",
       h("th", { scope: "row" }, s.name),
       h("td", keyText(s.keys)),
-      h("td", h("div.actions.end", s.has_rejected && rejects("stream", s.name, "has rejected"), ["Query", "Watch"].map((view) => h("a", { href: address(view.toLowerCase(), { keys: s.keys }), "aria-label": `${view} ${s.name}` }, view)))),
+      h("td", h("div.actions.end", s.has_rejected && rejects("stream", s.name, "has rejected"), openers(s))),
     );
   const none = h("div.actions.pad", h("span.muted", "No stream yet. Loading a file makes one."), link(address("load"), "Load a file"));
   return h("section.group", h("h2", "Streams"), h("div.card.flush", streams.length ? table("Streams", ["Name", "Keys", h("th.number", "Open")], streams.map(row)) : none));
@@ -192,7 +206,7 @@ export function flow(_, signal) {
     refresh(alarm, refusing && notice("bad", "The hub refuses writes", refusing === "log_full" ? "The log is full. It keeps all that its slowest storage or sink still needs." : refusing.replace("_", " ")));
     refresh(top, tiles(status));
     refresh(boxes, lanes(status, apiMeter));
-    refresh(rest, status.cluster && clusterSection(status.cluster), streamsSection(status.streams));
+    refresh(rest, status.cluster && clusterSection(status.cluster), streamsSection(status.streams), status.views?.length > 0 && viewsSection(status.views));
     rewire();
   }, signal);
   countWrites(apiMeter, signal);

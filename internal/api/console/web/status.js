@@ -96,4 +96,4 @@ export const withRejected = ({ streams, sinks }) =>
   [...streams.map((s) => ({ ...s, kind: "stream" })), ...sinks.map((s) => ({ ...s, kind: "sink" }))].filter((s) => s.has_rejected);
 
 // keysOf returns a stream's keys if text is the name of a stream, and otherwise returns text.
-export const keysOf = (text) => hub.status?.streams.find((s) => s.name === text)?.keys ?? text;
+export const keysOf = (text) => [...(hub.status?.streams ?? []), ...(hub.status?.views ?? [])].find((s) => s.name === text)?.keys ?? text;
