@@ -1,0 +1,130 @@
+package columns
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/engine/follow"
+	"github.com/freshet-hub/freshet/internal/spill"
+)
+
+// maxBuildWorkers bounds the memory of a build. More goroutines would only wait for the driver.
+const maxBuildWorkers = 3
+
+// Options describe a Cache.
+type Options struct {
+	// Memory is how many bytes the tables may keep in memory.
+	Memory int64
+	// Space takes what does not fit. Nothing else may use it.
+	Space *spill.Space
+	// Cores is the number of the hub's processor cores.
+	Cores  int
+	Logger *slog.Logger
+}
+
+// Cache has the tables of all partitions of a hub, which share its memory and its disk space. It starts no goroutine
+// and allocates nothing until the first scan. It is safe for concurrent use.
+type Cache struct {
+	pool    pool
+	space   *spill.Space
+	workers int
+	logger  *slog.Logger
+
+	hits, builds, declines atomic.Int64
+
+	// mu guards the fields below, and some of each table's. It is never held while anything waits.
+	mu     sync.Mutex
+	tables []*table
+	// building counts the builds that have started and not ended.
+	building int
+	// oversized has the tables for which there has lately been no room.
+	oversized []oversized
+}
+
+// New returns an empty cache.
+func New(options Options) *Cache {
+	return &Cache{
+		pool:    pool{limit: options.Memory},
+		space:   options.Space,
+		workers: min(max(options.Cores-1, 1), maxBuildWorkers),
+		logger:  options.Logger,
+	}
+}
+
+// Usage describes a cache. The counts are those since the hub started.
+type Usage struct {
+	// Tables counts the tables that are built, and Columns their fields.
+	Tables, Columns int
+	// MemoryBytes is what the tables take, and MemoryLimit what they may.
+	MemoryBytes, MemoryLimit int64
+	DiskBytes, DiskLimit     int64
+	// Hits counts the scans that waited for no build, and Declines those that were left to the drivers.
+	Hits, Builds, Declines, Evictions int64
+}
+
+// Usage returns the present figures.
+func (c *Cache) Usage() Usage {
+	disk := c.space.Usage()
+	usage := Usage{
+		MemoryLimit: c.pool.limit,
+		DiskBytes:   disk.Bytes,
+		DiskLimit:   disk.Limit,
+		Hits:        c.hits.Load(),
+		Builds:      c.builds.Load(),
+		Declines:    c.declines.Load(),
+	}
+	usage.MemoryBytes, usage.Evictions = c.pool.usage()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.tables {
+		if t.current.Load() != nil && !t.retired() {
+			usage.Tables++
+			usage.Columns += len(t.fields)
+		}
+	}
+	return usage
+}
+
+// Clear makes the cache cold: the next scan of any keys builds its table afresh.
+func (c *Cache) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.tables {
+		t.retire(errRetired)
+	}
+}
+
+// Evict moves a fraction of what is in memory to the disk.
+func (c *Cache) Evict(fraction float64) { c.pool.shrink(fraction) }
+
+// Log is what a table needs of its partition's log.
+type Log interface {
+	End() change.Point
+	Read(ctx context.Context, after uint64, maxBytes int) ([]*follow.Entry, error)
+}
+
+// Partition is the part of a cache that follows one log.
+type Partition struct {
+	cache *Cache
+	log   Log
+
+	life    context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+}
+
+// Open returns the part of the cache for a log.
+func (c *Cache) Open(log Log) *Partition {
+	p := &Partition{cache: c, log: log}
+	p.life, p.stop = context.WithCancelCause(context.Background())
+	return p
+}
+
+// Close removes the partition's tables, and waits until none uses the log or a storage. No scan may be running.
+func (p *Partition) Close() {
+	p.stop(errRetired)
+	p.running.Wait()
+}

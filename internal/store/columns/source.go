@@ -1,0 +1,157 @@
+package columns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/expr"
+	"github.com/freshet-hub/freshet/internal/store/batch"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const (
+	// maxAttempts is how many tables a scan tries before it leaves the rows to the driver.
+	maxAttempts = 3
+	// A table is built afresh if the log that it has yet to read has more than half the bytes of its rows, and at least
+	// minRebuildBytes. A logged row costs about twice as much to apply as a stored one does to build.
+	rebuildFraction = 2
+	minRebuildBytes = 1 << 20
+)
+
+// Storage is the origin of a table's rows. A table keeps the value that its first scan gave, and uses it from any
+// goroutine.
+type Storage interface {
+	// Answers reports whether the storage answers for a key. The answer does not change within an epoch.
+	Answers(key string) bool
+	// State returns the present state, without waiting.
+	State() State
+	// Read waits until the storage has applied the log up to an index, calls read, and verifies the checkpoints that
+	// this returns. It returns the state from before the call.
+	Read(ctx context.Context, after uint64, read func(storage.Driver) (storage.Marks, error)) (State, error)
+}
+
+// State is what a storage holds at one moment.
+type State struct {
+	// Epoch is a comparable value that no other storage has. It changes whenever the rows that the storage answers for
+	// may have changed otherwise than through the log. It is nil while that goes on, as in a backfill.
+	Epoch any
+	// Applied is how far the storage has followed the log.
+	Applied change.Point
+	// Purges changes both before and after the storage purges tombstones, all of which are older than PurgedBefore.
+	Purges       int
+	PurgedBefore time.Time
+}
+
+// verify returns the state of a storage that has applied the log up to an index, and whose database still has that.
+func verify(ctx context.Context, s Storage, after uint64) (State, error) {
+	return s.Read(ctx, after, func(driver storage.Driver) (storage.Marks, error) { return driver.Marks(ctx) })
+}
+
+// Source returns the cached rows of a storage. Its scans ignore the request's filter.
+func (p *Partition) Source(s Storage) batch.Source { return &source{partition: p, storage: s} }
+
+type source struct {
+	partition *Partition
+	storage   Storage
+}
+
+// Scan implements batch.Source.
+func (s *source) Scan(ctx context.Context, request batch.Request, visit batch.Visit) (wire.Scan, error) {
+	cache := s.partition.cache
+	d := &demand{
+		partition: s.partition,
+		storage:   s.storage,
+		keys:      request.Keys,
+		fields:    fieldsOf(request.Inputs),
+		now:       cache.pool.clock.Add(1),
+	}
+	for range maxAttempts {
+		description, err := s.attempt(ctx, d, &request, visit)
+		if errors.Is(err, batch.ErrDeclined) {
+			break
+		}
+		if !errors.Is(err, errOutdated) {
+			return description, err
+		}
+	}
+	cache.declines.Add(1)
+	return wire.Scan{}, batch.ErrDeclined
+}
+
+func fieldsOf(inputs []expr.Input) (fields []field) {
+	for _, input := range inputs {
+		f := field{path: input.Path, kind: input.Type.Kind}
+		if input.Source == expr.FromField && !slices.ContainsFunc(fields, f.equal) {
+			fields = append(fields, f)
+		}
+	}
+	return fields
+}
+
+// attempt scans one table. It returns errOutdated, before any visit, if another table has to be tried.
+func (s *source) attempt(
+	ctx context.Context, d *demand, request *batch.Request, visit batch.Visit,
+) (description wire.Scan, err error) {
+	cache := s.partition.cache
+	state, err := verify(ctx, s.storage, request.After)
+	if err != nil {
+		return description, err
+	}
+	if state.Epoch == nil {
+		return description, batch.ErrDeclined
+	}
+	d.epoch = state.Epoch
+	t, built, err := cache.acquire(d)
+	if err != nil {
+		return description, err
+	}
+	defer t.release()
+	rows, err := t.snapshotFor(ctx, state, built)
+	switch {
+	case ctx.Err() != nil:
+		return description, context.Cause(ctx)
+	case errors.Is(err, errDamaged), errors.Is(err, errRetired), errors.Is(err, errNoRoom), errors.Is(err, errOutdated):
+		d.outdated = t
+		return description, errOutdated
+	case err != nil:
+		return description, err
+	}
+
+	if built {
+		cache.hits.Add(1)
+		description.Native = "nothing, since the column cache has the rows"
+	} else {
+		description.Native = "scan the rows into the column cache"
+	}
+	// A reader who may see only some keys must not learn from explain how many others there are.
+	if !built && request.Sees == nil {
+		description.Fetched = rows.base
+	}
+	err = newScan(t, rows, request, d.now).run(ctx, visit)
+	if errors.Is(err, errDamaged) {
+		t.retire(err)
+		cache.logger.Warn("a table of the column cache is built afresh", "keys", t.keys, "error", err)
+		return description, fmt.Errorf("%w: %w", batch.ErrRestart, err)
+	}
+	return description, err
+}
+
+// snapshotFor returns a snapshot with all that the storage had applied in a state.
+func (t *table) snapshotFor(ctx context.Context, state State, built bool) (*snapshot, error) {
+	if !built {
+		if err := t.partition.cache.await(ctx, t); err != nil {
+			return nil, err
+		}
+	}
+	s := t.current.Load()
+	if state.Applied.Offset-s.point.Offset > max(minRebuildBytes, s.baseBytes/rebuildFraction) {
+		t.retire(errOutdated)
+		return nil, errOutdated
+	}
+	return t.catchUp(ctx, state)
+}

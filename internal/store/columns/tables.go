@@ -1,0 +1,319 @@
+package columns
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/freshet-hub/freshet/internal/store/batch"
+	"github.com/freshet-hub/freshet/keyexpr"
+)
+
+const (
+	// maxTables bounds the goroutines and the open files of the cache, and maxBuilds the memory of its builds.
+	maxTables = 256
+	maxBuilds = 4
+	// maxInherited is how many fields a new table takes over from others, besides those of its own scan. It keeps an
+	// export of hundreds of fields from slowing every later build.
+	maxInherited = 32
+	// retryOversized is how long a table that did not fit is not tried again.
+	retryOversized = 10 * time.Minute
+)
+
+// demand is what a scan needs of a table.
+type demand struct {
+	partition *Partition
+	storage   Storage
+	epoch     any
+	keys      keyexpr.Expr
+	fields    []field
+	// now is the time of the scan.
+	now uint64
+	// outdated is the last table that the scan could not use, or nil.
+	outdated *table
+}
+
+// oversized remembers a table that did not fit.
+type oversized struct {
+	epoch  any
+	keys   string
+	fields int
+	until  time.Time
+}
+
+// sameRows reports whether a table has exactly the rows of an epoch and some keys.
+func (t *table) sameRows(epoch any, keys keyexpr.Expr) bool {
+	return t.epoch == epoch && t.keys.String() == keys.String() && !t.retired()
+}
+
+// acquire returns a table for a scan, which has to release it. If built is false, the scan must call await first.
+func (c *Cache) acquire(d *demand) (t *table, built bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t = c.findBuilt(d); t != nil {
+		t.use(d)
+		c.replaceIfWorn(t, d)
+		return t, true, nil
+	}
+	if t = c.findUnbuilt(d); t == nil {
+		if len(d.fields) >= c.tooManyFields(d) {
+			return nil, false, batch.ErrDeclined
+		}
+		t = c.create(d)
+	}
+	t.use(d)
+	t.waiting++
+	return t, false, nil
+}
+
+// findBuilt returns the newest table with the fields and exactly the keys of a scan, or else one with more keys.
+func (c *Cache) findBuilt(d *demand) (wider *table) {
+	for _, t := range slices.Backward(c.tables) {
+		switch {
+		case t.epoch != d.epoch || t.current.Load() == nil || t.retired() || !t.hasAll(d.fields):
+		case t.sameRows(d.epoch, d.keys):
+			return t
+		case wider == nil && t.keys.Includes(d.keys):
+			wider = t
+		}
+	}
+	return wider
+}
+
+// findUnbuilt returns a table whose build a scan can share. One that has not started takes on the scan's fields, so
+// any number of first queries cost two passes at most.
+func (c *Cache) findUnbuilt(d *demand) *table {
+	for _, t := range c.tables {
+		if !t.sameRows(d.epoch, d.keys) || t.current.Load() != nil {
+			continue
+		}
+		if !t.started {
+			for _, f := range d.fields {
+				t.addField(f, d.now)
+			}
+		}
+		if t.hasAll(d.fields) {
+			return t
+		}
+	}
+	return nil
+}
+
+func (t *table) addField(f field, used uint64) {
+	if t.indexOf(f) < 0 {
+		t.fields = append(t.fields, f)
+		t.fieldUse = append(t.fieldUse, used)
+	}
+}
+
+func (t *table) use(d *demand) {
+	t.users.Add(1)
+	t.usedAt = time.Now()
+	for _, f := range d.fields {
+		t.fieldUse[t.indexOf(f)] = d.now
+	}
+	select {
+	case t.scanned <- struct{}{}:
+	default:
+	}
+}
+
+// replaceIfWorn starts to build the successor of a worn table, which serves until then.
+func (c *Cache) replaceIfWorn(t *table, d *demand) {
+	if !t.current.Load().worn() || t.successor != nil && !t.successor.retired() {
+		return
+	}
+	same := *d
+	same.keys = t.keys
+	if len(d.fields) >= c.tooManyFields(&same) {
+		t.retire(errRetired)
+		return
+	}
+	t.successor = c.create(&same)
+	t.successor.replaces = t
+	t.successor.waiting++
+}
+
+// tooManyFields returns the least number of fields with which a table of the scan's rows has lately not fitted.
+func (c *Cache) tooManyFields(d *demand) int {
+	c.oversized = slices.DeleteFunc(c.oversized, func(o oversized) bool { return time.Now().After(o.until) })
+	least := len(d.fields) + maxInherited + 1
+	for _, o := range c.oversized {
+		if o.epoch == d.epoch && o.keys == d.keys.String() {
+			least = min(least, o.fields)
+		}
+	}
+	return least
+}
+
+// create starts the goroutine of a new table.
+func (c *Cache) create(d *demand) *table {
+	t := &table{
+		partition: d.partition,
+		storage:   d.storage,
+		epoch:     d.epoch,
+		keys:      d.keys,
+		built:     make(chan struct{}),
+		scanned:   make(chan struct{}, 1),
+		writing:   make(chan struct{}, 1),
+		usedAt:    time.Now(),
+	}
+	t.life, t.retire = context.WithCancelCause(d.partition.life)
+	t.blobs.pool = &c.pool
+	t.blobs.file.space = c.space
+	t.blobs.onFull = func(err error) { t.retire(fmt.Errorf("%w: %w", errNoRoom, err)) }
+	t.users.Store(1)
+	for _, f := range d.fields {
+		t.addField(f, d.now)
+	}
+	if c.tooManyFields(d) > len(d.fields)+maxInherited {
+		c.inheritFields(t, d)
+	}
+	var predecessor *table
+	for _, other := range c.tables {
+		if other.sameRows(d.epoch, d.keys) && other.current.Load() == nil {
+			predecessor = other
+		}
+	}
+	c.makeRoom()
+	c.tables = append(c.tables, t)
+	d.partition.running.Go(func() { t.run(predecessor) })
+	return t
+}
+
+// inheritFields adds the fields that were scanned last in other tables of the same storage and keys, and in the table
+// that the scan has just found outdated.
+func (c *Cache) inheritFields(t *table, d *demand) {
+	type use struct {
+		field field
+		at    uint64
+	}
+	var uses []use
+	for _, other := range append(slices.Clip(c.tables), d.outdated) {
+		if other != nil && other.epoch == t.epoch && other.keys.String() == t.keys.String() {
+			for i, f := range other.fields {
+				uses = append(uses, use{f, other.fieldUse[i]})
+			}
+		}
+	}
+	slices.SortStableFunc(uses, func(a, b use) int { return cmp.Compare(b.at, a.at) })
+	for _, u := range uses {
+		if len(t.fields) < len(d.fields)+maxInherited {
+			t.addField(u.field, u.at)
+		}
+	}
+}
+
+// makeRoom retires the tables of past epochs, and the one that is cheapest to build again if there are too many.
+func (c *Cache) makeRoom() {
+	var smallest *table
+	count := 0
+	for _, t := range c.tables {
+		if t.storage.State().Epoch != t.epoch {
+			t.retire(errOutdated)
+		}
+		s := t.current.Load()
+		if t.retired() || s == nil {
+			continue
+		}
+		count++
+		if smallest == nil || s.base < smallest.current.Load().base {
+			smallest = t
+		}
+	}
+	if count >= maxTables {
+		smallest.retire(errRetired)
+	}
+}
+
+// shedPinned retires tables, from the least recently used, until what cannot be evicted takes half the memory at most.
+func (c *Cache) shedPinned() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	tables := slices.DeleteFunc(slices.Clone(c.tables), (*table).retired)
+	slices.SortFunc(tables, func(a, b *table) int { return b.usedAt.Compare(a.usedAt) })
+	room := c.pool.limit / 2
+	for _, t := range tables {
+		switch pinned := t.pinned.Load(); {
+		case pinned <= room:
+			room -= pinned
+		case pinned > c.pool.limit/2:
+			t.retire(errNoRoom)
+		default:
+			t.retire(errRetired)
+		}
+	}
+}
+
+// await waits for the build of a table. The last scan that gives up takes the build with it.
+func (c *Cache) await(ctx context.Context, t *table) error {
+	select {
+	case <-t.built:
+		return t.buildErr
+	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.waiting--
+	if t.waiting == 0 && t.current.Load() == nil {
+		t.retire(errRetired)
+	}
+	return context.Cause(ctx)
+}
+
+// startBuild fixes a table's fields, and returns the time of the last scan of each. A build never waits for those of
+// other tables, whose databases may be slow.
+func (c *Cache) startBuild(t *table) (used []uint64, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.started = true
+	c.building++
+	if c.building > maxBuilds {
+		return nil, batch.ErrDeclined
+	}
+	c.builds.Add(1)
+	return slices.Clone(t.fieldUse), context.Cause(t.life)
+}
+
+// endBuild records the result of a build, and retires the tables that a new one makes needless.
+func (c *Cache) endBuild(t *table, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer close(t.built)
+	c.building--
+	replaces := t.replaces
+	t.replaces = nil
+	t.buildErr = err
+	if err != nil {
+		t.retire(err)
+	}
+	if cause := context.Cause(t.life); errors.Is(cause, errNoRoom) {
+		c.logger.Warn("queries read the database, since the column cache has no room", "keys", t.keys, "error", cause)
+		until := time.Now().Add(retryOversized)
+		c.oversized = append(c.oversized, oversized{t.epoch, t.keys.String(), len(t.fields), until})
+	}
+	if err != nil {
+		return
+	}
+	for _, other := range c.tables {
+		needless := other.sameRows(t.epoch, t.keys) && other.current.Load() != nil && t.hasAll(other.fields)
+		if other != t && (needless || other == replaces) {
+			other.retire(errRetired)
+		}
+	}
+}
+
+func (c *Cache) remove(t *table) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tables = slices.DeleteFunc(c.tables, func(other *table) bool { return other == t })
+}
+
+func (c *Cache) idleFor(t *table) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(t.usedAt)
+}
