@@ -4,6 +4,7 @@
 //   - layout computes which storage holds which keys, and the steps from one configuration to the next;
 //   - worker keeps one storage following the log;
 //   - backfill decides what a storage copies from the others, and what it drops;
+//   - columns caches the fields that queries scan;
 //   - read merges the rows of several storages;
 //   - directory lists the storages that were added at run time on their volumes;
 //   - middleware wraps the drivers.
@@ -33,6 +34,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/engine/follow"
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
+	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/internal/store/directory"
 	"github.com/freshet-hub/freshet/internal/store/layout"
 	"github.com/freshet-hub/freshet/internal/store/worker"
@@ -67,6 +69,8 @@ type Options struct {
 	Tombstones time.Duration
 	// Timeout is how long a request waits for a storage that is behind.
 	Timeout time.Duration
+	// Columns is the hub's column cache. If it is nil, every scan reads the databases.
+	Columns *columns.Cache
 
 	Catalog   commitlog.Catalog
 	Feed      *follow.Feed
@@ -102,6 +106,8 @@ type Set struct {
 	env       *worker.Env
 	directory *directory.Directory
 	current   atomic.Pointer[routingTable]
+	// columns is nil if Options.Columns is.
+	columns *columns.Partition
 
 	// background ends when the Set is closed. It is the context of all that is running.
 	background context.Context
@@ -150,6 +156,9 @@ func Open(ctx context.Context, options Options) (_ *Set, err error) {
 		return nil, err
 	}
 	set.env.Directory = set.directory
+	if options.Columns != nil {
+		set.columns = options.Columns.Open(options.Feed)
+	}
 	set.background, set.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if err := set.start(ctx); err != nil {
 		set.Close()
@@ -223,6 +232,9 @@ func withStartRemedy(err error) error {
 
 // Close stops the storages and closes their drivers. No read may be running.
 func (set *Set) Close() {
+	if set.columns != nil {
+		set.columns.Close()
+	}
 	set.stop()
 	set.running.Wait()
 	if err := set.directory.Close(); err != nil {

@@ -60,6 +60,8 @@ type draft struct {
 	// times and nodes are the two parts of each row's version.
 	times, nodes []int64
 	expires      []int64
+	// largest is the size of the largest value.
+	largest int
 	// live is false for a tombstone, and for a row that a later one has replaced.
 	live []bool
 	// cells has the JSON of each field in each row. That of a missing path is empty.
@@ -90,6 +92,7 @@ func (d *draft) addRow(row *change.Change) {
 	d.times = append(d.times, int64(row.Version.Time))
 	d.nodes = append(d.nodes, int64(row.Version.Node))
 	d.expires = append(d.expires, row.Expires)
+	d.largest = max(d.largest, len(row.Value))
 	d.live = append(d.live, row.Op == change.Put)
 }
 
@@ -98,6 +101,7 @@ func (d *draft) addAll(other *draft) {
 	d.times = append(d.times, other.times...)
 	d.nodes = append(d.nodes, other.nodes...)
 	d.expires = append(d.expires, other.expires...)
+	d.largest = max(d.largest, other.largest)
 	d.live = append(d.live, other.live...)
 	for i := range d.cells {
 		d.cells[i].addAll(&other.cells[i])
@@ -109,6 +113,7 @@ func (d *draft) reset() {
 	d.times = d.times[:0]
 	d.nodes = d.nodes[:0]
 	d.expires = d.expires[:0]
+	d.largest = 0
 	d.live = d.live[:0]
 	for i := range d.cells {
 		d.cells[i].reset()

@@ -42,6 +42,7 @@ func (e *encoder) encode(d *draft) part {
 		nodes:       packInts(d.nodes, &e.spare, store),
 		expires:     packInts(d.expires, &e.spare, store),
 		firstExpiry: firstExpiry(d.expires),
+		largest:     d.largest,
 		vectors:     make([]vector, len(e.fields)),
 	}
 	for i, f := range e.fields {

@@ -62,6 +62,19 @@ func (s *scan) run(ctx context.Context, visit batch.Visit) error {
 	return group.Wait()
 }
 
+// take returns a part that no worker has taken, or nil. The parts come in a scattered order. In key order, each might
+// beat all rows that a sort with a limit has kept so far, as in a query for the latest of rows whose keys rise.
+func (s *scan) take() *part {
+	parts := s.rows.parts
+	turn := s.taken.Add(1) - 1
+	if turn >= int64(len(parts)) {
+		return nil
+	}
+	// The stride is a prime above the number of parts, so each of them comes once.
+	const stride = 2654435761
+	return &parts[turn*stride%int64(len(parts))]
+}
+
 // cursor is one worker of a scan. It implements batch.Data for the batch at which it stands.
 type cursor struct {
 	scan    *scan
@@ -88,14 +101,9 @@ type cursor struct {
 }
 
 func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
-	parts := c.scan.rows.parts
 	b := &batch.Batch{Data: c}
-	for {
-		next := int(c.scan.taken.Add(1)) - 1
-		if next >= len(parts) {
-			return nil
-		}
-		live := c.enter(&parts[next])
+	for next := c.scan.take(); next != nil; next = c.scan.take() {
+		live := c.enter(next)
 		for c.from = 0; c.from < c.segment.rows && live != nil && c.err == nil; c.from = c.to {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
@@ -121,6 +129,7 @@ func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
 		// A write that waits for this thread gets it now, and not at the end of the time slice.
 		runtime.Gosched()
 	}
+	return nil
 }
 
 // enter moves to a segment, and returns its rows that the request wants. It may return nil if there are none.
@@ -263,6 +272,9 @@ func (c *cursor) Version(row int) (version change.Version) {
 	}
 	return version
 }
+
+// Size implements batch.Data.
+func (c *cursor) Size(int) int { return c.segment.largest }
 
 // Whole implements batch.Data.
 func (c *cursor) Whole(int) *change.Change { return nil }

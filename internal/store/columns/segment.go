@@ -27,7 +27,9 @@ type segment struct {
 	expires      ints
 	// firstExpiry is the earliest time at which a row expires, in milliseconds.
 	firstExpiry int64
-	vectors     []vector
+	// largest is the size of the largest value.
+	largest int
+	vectors []vector
 
 	// samples has every sampleRows-th key, and last the last key, if the rows are sorted by key.
 	samples texts
@@ -79,6 +81,7 @@ func borrowPart(d *draft, fields []field) part {
 		nodes:       borrowInts(d.nodes),
 		expires:     borrowInts(d.expires),
 		firstExpiry: firstExpiry(d.expires),
+		largest:     d.largest,
 		vectors:     make([]vector, len(fields)),
 	}
 	for i, f := range fields {

@@ -10,6 +10,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/store/batch"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -53,23 +54,51 @@ func verify(ctx context.Context, s Storage, after uint64) (State, error) {
 }
 
 // Source returns the cached rows of a storage. Its scans ignore the request's filter.
-func (p *Partition) Source(s Storage) batch.Source { return &source{partition: p, storage: s} }
+func (p *Partition) Source(s Storage) *Source { return &Source{partition: p, storage: s} }
 
-type source struct {
+// Source is the cached rows of one storage.
+type Source struct {
 	partition *Partition
 	storage   Storage
 }
 
-// Scan implements batch.Source.
-func (s *source) Scan(ctx context.Context, request batch.Request, visit batch.Visit) (wire.Scan, error) {
+// Has reports whether a table with all of some keys exists or is being built. It may lack any field.
+func (s *Source) Has(keys keyexpr.Expr) bool {
+	epoch := s.storage.State().Epoch
 	cache := s.partition.cache
-	d := &demand{
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	return slices.ContainsFunc(cache.tables, func(t *table) bool {
+		return t.epoch == epoch && !t.retired() && t.keys.Includes(keys)
+	})
+}
+
+// Prepare starts to build the table for a request, unless there is one. It does not wait.
+func (s *Source) Prepare(request batch.Request) {
+	d := s.demandOf(&request)
+	d.epoch = s.storage.State().Epoch
+	if d.epoch == nil {
+		return
+	}
+	// The request stays among those that wait for the build, so no other scan can cancel it.
+	if t, _, err := s.partition.cache.acquire(d); err == nil {
+		t.release()
+	}
+}
+
+func (s *Source) demandOf(request *batch.Request) *demand {
+	return &demand{
 		partition: s.partition,
 		storage:   s.storage,
 		keys:      request.Keys,
 		fields:    fieldsOf(request.Inputs),
-		now:       cache.pool.clock.Add(1),
+		now:       s.partition.cache.pool.clock.Add(1),
 	}
+}
+
+// Scan implements batch.Source.
+func (s *Source) Scan(ctx context.Context, request batch.Request, visit batch.Visit) (wire.Scan, error) {
+	d := s.demandOf(&request)
 	for range maxAttempts {
 		description, err := s.attempt(ctx, d, &request, visit)
 		if errors.Is(err, batch.ErrDeclined) {
@@ -79,7 +108,7 @@ func (s *source) Scan(ctx context.Context, request batch.Request, visit batch.Vi
 			return description, err
 		}
 	}
-	cache.declines.Add(1)
+	s.partition.cache.declines.Add(1)
 	return wire.Scan{}, batch.ErrDeclined
 }
 
@@ -94,7 +123,7 @@ func fieldsOf(inputs []expr.Input) (fields []field) {
 }
 
 // attempt scans one table. It returns errOutdated, before any visit, if another table has to be tried.
-func (s *source) attempt(
+func (s *Source) attempt(
 	ctx context.Context, d *demand, request *batch.Request, visit batch.Visit,
 ) (description wire.Scan, err error) {
 	cache := s.partition.cache
@@ -122,15 +151,10 @@ func (s *source) attempt(
 		return description, err
 	}
 
+	description.Native = "fill the column cache, and scan it"
 	if built {
 		cache.hits.Add(1)
-		description.Native = "nothing, since the column cache has the rows"
-	} else {
-		description.Native = "scan the rows into the column cache"
-	}
-	// A reader who may see only some keys must not learn from explain how many others there are.
-	if !built && request.Sees == nil {
-		description.Fetched = rows.base
+		description.Native = "scan the column cache"
 	}
 	err = newScan(t, rows, request, d.now).run(ctx, visit)
 	if errors.Is(err, errDamaged) {

@@ -66,6 +66,7 @@ func (w *Worker) attach(ctx context.Context) error {
 		w.env.Logger.Info("a storage is back", "storage", w.site.Name)
 	}
 	w.everAttached = true
+	w.next.Revision++
 	w.next.Attached = true
 	w.next.Fault = nil
 	w.publish()

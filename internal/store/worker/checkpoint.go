@@ -78,8 +78,12 @@ func (c *Checkpoint) precedes(a *layout.Assignment) bool {
 	return c.Generation == a.Previous && c.Phase == backfill.Complete && c.Wanted == a.Scope.Fingerprint()
 }
 
-// write is writeBatch for rows that come without their commits. It stores their destinations first.
+// write is writeBatch for rows that come without their commits. It stores their destinations first. The
+// caller publishes the new revision afterwards.
 func (w *Worker) write(ctx context.Context, batch storage.Batch, c Checkpoint) error {
+	if len(batch.Changes)+len(batch.Drop) > 0 {
+		w.next.Revision++
+	}
 	if err := w.saveRecordedDestinations(ctx, batch.Changes); err != nil {
 		return err
 	}

@@ -113,7 +113,11 @@ func (w *Worker) indexStep(ctx context.Context) (due <-chan struct{}, err error)
 }
 
 func (w *Worker) purgeStep(ctx context.Context) error {
+	w.next.Purges++
+	w.publish()
 	done, err := w.driver.Purge(ctx, w.env.Clock.Now().Add(-w.env.Tombstones))
+	w.next.Purges++
+	w.publish()
 	if done {
 		w.purgeAt = time.Now().Add(min(purgeInterval, w.env.Tombstones))
 	}

@@ -116,6 +116,8 @@ func (w *Worker) overwrite(ctx context.Context, reference Reference) (differed i
 	if differed == 0 {
 		return 0, nil
 	}
+	// Some rows may have changed even if a write fails.
+	defer w.publish()
 	for _, batch := range []storage.Batch{drops, puts} {
 		if err := w.write(ctx, batch, w.next.Checkpoint); err != nil {
 			return 0, err

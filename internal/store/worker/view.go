@@ -29,6 +29,11 @@ type View struct {
 	Indexes []query.Index
 	// Congested is the last answer of a driver that is a storage.Pacer.
 	Congested bool
+	// Revision rises whenever the rows may have changed otherwise than by applying the log. Whoever keeps a copy of
+	// them current from the log has to discard it then.
+	Revision int
+	// Purges rises before and after each step of purging tombstones.
+	Purges int
 
 	// mark is Checkpoint as the database has it.
 	mark storage.Mark
