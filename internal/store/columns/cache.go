@@ -9,6 +9,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine/follow"
 	"github.com/freshet-hub/freshet/internal/spill"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 // maxBuildWorkers bounds the memory of a build. More goroutines would only wait for the driver.
@@ -34,6 +35,7 @@ type Cache struct {
 	logger  *slog.Logger
 
 	hits, builds, declines atomic.Int64
+	forced                 atomic.Bool
 
 	// mu guards the fields below, and some of each table's. It is never held while anything waits.
 	mu     sync.Mutex
@@ -54,39 +56,32 @@ func New(options Options) *Cache {
 	}
 }
 
-// Usage describes a cache. The counts are those since the hub started.
-type Usage struct {
-	// Tables counts the tables that are built, and Columns their fields.
-	Tables, Columns int
-	// MemoryBytes is what the tables take, and MemoryLimit what they may.
-	MemoryBytes, MemoryLimit int64
-	DiskBytes, DiskLimit     int64
-	// Hits counts the scans that waited for no build, and Declines those that were left to the drivers.
-	Hits, Builds, Declines, Evictions int64
-}
-
-// Usage returns the present figures.
-func (c *Cache) Usage() Usage {
+// Status returns the present figures.
+func (c *Cache) Status() wire.ColumnCacheStatus {
 	disk := c.space.Usage()
-	usage := Usage{
-		MemoryLimit: c.pool.limit,
-		DiskBytes:   disk.Bytes,
-		DiskLimit:   disk.Limit,
-		Hits:        c.hits.Load(),
-		Builds:      c.builds.Load(),
-		Declines:    c.declines.Load(),
+	status := wire.ColumnCacheStatus{
+		MemoryLimitBytes: c.pool.limit,
+		DiskBytes:        disk.Bytes,
+		DiskLimitBytes:   disk.Limit,
+		Hits:             c.hits.Load(),
+		Builds:           c.builds.Load(),
+		Declines:         c.declines.Load(),
 	}
-	usage.MemoryBytes, usage.Evictions = c.pool.usage()
+	status.MemoryBytes, status.Evictions = c.pool.usage()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, t := range c.tables {
 		if t.current.Load() != nil && !t.retired() {
-			usage.Tables++
-			usage.Columns += len(t.fields)
+			status.Tables++
+			status.Columns += len(t.fields)
 		}
 	}
-	return usage
+	return status
 }
+
+// Force makes Source.Has true for all keys, so that queries use the cache even for a few rows. It is for tests, as are
+// Clear and Evict.
+func (c *Cache) Force(on bool) { c.forced.Store(on) }
 
 // Clear makes the cache cold: the next scan of any keys builds its table afresh.
 func (c *Cache) Clear() {

@@ -68,7 +68,7 @@ func (s *Source) Has(keys keyexpr.Expr) bool {
 	cache := s.partition.cache
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	return slices.ContainsFunc(cache.tables, func(t *table) bool {
+	return cache.forced.Load() || slices.ContainsFunc(cache.tables, func(t *table) bool {
 		return t.epoch == epoch && !t.retired() && t.keys.Includes(keys)
 	})
 }
