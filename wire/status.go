@@ -15,6 +15,9 @@ type Status struct {
 	Views    []ViewInfo      `json:"views"`
 	Sources  []SourceStatus  `json:"sources"`
 	Sinks    []SinkStatus    `json:"sinks"`
+	// ColumnCache describes the node that served the request. It is nil unless the caller is an admin of the hub, and
+	// until a query has first used the cache.
+	ColumnCache *ColumnCacheStatus `json:"column_cache,omitzero"`
 	// Cluster is nil for a single hub.
 	Cluster *ClusterStatus `json:"cluster,omitzero"`
 }
@@ -30,6 +33,25 @@ type LogStatus struct {
 	BudgetBytes int64  `json:"budget_bytes"`
 	// Refusing is the reason why writes are refused. It is empty while they are accepted.
 	Refusing Code `json:"refusing,omitzero"`
+}
+
+// ColumnCacheStatus is the state of the cache that keeps scanned fields as columns.
+type ColumnCacheStatus struct {
+	// Tables counts the cached key expressions of each storage, and Columns their fields.
+	Tables  int `json:"tables"`
+	Columns int `json:"columns"`
+
+	MemoryBytes      int64 `json:"memory_bytes"`
+	MemoryLimitBytes int64 `json:"memory_limit_bytes"`
+	DiskBytes        int64 `json:"disk_bytes"`
+	DiskLimitBytes   int64 `json:"disk_limit_bytes"`
+
+	// The remaining fields count since the node started. Hits are the scans that waited for no build, and Declines
+	// those that the cache left to a database. Evictions are the arrays that were moved out of memory.
+	Hits      int64 `json:"hits"`
+	Builds    int64 `json:"builds"`
+	Declines  int64 `json:"declines"`
+	Evictions int64 `json:"evictions"`
 }
 
 // StreamStatus is the state of one stream.

@@ -72,6 +72,21 @@ func (sc stateCollector) Collect(metrics chan<- prometheus.Metric) {
 	if space := sc.hub.partitions.Spill; space != nil {
 		g.spill(space.Usage())
 	}
+	if cache := sc.hub.Columns; cache != nil {
+		g.columnCache(cache.Status())
+	}
+}
+
+func (g gauges) columnCache(s wire.ColumnCacheStatus) {
+	const name = "freshet_column_cache_"
+	g.set(name+"columns", "Fields in the column cache.", float64(s.Columns))
+	g.set(name+"memory_bytes", "Memory that the column cache takes.", float64(s.MemoryBytes))
+	g.set(name+"memory_limit_bytes", "Memory that the column cache may take.", float64(s.MemoryLimitBytes))
+	g.set(name+"disk_bytes", "Bytes in the files of the column cache.", float64(s.DiskBytes))
+	g.count(name+"hits_total", "Scans of the column cache that waited for no build.", float64(s.Hits))
+	g.count(name+"builds_total", "Passes over a storage that filled the column cache.", float64(s.Builds))
+	g.count(name+"declines_total", "Scans that the column cache left to a database.", float64(s.Declines))
+	g.count(name+"evictions_total", "Arrays that the column cache moved out of memory.", float64(s.Evictions))
 }
 
 // spill sends the metrics of the temporary files of queries.

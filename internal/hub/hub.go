@@ -25,6 +25,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/sinkrunner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/pipeline/upload"
+	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
@@ -43,6 +44,8 @@ type Hub struct {
 	Connections *admission.Connections
 	// Backups is nil in a cluster.
 	Backups Backups
+	// Columns is the node's column cache, if it has one.
+	Columns *columns.Cache
 	// Sinks lists the sinks. It is replaced whenever their definitions change.
 	Sinks atomic.Pointer[sinkrunner.Directory]
 	// Removals must be set before the first call.

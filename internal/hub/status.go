@@ -65,6 +65,11 @@ func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
 			})
 		}
 	}
+	if h.Columns != nil && isHubAdmin(c) {
+		if cache := h.Columns.Status(); cache.Builds > 0 {
+			status.ColumnCache = &cache
+		}
+	}
 	if !isHubAdmin(c) {
 		withholdErrors(&status)
 		h.withholdHiddenInput(c, status.Sources)

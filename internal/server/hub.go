@@ -78,6 +78,7 @@ func (n *Node) openHub(declared map[string]*stream.Stream) error {
 		Resources:    n.resources,
 	})
 	n.Hub.ID = id
+	n.Hub.Columns = n.Columns
 	uploads.Destinations = func(list string, keys keyexpr.Expr) (string, error) {
 		return n.Hub.Sinks.Load().Destinations(list, keys)
 	}

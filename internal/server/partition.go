@@ -84,6 +84,7 @@ func (n *Node) storageOptions(number int) store.Options {
 		Guarded:     n.Hub.Tokens.Required,
 		Tombstones:  time.Duration(n.config.Tombstones.Value),
 		Timeout:     time.Duration(n.config.StorageTimeout.Value),
+		Columns:     n.Columns,
 	}
 }
 

@@ -41,6 +41,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/owner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/spill"
+	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/storage"
 )
 
@@ -50,6 +51,8 @@ const (
 	embeddedFolder = "storages"
 	// spillFolder has the temporary files of queries.
 	spillFolder = "spill"
+	// columnsFolder has what the column cache has evicted.
+	columnsFolder = "columns"
 )
 
 // Options are what a node needs besides its configuration file.
@@ -81,6 +84,8 @@ type Node struct {
 	// Dapr has the addresses of each Dapr app, in the order of the configuration.
 	Dapr []DaprAddresses
 	Hub  *hub.Hub
+	// Columns is the column cache, which tests clear or evict.
+	Columns *columns.Cache
 
 	config     *config.Config
 	options    Options
@@ -175,6 +180,9 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	if err := n.spill.Clear(); err != nil {
 		return fmt.Errorf("the data folder: %w", err)
+	}
+	if err := n.openColumnCache(); err != nil {
+		return err
 	}
 	if err := n.deployment.join(ctx, n); err != nil {
 		return err

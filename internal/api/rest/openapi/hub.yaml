@@ -357,6 +357,21 @@ components:
           additionalProperties: false
           properties: {start: {type: string}, head: {type: string}, commits: {type: integer}, bytes: {type: integer}, budget_bytes: {type: integer}, refusing: {type: string}}
         storages: {type: array, items: {$ref: "#/components/schemas/Storage"}}
+        column_cache:
+          type: object
+          description: The column cache of the node that served this request. Only an admin of the hub gets it, and only once a query has used the cache.
+          additionalProperties: false
+          properties:
+            tables: {type: integer}
+            columns: {type: integer}
+            memory_bytes: {type: integer}
+            memory_limit_bytes: {type: integer}
+            disk_bytes: {type: integer}
+            disk_limit_bytes: {type: integer}
+            hits: {type: integer, description: Scans that waited for no build.}
+            builds: {type: integer}
+            declines: {type: integer, description: Scans that were left to a database.}
+            evictions: {type: integer}
         cluster:
           type: object
           additionalProperties: false
