@@ -33,6 +33,7 @@ type Cache struct {
 	space   *spill.Space
 	workers int
 	logger  *slog.Logger
+	cursors cursorPool
 
 	hits, builds, declines atomic.Int64
 	forced                 atomic.Bool

@@ -17,8 +17,8 @@
 // when that is cheaper than the log that it has yet to read. So there is one way in which rows enter a table, and one
 // in which deleted values leave it.
 //
-// cache.go has what the whole hub shares, and tables.go chooses the table for a scan. source.go and scan.go run the
-// scan. build.go fills a table (table.go), and apply.go and follow.go keep it current. Rows are gathered in a draft
-// (draft.go), which becomes a segment (segment.go) of vectors (encode.go, vector.go, ints.go). Their arrays are blobs
-// (blob.go), which the pool (pool.go) evicts to a file (file.go).
+// cache.go has what the whole hub shares, and tables.go chooses the table for a scan. source.go, scan.go and
+// cursor.go run the scan. build.go fills a table (table.go), apply.go and follow.go keep it current, and retire.go ends
+// it. Rows are gathered in a draft (draft.go), which becomes a segment (segment.go) of vectors (encode.go, vector.go,
+// ints.go). Their arrays are blobs (blob.go), which the pool (pool.go) evicts to a file (file.go).
 package columns

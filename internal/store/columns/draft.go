@@ -13,10 +13,18 @@ import (
 type field struct {
 	path []string
 	kind expr.Kind
+	// names says that the column has the names of each value's members, and no path.
+	names bool
+}
+
+// fieldOf returns the field of an input, or false for one that every table has, such as the key.
+func fieldOf(input *expr.Input) (field, bool) {
+	f := field{path: input.Path, kind: input.Type.Kind, names: input.Source == expr.FromNames}
+	return f, f.names || input.Source == expr.FromField
 }
 
 func (f field) equal(other field) bool {
-	return f.kind == other.kind && slices.Equal(f.path, other.path)
+	return f.kind == other.kind && f.names == other.names && slices.Equal(f.path, other.path)
 }
 
 // texts is a list of byte strings. The zero value is empty.
@@ -126,13 +134,21 @@ func (d *draft) full(more int) bool { return d.rows()+more > segmentRows || d.si
 // picker finds the cells of some fields in documents. It is not safe for concurrent use.
 type picker struct {
 	paths rawjson.Picker
+	// slots has the slot of each field's path, or namesSlot.
 	slots []int
+	names []byte
 }
+
+const namesSlot = -1
 
 func newPicker(fields []field) *picker {
 	p := new(picker)
 	for _, f := range fields {
-		p.slots = append(p.slots, p.paths.Add(f.path))
+		slot := namesSlot
+		if !f.names {
+			slot = p.paths.Add(f.path)
+		}
+		p.slots = append(p.slots, slot)
 	}
 	return p
 }
@@ -141,6 +157,11 @@ func newPicker(fields []field) *picker {
 func (p *picker) addCells(d *draft, document []byte) {
 	p.paths.Pick(document)
 	for i, slot := range p.slots {
-		addText(&d.cells[i], p.paths.Value(slot))
+		if slot != namesSlot {
+			addText(&d.cells[i], p.paths.Value(slot))
+			continue
+		}
+		p.names = rawjson.AppendNames(p.names[:0], rawjson.Trim(document))
+		addText(&d.cells[i], p.names)
 	}
 }

@@ -25,7 +25,8 @@ type encoder struct {
 	numbers        []int64
 	places         []uint8
 	nulls, missing expr.Bitmap
-	codes          map[string]int64
+	codes          []uint16
+	known          map[string]uint16
 	entries        texts
 	unquoted       texts
 	spare          buffer
@@ -64,31 +65,33 @@ func (e *encoder) vector(cells *texts, kind expr.Kind, store func([]byte) *blob)
 	}
 	v := e.textual(&e.entries, kind, store)
 	v.dictionary = true
-	v.numbers = packInts(e.numbers, &e.spare, store)
+	if e.entries.len() > 1 {
+		v.codes = store(bytesOf(e.codes))
+	}
 	return v
 }
 
-// findDictionary puts the distinct cells in e.entries and their codes in e.numbers, unless there are too many.
+// findDictionary puts the distinct cells in e.entries and their codes in e.codes, unless there are too many.
 func (e *encoder) findDictionary(cells *texts) bool {
-	if e.codes == nil {
-		e.codes = map[string]int64{}
+	if e.known == nil {
+		e.known = map[string]uint16{}
 	}
-	defer clear(e.codes)
+	defer clear(e.known)
 	e.entries.reset()
-	e.numbers = resize(e.numbers, cells.len())
+	e.codes = resize(e.codes, cells.len())
 	limit := min(maxEntries, cells.len()/4)
-	for row := range e.numbers {
+	for row := range e.codes {
 		cell := cells.at(row)
-		code, known := e.codes[string(cell)]
+		code, known := e.known[string(cell)]
 		if !known {
-			if len(e.codes) >= limit {
+			if len(e.known) >= limit {
 				return false
 			}
-			code = int64(len(e.codes))
-			e.codes[borrowString(cell)] = code
+			code = uint16(len(e.known))
+			e.known[borrowString(cell)] = code
 			addText(&e.entries, cell)
 		}
-		e.numbers[row] = code
+		e.codes[row] = code
 	}
 	return true
 }

@@ -94,3 +94,13 @@ func TestATableHoldsHundredsOfColumns(t *testing.T) {
 	testkit.Equal(t, r.scanCount(), 2)
 	testkit.Equal(t, r.cache.Status().Columns, 200+1+maxInherited)
 }
+
+func TestAColumnHasTheNamesOfEachValuesMembers(t *testing.T) {
+	r := newRig(t, 64<<20, 1<<30)
+	r.load(100, func(row int) string { return []string{`{"a": 1, "b": 2}`, ` {"c": 3} `, "text"}[row%3] })
+	q := request("t/*", "a")
+	q.Inputs = append(q.Inputs, expr.Input{Source: expr.FromNames, Type: expr.Type{Kind: expr.String}})
+	r.check(q)
+	r.commit(put("t/1", `{"d": 4}`))
+	r.check(q)
+}

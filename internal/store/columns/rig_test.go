@@ -253,21 +253,28 @@ func (r *rig) expected(request batch.Request) map[string]string {
 		if hidden || !row.Live(request.Now) || !request.Keys.Matches(key) || !r.Answers(key) {
 			continue
 		}
-		record := expr.Record{Key: key, ChangedAt: row.Version.Wall()}
 		var values []expr.Value
 		for _, in := range request.Inputs {
-			if in.Source != expr.FromField {
-				values = append(values, record.Value(&in))
-				continue
-			}
-			var paths rawjson.Picker
-			slot := paths.Add(in.Path)
-			paths.Pick(row.Document())
-			values = append(values, expr.FromJSON(paths.Value(slot), in.Type.Kind))
+			values = append(values, valueOf(&row, &in))
 		}
 		rows[key] = describe(row.Version, values)
 	}
 	return rows
+}
+
+func valueOf(row *change.Change, in *expr.Input) expr.Value {
+	switch in.Source {
+	case expr.FromKey:
+		return expr.StringValue([]byte(row.Key))
+	case expr.FromChangedAt:
+		return expr.TimestampValue(row.Version.Wall())
+	case expr.FromNames:
+		return expr.FromJSON(rawjson.AppendNames(nil, rawjson.Trim(row.Document())), expr.String)
+	}
+	var paths rawjson.Picker
+	slot := paths.Add(in.Path)
+	paths.Pick(row.Document())
+	return expr.FromJSON(paths.Value(slot), in.Type.Kind)
 }
 
 // check fails the test unless the cache gives what a plain scan does.

@@ -114,8 +114,7 @@ func (s *Source) Scan(ctx context.Context, request batch.Request, visit batch.Vi
 
 func fieldsOf(inputs []expr.Input) (fields []field) {
 	for _, input := range inputs {
-		f := field{path: input.Path, kind: input.Type.Kind}
-		if input.Source == expr.FromField && !slices.ContainsFunc(fields, f.equal) {
+		if f, ok := fieldOf(&input); ok && !slices.ContainsFunc(fields, f.equal) {
 			fields = append(fields, f)
 		}
 	}

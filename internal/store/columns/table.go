@@ -49,7 +49,8 @@ type table struct {
 	// The cache's lock guards the next group. Fields grows until the build has started, and then never changes.
 	fields  []field
 	started bool
-	// fieldUse has the time of the last scan of each field, and usedAt is the time on the clock of the last scan.
+	// used is the pool's time of the last scan, and fieldUse has that for each field. UsedAt is by the clock.
+	used     uint64
 	fieldUse []uint64
 	usedAt   time.Time
 	// waiting counts the scans that wait for the build, and one more if the table replaces another in the background.

@@ -2,15 +2,16 @@ package columns
 
 import "github.com/freshet-hub/freshet/internal/expr"
 
-// vector is the values of one field in one segment. It is an expr.Column whose arrays are blobs. Only integers and
-// codes are stored otherwise than a column has them.
+// vector is the values of one field in one segment. It is an expr.Column whose arrays are blobs. Only Ints are stored
+// otherwise than a column has them.
 type vector struct {
 	layout expr.Layout
 	kind   expr.Kind
 	scale  int
 	// dictionary says that offsets, data, nulls and missing describe the entries that codes refer to.
 	dictionary bool
-	// numbers has the Ints of a column, or its Codes.
+	// codes is nil if the dictionary has only one entry.
+	codes   *blob
 	numbers ints
 	// data has the Text, the Floats or the Bits.
 	data    *blob
@@ -35,15 +36,16 @@ type vectorReader struct {
 	// column is the last result.
 	column expr.Column
 	ints   []int64
-	codes  []uint16
-	spares [6]buffer
+	// zeros has the codes of a dictionary with one entry.
+	zeros  []uint16
+	spares [7]buffer
 }
 
 // open fetches the arrays of a vector for a scan at a time.
 func (r *vectorReader) open(v *vector, now uint64) error {
 	r.vector = nil
 	var arrays [len(r.spares)][]byte
-	for i, b := range [...]*blob{v.numbers.blob, v.data, v.offsets, v.places, v.nulls, v.missing} {
+	for i, b := range [...]*blob{v.numbers.blob, v.data, v.offsets, v.places, v.nulls, v.missing, v.codes} {
 		if b == nil {
 			continue
 		}
@@ -61,6 +63,7 @@ func (r *vectorReader) open(v *vector, now uint64) error {
 		Places:  arrays[3],
 		Nulls:   arrayOf[uint64](arrays[4]),
 		Missing: arrayOf[uint64](arrays[5]),
+		Codes:   arrayOf[uint16](arrays[6]),
 	}
 	switch data := arrays[1]; v.layout {
 	case expr.FloatLayout:
@@ -78,14 +81,13 @@ func (r *vectorReader) open(v *vector, now uint64) error {
 func (r *vectorReader) cut(from, to int) *expr.Column {
 	v, c := r.vector, &r.column
 	*c = r.whole
-	switch width := v.numbers.width; {
-	case v.dictionary && width == 2 && v.numbers.base == 0:
-		c.Codes = arrayOf[uint16](r.stored)[from:to]
+	switch {
+	case v.codes != nil:
+		c.Codes = c.Codes[from:to]
 		return c
 	case v.dictionary:
-		r.codes = resize(r.codes, to-from)
-		widenInto(r.codes, &v.numbers, r.stored[from*width:to*width])
-		c.Codes = r.codes
+		r.zeros = resize(r.zeros, to-from)
+		c.Codes = r.zeros
 		return c
 	case v.layout == expr.IntLayout:
 		c.Ints = v.numbers.unpack(r.stored, from, to, &r.ints)
