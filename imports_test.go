@@ -37,7 +37,7 @@ var layers = []string{
 	"internal/store",
 	"internal/store/worker",
 	"internal/store/backfill internal/store/directory",
-	"internal/store/layout internal/store/read internal/store/middleware",
+	"internal/store/layout internal/store/read internal/store/middleware internal/store/columns",
 	"internal/store/handover internal/engine/sequencer internal/store/batch",
 	"internal/engine/follow internal/record/export",
 	"internal/engine/catalog internal/record/infer internal/record/parquetfile",

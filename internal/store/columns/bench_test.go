@@ -63,17 +63,21 @@ func BenchmarkCache(b *testing.B) {
 	q := request("orders/*")
 	q.Workers = 1
 	q.Inputs = []expr.Input{input("country", expr.String), input("quantity", expr.Int), input("price", expr.Double)}
+	scan := func() {
+		_, err := source.Scan(b.Context(), q, func(_ int, rows *batch.Batch) error {
+			for i := range q.Inputs {
+				rows.Column(i)
+			}
+			return nil
+		})
+		testkit.Must(b, err)
+	}
+	scan()
 	run := func(name string, before func()) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				before()
-				_, err := source.Scan(b.Context(), q, func(_ int, rows *batch.Batch) error {
-					for i := range q.Inputs {
-						rows.Column(i)
-					}
-					return nil
-				})
-				testkit.Must(b, err)
+				scan()
 			}
 		})
 	}

@@ -82,15 +82,20 @@ func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
 	return nil
 }
 
-// enter moves to a segment, and returns its rows that the request wants. It may return nil if there are none.
-func (c *cursor) enter(p *part) expr.Bitmap {
-	c.segment = p.segment
-	c.changedAt = vector{layout: expr.IntLayout, kind: expr.Timestamp, numbers: p.times}
+// moveTo forgets all that was read of the last segment.
+func (c *cursor) moveTo(s *segment) {
+	c.segment = s
+	c.changedAt = vector{}
 	c.keyReads, c.versionReads = 0, 0
 	c.keys.vector = nil
 	for i := range c.readers {
 		c.readers[i].vector = nil
 	}
+}
+
+// enter moves to a segment, and returns its rows that the request wants. It may return nil if there are none.
+func (c *cursor) enter(p *part) expr.Bitmap {
+	c.moveTo(p.segment)
 	request := c.scan.request
 	if c.scan.narrower && p.outside(request.Keys.Bounds()) {
 		return nil
@@ -179,6 +184,7 @@ func (c *cursor) Column(input int, _ []uint64) *expr.Column {
 	case keyVector:
 		v = &c.segment.keys
 	case changedAtVector:
+		c.changedAt = vector{layout: expr.IntLayout, kind: expr.Timestamp, numbers: c.segment.times}
 		v = &c.changedAt
 	default:
 		v = &c.segment.vectors[index]

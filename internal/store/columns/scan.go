@@ -92,7 +92,9 @@ func (p *cursorPool) take(s *scan) *cursor {
 	return c
 }
 
+// put first makes the cursor let go of its segment, through which it would keep a retired table in memory.
 func (p *cursorPool) put(c *cursor) {
 	c.scan = nil
+	c.moveTo(nil)
 	p.idle.Put(c)
 }
