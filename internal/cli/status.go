@@ -75,6 +75,11 @@ func (s *session) showStatus(status wire.Status) error {
 	if status.Log.Refusing != "" {
 		s.say("It refuses writes: %s.\n", status.Log.Refusing)
 	}
+	if cache := status.ColumnCache; cache != nil {
+		s.say("The column cache has %s, in %.1f MiB of its %d MiB of memory and %.1f MiB on disk.\n",
+			count(cache.Columns, "column"), float64(cache.MemoryBytes)/(1<<20), cache.MemoryLimitBytes>>20,
+			float64(cache.DiskBytes)/(1<<20))
+	}
 	if err := s.listStorages(status.Storages); err != nil {
 		return err
 	}

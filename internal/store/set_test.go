@@ -11,7 +11,9 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
+	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/internal/store"
+	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/internal/testing/enginetest"
 	"github.com/freshet-hub/freshet/internal/testing/hubtest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
@@ -49,6 +51,7 @@ func openOn(t *testing.T, db, other *hubtest.Database, storages ...store.Config)
 		o.Storages.Volumes = map[string]storage.Volume{"db": db, "other": other}
 		o.Storages.SinkVolumes = []string{"events"}
 		o.Storages.Timeout = time.Minute
+		o.Storages.Columns = columns.New(columns.Options{Memory: 8 << 20, Space: spill.InMemory(0), Logger: o.Logger})
 	})
 	return bare{Set: rig.Partition.Storages, t: t, db: db, other: other}
 }

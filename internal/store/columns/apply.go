@@ -2,6 +2,7 @@ package columns
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"slices"
 	"sort"
@@ -113,6 +114,9 @@ func (t *table) applyEntries(entries []*follow.Entry, state State) error {
 		w.next.point = entry.Point
 	}
 	t.pin(t.pinnedBytes())
+	if cause := context.Cause(t.life); errors.Is(cause, errNoRoom) {
+		return cause
+	}
 	return nil
 }
 

@@ -62,15 +62,14 @@ type Source struct {
 	storage   Storage
 }
 
-// Has reports whether a table with all of some keys exists or is being built. It may lack any field.
+// Has reports whether a table of exactly some keys exists or is being built. It may lack any field. A table with more
+// keys does not count, since the driver is faster for a few rows of it.
 func (s *Source) Has(keys keyexpr.Expr) bool {
 	epoch := s.storage.State().Epoch
 	cache := s.partition.cache
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	return cache.forced.Load() || slices.ContainsFunc(cache.tables, func(t *table) bool {
-		return t.epoch == epoch && !t.retired() && t.keys.Includes(keys)
-	})
+	return cache.forced.Load() || slices.ContainsFunc(cache.tables, func(t *table) bool { return t.sameRows(epoch, keys) })
 }
 
 // Prepare starts to build the table for a request, unless there is one. It does not wait.
@@ -167,7 +166,12 @@ func (s *Source) attempt(
 // snapshotFor returns a snapshot with all that the storage had applied in a state.
 func (t *table) snapshotFor(ctx context.Context, state State, built bool) (*snapshot, error) {
 	if !built {
-		if err := t.partition.cache.await(ctx, t); err != nil {
+		err := t.partition.cache.await(ctx, t)
+		if errors.Is(err, errOutdated) {
+			// What has overtaken this build, such as a load that has the log trimmed, may overtake the next one too.
+			return nil, batch.ErrDeclined
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
