@@ -134,7 +134,8 @@ func (c *Client) write(ctx context.Context, r *request) (receipt wire.Receipt, e
 	return receipt, err
 }
 
-// Query returns one page of results, or the count if the query asks for that.
+// Query returns one page of results, or the count if the query asks for that. The results of an aggregate query are
+// its groups, which have only a Value.
 func (c *Client) Query(ctx context.Context, q query.Query) (wire.Result, error) {
 	body, err := q.MarshalJSON()
 	if err != nil {

@@ -28,7 +28,8 @@ type Query struct {
 	// Sort orders the rows. Ties are broken by key, in the direction of the last term. With GroupBy or Select, a term
 	// names a column of the output, and groups that tie come in the order of their values.
 	Sort []Sort
-	// Limit is the maximum number of rows in a page. Zero means DefaultLimit.
+	// Limit is the maximum number of rows in a page. Zero means DefaultLimit. An export has no pages, so there it
+	// limits the whole answer, and zero means no limit.
 	Limit int
 	// Token is the token of the previous page. The query resumes after that page's last row.
 	Token string
@@ -101,6 +102,15 @@ type pageBody struct {
 
 // Parse reads and validates the JSON form of a query.
 func Parse(data []byte) (*Query, error) {
+	q, err := Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	return q, q.Validate()
+}
+
+// Decode is Parse without Validate.
+func Decode(data []byte) (*Query, error) {
 	if err := checkMemberSizes(data); err != nil {
 		return nil, err
 	}
@@ -134,7 +144,7 @@ func Parse(data []byte) (*Query, error) {
 	if q.Filter, err = filterFromJSON(b.Filter); err != nil {
 		return nil, err
 	}
-	return q, q.Validate()
+	return q, nil
 }
 
 // checkMemberSizes refuses a query with a huge member before it is decoded, because a decoded list of paths takes many

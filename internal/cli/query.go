@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"strings"
 
@@ -20,12 +21,18 @@ type queryCommand struct {
 	Keys string `arg:"" name:"expr" help:"A key expression, or a stream's name."`
 
 	Where   string          `help:"A filter, such as: state = \"CA\" and total > 100" placeholder:"TEXT"`
-	Sort    sortFlag        `help:"Paths to sort by, with a leading - for descending order." placeholder:"PATH"`
+	GroupBy []string        `help:"Print a row for each distinct value of these fields, or of NAME=EXPRESSION." placeholder:"FIELD" sep:"none"`
+	Select  []string        `help:"Columns to compute for each group or row, such as: 'revenue=sum(quantity * price)'" placeholder:"NAME=EXPR" sep:"none"`
+	Having  string          `help:"A filter of groups, on the columns of the output." placeholder:"TEXT"`
+	Sort    sortFlag        `help:"Paths or columns to sort by, with a leading - for descending order." placeholder:"PATH"`
 	Fields  []string        `help:"Print only these paths." placeholder:"PATH"`
 	Limit   *int            `help:"Print at most this many rows." placeholder:"N"`
 	Count   bool            `help:"Print only how many rows there are."`
 	Explain bool            `help:"Print the query plan for the first page instead of the rows."`
-	Format  string          `help:"table, json (one row per line) or csv. By default a terminal gets a table, and a pipe JSON." enum:"auto,table,json,csv" default:"auto" placeholder:"FORMAT"`
+	Format  string          `help:"table, json (one row per line), csv or parquet. By default a terminal gets a table, and a pipe JSON." enum:"auto,table,json,jsonl,csv,parquet" default:"auto" placeholder:"FORMAT"`
+	At      timeFlag        `help:"Answer from the history, as of this time or so long ago." placeholder:"TIME"`
+	Since   timeFlag        `help:"Make a row of each version in the history from this time on." placeholder:"TIME"`
+	Until   timeFlag        `help:"Make a row of each version in the history before this time." placeholder:"TIME"`
 	Storage string          `help:"Read from this storage instead of each key's home." placeholder:"NAME"`
 	After   change.Position `help:"Wait until the storages have applied this position." placeholder:"POSITION"`
 }
@@ -54,12 +61,24 @@ func (s *session) keysOf(text string) (keyexpr.Expr, error) {
 }
 
 func (c *queryCommand) build(s *session) (q query.Query, err error) {
-	q = query.Query{Count: c.Count, Explain: c.Explain, Storage: c.Storage, After: c.After, Limit: query.MaxLimit}
+	q = query.Query{
+		GroupBy: query.ParseNamedList(c.GroupBy...),
+		Select:  query.ParseNamedList(c.Select...),
+		Having:  c.Having,
+		Count:   c.Count,
+		At:      c.At.Time,
+		Explain: c.Explain,
+		Storage: c.Storage,
+		After:   c.After,
+	}
 	if c.Limit != nil {
 		if *c.Limit < 1 {
 			return q, errors.New("--limit must be at least 1")
 		}
-		q.Limit = min(q.Limit, *c.Limit)
+		q.Limit = *c.Limit
+	}
+	if !c.Since.IsZero() || !c.Until.IsZero() {
+		q.History = &query.TimeRange{Since: c.Since.Time, Until: c.Until.Time}
 	}
 	for _, term := range c.Sort {
 		q.Sort = append(q.Sort, query.ParseSort(strings.TrimSpace(term)))
@@ -82,34 +101,59 @@ func (c *queryCommand) Run(s *session) error {
 	if c.Format != "auto" {
 		s.terminal = c.Format == "table"
 	}
-	if c.Count || c.Explain {
-		return s.summary(q)
+	if c.Explain || c.Count && c.Format != "parquet" {
+		return s.summary(inPages(q))
 	}
-	printed := 0
-	rows := func(yield func(wire.Row, error) bool) {
-		for row, err := range s.hub.Rows(s.ctx, q) {
-			printed++
-			if !yield(row, err) || c.Limit != nil && printed == *c.Limit {
-				return
-			}
-		}
-	}
+	hasRows, err := c.print(s, q)
 	switch {
-	case c.Format == "csv":
-		err = s.writeCSV(q.Keys, rows)
-	case s.terminal:
-		err = s.writeTables(rows)
-	default:
-		err = s.writeLines(rows)
-	}
-	switch {
-	case printed > 0:
+	case hasRows || err != nil:
 	case q.Keys.IsKey() && stream.ValidName(c.Keys):
 		s.note("No rows: there is no stream named %s, and that key does not match; see: freshet stream list", c.Keys)
 	case s.terminal:
 		s.note("No rows.")
 	}
 	return err
+}
+
+// inPages returns a query whose limit is that of its pages.
+func inPages(q query.Query) query.Query {
+	q.Limit = min(cmp.Or(q.Limit, query.MaxLimit), query.MaxLimit)
+	return q
+}
+
+// print prints the rows of a query, and reports whether there are any.
+func (c *queryCommand) print(s *session, q query.Query) (hasRows bool, err error) {
+	write := func(writeRows func(iter.Seq2[wire.Row, error]) error, rows iter.Seq2[wire.Row, error]) error {
+		return writeRows(func(yield func(wire.Row, error) bool) {
+			printed := 0
+			for row, err := range rows {
+				hasRows = true
+				printed++
+				if !yield(row, err) || printed == q.Limit {
+					return
+				}
+			}
+		})
+	}
+	// Pages in key order cost no more than one scan. Their first rows appear at once, and they need no temporary file.
+	inKeyOrder := len(q.Sort) == 0 && !q.Computes() && q.At.IsZero() && q.History == nil
+	switch {
+	case c.Format == "csv":
+		return s.export(q, wire.CSV)
+	case c.Format == "parquet":
+		return s.export(q, wire.Parquet)
+	case inKeyOrder && s.terminal:
+		err = write(s.writeTables, s.hub.Rows(s.ctx, inPages(q)))
+	case inKeyOrder:
+		err = write(s.writeLines, s.hub.Rows(s.ctx, inPages(q)))
+	case s.terminal:
+		err = s.download(q, wire.JSONLines, func(answer io.Reader) error {
+			return write(s.writeTables, wire.ReadRows(answer))
+		})
+	default:
+		return s.export(q, wire.JSONLines)
+	}
+	return hasRows, err
 }
 
 // summary prints the count or the plan of a query, without its rows.

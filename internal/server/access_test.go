@@ -74,6 +74,7 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"POST /v1/commit":       {"", commit, 200, writers},
 		"POST /v1/commits":      {"", `{"commits": []}`, 202, anyToken},
 		"POST /v1/query":        {"", `{"keys": "a/**", "explain": true}`, 200, readers + " part"},
+		"GET /v1/query":         {"/v1/query?keys=a/**&format=csv", "", 200, readers + " part"},
 		"GET /v1/watch/{key}":   {"/v1/watch/a/**", "", 200, readers + " part"},
 
 		"GET /v1/streams":                         {"", "", 200, anyToken},

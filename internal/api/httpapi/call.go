@@ -256,6 +256,15 @@ func (c *Call) ReplyAs(status int, contentType string, value any) error {
 	return c.Send(status, contentType, append(body, '\n'))
 }
 
+// Abort ends a reply that has begun, in a way that the client takes for a failure. It does not return.
+func (c *Call) Abort() {
+	// In HTTP/1.0, which some proxies speak, a body of unknown length ends normally when its connection is closed.
+	if !c.R.ProtoAtLeast(1, 1) && c.conn != nil {
+		c.conn.Reset()
+	}
+	panic(http.ErrAbortHandler)
+}
+
 // Flush sends all that has been written so far to the client.
 func (c *Call) Flush() (err error) {
 	if err := c.extendWriteDeadline(); err != nil {

@@ -20,6 +20,8 @@ type call struct {
 	caller *auth.Caller
 	// name and key are the {name} and {key} of the route's path, percent-decoded once.
 	name, key string
+	// aborted says that the reply has failed after it began, so that it must not end normally.
+	aborted bool
 }
 
 // params decodes the query string into a struct, and refuses parameters for which that has no field.

@@ -20,7 +20,8 @@ var keyRoutes = []Route{
 	{Method: "DELETE", Path: "/v1/keys/{key}", serve: (*call).delete, params: true},
 	{Method: "POST", Path: "/v1/commit", serve: (*call).commit},
 	{Method: "POST", Path: "/v1/commits", serve: (*call).commits},
-	{Method: "POST", Path: "/v1/query", serve: (*call).query},
+	{Method: "GET", Path: "/v1/query", serve: (*call).queryInURL, params: true},
+	{Method: "POST", Path: "/v1/query", serve: (*call).query, params: true},
 	{Method: "GET", Path: "/v1/watch/{key}", serve: (*call).watch, params: true},
 }
 

@@ -2,6 +2,8 @@ package rest
 
 import (
 	"net/http"
+	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -15,37 +17,115 @@ import (
 )
 
 func (c *call) query() error {
-	body, err := c.Body(c.hub.Memory.Reads, 8<<20, "the query", 8)
-	if err != nil {
-		return err
-	}
-	q, err := query.Parse(body)
-	if err != nil {
-		return hub.Invalid(err)
-	}
-	return c.runQuery(q)
-}
-
-// list serves a GET of a key expression, which is a query that is written in the URL.
-func (c *call) list() (err error) {
 	var params struct {
-		Filter string          `json:"filter"`
-		Sort   []string        `json:"sort"`
-		Limit  int             `json:"limit"`
-		Token  string          `json:"token"`
-		After  change.Position `json:"after"`
+		Format string `json:"format"`
 	}
 	if err := c.params(&params); err != nil {
 		return err
 	}
-	q := &query.Query{Limit: params.Limit, Token: params.Token, After: params.After}
+	body, err := c.Body(c.hub.Memory.Reads, 8<<20, "the query", 8)
+	if err != nil {
+		return err
+	}
+	q, err := query.Decode(body)
+	if err != nil {
+		return hub.Invalid(err)
+	}
+	return c.answer(q, params.Format)
+}
+
+// queryParams are the members of a query that is written in a URL, except for its keys.
+type queryParams struct {
+	Filter  string          `json:"filter"`
+	GroupBy []string        `json:"group_by"`
+	Select  []string        `json:"select"`
+	Having  string          `json:"having"`
+	Sort    []string        `json:"sort"`
+	Fields  []string        `json:"fields"`
+	Count   bool            `json:"count"`
+	At      time.Time       `json:"at"`
+	Since   time.Time       `json:"since"`
+	Until   time.Time       `json:"until"`
+	Limit   int             `json:"limit"`
+	Token   string          `json:"token"`
+	Storage string          `json:"storage"`
+	After   change.Position `json:"after"`
+	Explain bool            `json:"explain"`
+	Format  string          `json:"format"`
+}
+
+// list serves a GET of a key expression.
+func (c *call) list() error {
+	var params queryParams
+	if err := c.params(&params); err != nil {
+		return err
+	}
+	return c.answerParams(c.key, &params)
+}
+
+// queryInURL serves a GET of /v1/query. A stream's name may stand for the keys, which keeps a "*" out of the URL.
+func (c *call) queryInURL() error {
+	var params struct {
+		Keys   string `json:"keys"`
+		Stream string `json:"stream"`
+		queryParams
+	}
+	if err := c.params(&params); err != nil {
+		return err
+	}
+	if (params.Keys == "") == (params.Stream == "") {
+		return wire.Errorf(wire.Invalid, "a query needs either the parameter keys or the parameter stream")
+	}
+	if params.Stream != "" {
+		info, err := c.hub.Stream(c.caller, params.Stream)
+		if err != nil {
+			return err
+		}
+		params.Keys = info.Keys.String()
+	}
+	return c.answerParams(params.Keys, &params.queryParams)
+}
+
+func (c *call) answerParams(keys string, params *queryParams) (err error) {
+	q := &query.Query{
+		GroupBy: query.ParseNamedList(params.GroupBy...),
+		Select:  query.ParseNamedList(params.Select...),
+		Having:  params.Having,
+		Count:   params.Count,
+		At:      params.At,
+		Limit:   params.Limit,
+		Token:   params.Token,
+		Storage: params.Storage,
+		After:   params.After,
+		Explain: params.Explain,
+	}
 	for _, term := range params.Sort {
 		q.Sort = append(q.Sort, query.ParseSort(term))
 	}
-	if q.Keys, q.Filter, err = parseSelection(c.key, params.Filter); err != nil {
+	for _, paths := range params.Fields {
+		for path := range strings.SplitSeq(paths, ",") {
+			q.Fields = append(q.Fields, query.ParsePath(path))
+		}
+	}
+	if !params.Since.IsZero() || !params.Until.IsZero() {
+		q.History = &query.TimeRange{Since: params.Since, Until: params.Until}
+	}
+	if q.Keys, q.Filter, err = parseSelection(keys, params.Filter); err != nil {
 		return err
 	}
-	return c.runQuery(q)
+	return c.answer(q, params.Format)
+}
+
+// answer sends a page of a query's answer or all of it, as the format asks.
+func (c *call) answer(q *query.Query, formatName string) error {
+	format, err := c.answerFormat(formatName)
+	if err != nil {
+		return err
+	}
+	if format == pageFormat {
+		return c.sendPage(q)
+	}
+	return c.export(q, format)
 }
 
 func parseSelection(keys, filter string) (keyexpr.Expr, query.Filter, error) {
@@ -57,9 +137,9 @@ func parseSelection(keys, filter string) (keyexpr.Expr, query.Filter, error) {
 	return expr, f, hub.Invalid(err)
 }
 
-// runQuery runs a query and sends its result. It sends the rows in chunks as it encodes them, so that the page is
+// sendPage runs a query and sends one page. It sends the rows in chunks as it encodes them, so that the page is
 // not held in memory a second time as JSON.
-func (c *call) runQuery(q *query.Query) error {
+func (c *call) sendPage(q *query.Query) error {
 	result, err := c.hub.Query(c.Ctx, c.caller, q, c.LeaseFrom(c.hub.Memory.Reads))
 	if err != nil {
 		return err

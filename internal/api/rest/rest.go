@@ -99,6 +99,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		code = c.fail(route, err)
 	}
 	h.hub.Metrics.ObserveRequest(route.label, cmp.Or(c.Status, http.StatusOK), code, time.Since(start))
+	if c.aborted {
+		c.Abort()
+	}
 }
 
 // findRoute returns the route of a call. With an error it returns a placeholder, which only has a label.

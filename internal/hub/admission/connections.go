@@ -121,6 +121,15 @@ func (c *Conn) LocalAddr() net.Addr { return localAddr{c.Conn.LocalAddr(), c} }
 // ConnAt returns the connection with the given local address. It must come from a listener of Connections.Listen.
 func ConnAt(local net.Addr) *Conn { return local.(localAddr).conn }
 
+// Reset ends the connection so that the client's reads fail, and do not see the end of the data. The connection must
+// still be closed.
+func (c *Conn) Reset() {
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // This fails only if the connection is already closed.
+	}
+	_ = c.Conn.Close()
+}
+
 func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 && !c.busy.Load() {

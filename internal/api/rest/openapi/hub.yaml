@@ -12,17 +12,29 @@ paths:
     parameters: [{$ref: "#/components/parameters/key"}]
     get:
       operationId: get
-      summary: Read a key's value, or a page of an expression's rows
+      summary: Read a key's value, or query the keys of an expression
+      description: Every parameter but after applies only to an expression, which is answered as GET /v1/query is.
       parameters:
         - {name: after, in: query, description: Wait until this position is readable., schema: {type: string}}
-        - {name: filter, in: query, description: The filter of a query. It applies only to an expression., schema: {type: string}}
-        - {name: sort, in: query, description: "The paths to sort by, each with a leading - for descending order. It applies only to an expression.", schema: {type: array, items: {type: string}}}
-        - {name: limit, in: query, description: The number of rows in a page. It applies only to an expression., schema: {type: integer, maximum: 10000}}
-        - {name: token, in: query, description: The token from the previous page. It applies only to an expression., schema: {type: string}}
+        - {$ref: "#/components/parameters/queryFilter"}
+        - {$ref: "#/components/parameters/queryGroupBy"}
+        - {$ref: "#/components/parameters/querySelect"}
+        - {$ref: "#/components/parameters/queryHaving"}
+        - {$ref: "#/components/parameters/querySort"}
+        - {$ref: "#/components/parameters/queryFields"}
+        - {$ref: "#/components/parameters/queryCount"}
+        - {$ref: "#/components/parameters/queryAt"}
+        - {$ref: "#/components/parameters/querySince"}
+        - {$ref: "#/components/parameters/queryUntil"}
+        - {$ref: "#/components/parameters/queryLimit"}
+        - {$ref: "#/components/parameters/queryToken"}
+        - {$ref: "#/components/parameters/queryStorage"}
+        - {$ref: "#/components/parameters/queryExplain"}
+        - {$ref: "#/components/parameters/queryFormat"}
         - {name: If-None-Match, in: header, schema: {type: string}}
       responses:
         "200":
-          description: The value as it was written, or for an expression a Result.
+          description: The value as it was written, or for an expression the query's answer.
           headers:
             ETag: {description: The version., schema: {type: string}}
             Freshet-Expires: {description: When the value expires., schema: {type: string, format: date-time}}
@@ -84,14 +96,6 @@ paths:
           content:
             application/json:
               schema: {type: object, additionalProperties: false, required: [count], properties: {count: {type: integer}, hub: {type: string, description: The id of the hub that answers.}, refused: {$ref: "#/components/schemas/Problem"}}}
-        default: {$ref: "#/components/responses/problem"}
-  /v1/query:
-    post:
-      operationId: query
-      summary: Filter, sort, page or count the keys of an expression
-      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Query"}}}}
-      responses:
-        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/Result"}}}}
         default: {$ref: "#/components/responses/problem"}
   /v1/watch/{key}:
     parameters: [{$ref: "#/components/parameters/key"}]
@@ -281,47 +285,6 @@ components:
               before_base64: {type: string, format: byte}
               ttl: {$ref: "#/components/schemas/Duration"}
               if_version: {type: string, description: "A version, * for any, or empty for absent."}
-    Query:
-      type: object
-      additionalProperties: false
-      required: [keys]
-      properties:
-        keys: {type: string}
-        filter:
-          description: 'A condition in the text syntax, or in JSON, where {"EXPR": TEXT} holds one that computes.'
-          oneOf: [{type: object}, {type: string}]
-        sort: {type: array, items: {type: object, additionalProperties: false, required: [key], properties: {key: {type: string}, order: {type: string, enum: [ASC, DESC]}}}}
-        page: {type: object, additionalProperties: false, properties: {limit: {type: integer, maximum: 10000}, token: {type: string}}}
-        fields: {$ref: "#/components/schemas/Texts"}
-        count: {type: boolean}
-        storage: {type: string}
-        after: {type: string}
-        explain: {type: boolean}
-    Result:
-      type: object
-      additionalProperties: false
-      properties:
-        results: {type: array, items: {$ref: "#/components/schemas/Row"}}
-        token: {type: string}
-        count: {type: integer}
-        explain:
-          type: array
-          items:
-            type: object
-            additionalProperties: false
-            required: [storage, native, fetched, hub]
-            properties: {storage: {type: string}, native: {type: string}, index: {type: string}, fetched: {type: integer}, hub: {$ref: "#/components/schemas/Texts"}}
-    Row:
-      type: object
-      additionalProperties: false
-      required: [key, version]
-      properties:
-        key: {type: string}
-        version: {$ref: "#/components/schemas/Version"}
-        value: {$ref: "#/components/schemas/Any"}
-        value_base64: {type: string, format: byte}
-        raw_base64: {type: string, format: byte, description: The exact bytes of a JSON value that has line breaks or space around it.}
-        content_type: {type: string}
     Event:
       type: object
       additionalProperties: false
