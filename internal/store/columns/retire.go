@@ -105,7 +105,7 @@ func (c *Cache) endBuild(t *table, err error) {
 		until := time.Now().Add(retryOversized)
 		c.oversized = append(c.oversized, oversized{t.epoch, t.keys.String(), len(t.fields), until})
 	}
-	if err != nil {
+	if t.retired() {
 		return
 	}
 	for _, other := range c.tables {

@@ -69,7 +69,8 @@ func (s *Source) Has(keys keyexpr.Expr) bool {
 	cache := s.partition.cache
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	return cache.forced.Load() || slices.ContainsFunc(cache.tables, func(t *table) bool { return t.sameRows(epoch, keys) })
+	same := func(t *table) bool { return t.sameRows(epoch, keys) }
+	return cache.forced.Load() || slices.ContainsFunc(cache.tables, same)
 }
 
 // Prepare starts to build the table for a request, unless there is one. It does not wait.
