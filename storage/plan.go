@@ -35,6 +35,9 @@ type Plan struct {
 	// Want is how many rows the hub expects to read before it stops. A driver
 	// fetches about that many first. Zero means all.
 	Want int
+	// Split, if it is not zero, asks for keys that cut the range into at most that many parts of about one size. The
+	// hub then scans the parts on several cores. A driver is free to ignore it.
+	Split int
 	// Goal, if set, is a count or a sort that the database may do itself. It is set only with
 	// AnyOrder, and a driver is free to ignore it.
 	Goal *Goal
@@ -129,4 +132,6 @@ type Report struct {
 	Counted int
 	// Sorted says that the driver made use of Goal.First.
 	Sorted bool
+	// Splits are the keys that Plan.Split asks for, in ascending order. They lie between From and To.
+	Splits []string
 }

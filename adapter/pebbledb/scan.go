@@ -17,6 +17,13 @@ import (
 func (d *driver) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
 	var report storage.Report
 	var err error
+	if plan.Split > 0 {
+		bounds, err := d.split(plan.From, plan.To, plan.Split)
+		if err != nil {
+			return report, err
+		}
+		report.Splits = bounds[1 : len(bounds)-1]
+	}
 	visit := func(row *change.Change) (bool, error) {
 		if row.Op != change.Put && !plan.Tombstones {
 			return true, nil

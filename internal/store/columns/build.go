@@ -3,30 +3,26 @@ package columns
 import (
 	"context"
 	"hash/maphash"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/storage"
 )
 
-// A chunk ends at chunkRows or chunkBytes, so that it stays in the processor's cache.
-const (
-	chunkRows  = 1024
-	chunkBytes = 256 << 10
-)
+// rangesPerWorker evens out the work of a build, since a driver only estimates the sizes of its ranges.
+const rangesPerWorker = 4
 
 // build reads the table's rows from its storage, and publishes its first snapshot. Used has the time with which each
 // field's blobs enter the pool.
 func (t *table) build(ctx context.Context, used []uint64) error {
-	b := newBuilder(t, used)
-	plan := storage.Plan{Tombstones: true}
-	plan.From, plan.To = t.keys.Bounds()
-	start, err := t.storage.Read(ctx, 0, func(driver storage.Driver) (storage.Marks, error) {
-		report, err := driver.Scan(ctx, plan, func(row *change.Change) bool { return b.add(ctx, row) })
-		return report.Marks, err
-	})
-	parts := b.finish()
+	b := &builder{table: t, used: used, workers: t.partition.cache.workers}
+	start, ranges, err := b.split(ctx)
+	if err == nil {
+		err = b.readRanges(ctx, ranges)
+	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -42,17 +38,23 @@ func (t *table) build(ctx context.Context, used []uint64) error {
 	if start.Epoch != t.epoch || end.Epoch != t.epoch {
 		return errOutdated
 	}
+	first := snapshot{point: start.Applied, builtAt: time.Now()}
+	for _, r := range ranges {
+		first.parts = append(first.parts, r.parts...)
+		first.base += r.rows
+		first.baseBytes += r.bytes
+	}
 	t.writer = writer{
-		next:     snapshot{point: start.Applied, parts: parts, base: b.rows, baseBytes: b.bytes, builtAt: time.Now()},
-		sorted:   len(parts),
+		next:     first,
+		sorted:   len(first.parts),
 		tail:     newDraft(t.fields),
 		edition:  1,
-		overhead: b.overhead,
+		overhead: b.overhead.Load(),
 		purges:   start.Purges,
 		appended: map[uint32]uint32{},
 		seed:     maphash.MakeSeed(),
 		picker:   newPicker(t.fields),
-		encoder:  &encoder{blobs: &t.blobs, fields: t.fields, used: used},
+		encoder:  b.newEncoder(),
 	}
 	if err := t.replay(ctx, end); err != nil {
 		return err
@@ -62,144 +64,123 @@ func (t *table) build(ctx context.Context, used []uint64) error {
 	return nil
 }
 
-// builder makes the base of a table from rows in key order.
-//
-// A driver yields its rows on one goroutine, which therefore only copies them into chunks. Other goroutines pick the
-// cells out of each chunk. The chunks are then joined in their order, and each full draft is encoded by yet another.
+// builder makes the base of a table.
 type builder struct {
-	table *table
-	// rows and bytes count what was added.
-	rows  int
-	bytes int64
-
-	// filling takes the next rows, and picking has the chunks that were handed over, oldest first.
-	filling *chunk
-	picking []*chunk
+	table   *table
+	used    []uint64
 	workers int
-	// joined is the sealer whose draft takes the next chunk, and idle has those that are not encoding.
-	joined   *sealer
-	idle     chan *sealer
-	encoding sync.WaitGroup
-
-	mu       sync.Mutex
-	parts    []part
-	overhead int64
+	// overhead is the memory of the parts so far that cannot be evicted.
+	overhead atomic.Int64
 }
 
-// chunk is some consecutive rows. Its draft has their cells once picked has received a value.
-type chunk struct {
-	draft     *draft
-	documents texts
-	picker    *picker
-	picked    chan struct{}
+// keyRange is the rows with from <= key < to, and what a build has made of them.
+type keyRange struct {
+	from, to string
+	parts    []part
+	rows     int
+	bytes    int64
+}
+
+// split returns the state of the storage before any row is read, and the table's keys in as many ranges as the driver
+// suggests.
+func (b *builder) split(ctx context.Context) (State, []*keyRange, error) {
+	plan := storage.Plan{Tombstones: true, Want: 1, Split: rangesPerWorker * b.workers}
+	plan.From, plan.To = b.table.keys.Bounds()
+	var report storage.Report
+	start, err := b.table.storage.Read(ctx, 0, func(driver storage.Driver) (_ storage.Marks, err error) {
+		report, err = driver.Scan(ctx, plan, func(*change.Change) bool { return false })
+		return report.Marks, err
+	})
+	ranges := []*keyRange{{from: plan.From, to: plan.To}}
+	for _, key := range report.Splits {
+		if last := ranges[len(ranges)-1]; key > last.from && plan.Covers(key) {
+			last.to = key
+			ranges = append(ranges, &keyRange{from: key, to: plan.To})
+		}
+	}
+	return start, ranges, err
+}
+
+// readRanges gives each worker one range at a time. A single range is shared among the workers by a pipeline.
+func (b *builder) readRanges(ctx context.Context, ranges []*keyRange) error {
+	if len(ranges) == 1 {
+		p := newPipeline(b)
+		err := b.read(ctx, ranges[0], p.add)
+		ranges[0].parts = p.finish()
+		return err
+	}
+	var taken atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for range min(b.workers, len(ranges)) {
+		group.Go(func() error {
+			s := b.newSealer()
+			cells := newPicker(b.table.fields)
+			for next := taken.Add(1); next <= int64(len(ranges)); next = taken.Add(1) {
+				if err := b.readAlone(ctx, ranges[next-1], s, cells); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// readAlone makes the parts of a range on the calling goroutine.
+func (b *builder) readAlone(ctx context.Context, r *keyRange, s *sealer, cells *picker) error {
+	err := b.read(ctx, r, func(row *change.Change) {
+		s.draft.addRow(row)
+		cells.addCells(s.draft, documentOf(row))
+		if s.draft.full(1) {
+			r.parts = append(r.parts, b.seal(s))
+		}
+	})
+	if err == nil && s.draft.rows() > 0 {
+		r.parts = append(r.parts, b.seal(s))
+	}
+	return err
+}
+
+// read passes the table's rows in a range to add, in key order.
+func (b *builder) read(ctx context.Context, r *keyRange, add func(*change.Change)) error {
+	plan := storage.Plan{From: r.from, To: r.to, Tombstones: true}
+	// The ranges of two workers may share a line of the processor's cache, so they are not counted in place.
+	var rows, bytes int
+	_, err := b.table.storage.Read(ctx, 0, func(driver storage.Driver) (storage.Marks, error) {
+		report, err := driver.Scan(ctx, plan, func(row *change.Change) bool {
+			if b.table.holds(row.Key) {
+				rows++
+				bytes += row.Size()
+				add(row)
+			}
+			return rows%chunkRows != 0 || ctx.Err() == nil
+		})
+		return report.Marks, err
+	})
+	r.rows = rows
+	r.bytes = int64(bytes)
+	return err
 }
 
 // sealer is a draft, and the encoder that makes a segment of it.
 type sealer struct {
 	draft   *draft
-	encoder encoder
+	encoder *encoder
 }
 
-func newBuilder(t *table, used []uint64) *builder {
-	workers := t.partition.cache.workers
-	b := &builder{table: t, workers: workers, idle: make(chan *sealer, workers+1)}
-	for range cap(b.idle) {
-		b.idle <- &sealer{draft: newDraft(t.fields), encoder: encoder{blobs: &t.blobs, fields: t.fields, used: used}}
-	}
-	b.joined = <-b.idle
-	b.filling = b.newChunk()
-	return b
+func (b *builder) newSealer() *sealer {
+	return &sealer{draft: newDraft(b.table.fields), encoder: b.newEncoder()}
 }
 
-func (b *builder) newChunk() *chunk {
-	fields := b.table.fields
-	return &chunk{draft: newDraft(fields), picker: newPicker(fields), picked: make(chan struct{}, 1)}
+func (b *builder) newEncoder() *encoder {
+	return &encoder{blobs: &b.table.blobs, fields: b.table.fields, used: b.used}
 }
 
-// add takes one row of the storage, and reports whether the build goes on.
-func (b *builder) add(ctx context.Context, row *change.Change) bool {
-	if !b.table.holds(row.Key) {
-		return true
-	}
-	b.rows++
-	b.bytes += int64(row.Size())
-	c := b.filling
-	c.draft.addRow(row)
-	if len(b.table.fields) > 0 {
-		addText(&c.documents, documentOf(row))
-	}
-	if c.draft.rows() < chunkRows && c.documents.size() < chunkBytes {
-		return true
-	}
-	b.handOver()
-	return ctx.Err() == nil
-}
-
-// handOver starts the picking of the chunk that was being filled.
-func (b *builder) handOver() {
-	go b.filling.pick()
-	b.picking = append(b.picking, b.filling)
-	if len(b.picking) <= 4*b.workers {
-		b.filling = b.newChunk()
-		return
-	}
-	b.filling = b.joinOldest()
-}
-
-func (c *chunk) pick() {
-	for row := range c.documents.len() {
-		c.picker.addCells(c.draft, c.documents.at(row))
-	}
-	c.picked <- struct{}{}
-}
-
-// joinOldest moves the rows of the oldest chunk to the segment that is being gathered, and returns that chunk.
-func (b *builder) joinOldest() *chunk {
-	c := b.picking[0]
-	b.picking = b.picking[1:]
-	<-c.picked
-	if b.joined.draft.full(c.draft.rows()) {
-		b.seal()
-	}
-	b.joined.draft.addAll(c.draft)
-	c.draft.reset()
-	c.documents.reset()
-	return c
-}
-
-// seal starts the encoding of the segment that was being gathered.
-func (b *builder) seal() {
-	s := b.joined
-	b.mu.Lock()
-	position := len(b.parts)
-	b.parts = append(b.parts, part{})
-	b.mu.Unlock()
-	b.encoding.Go(func() {
-		sealed := s.encoder.encode(s.draft)
-		sealed.sample(&s.draft.keys)
-		s.draft.reset()
-		b.idle <- s
-
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.parts[position] = sealed
-		b.overhead += sealed.overhead()
-		b.table.pin(b.overhead + b.table.blobs.overhead())
-	})
-	b.joined = <-b.idle
-}
-
-// finish waits for all goroutines, and returns the segments.
-func (b *builder) finish() []part {
-	if b.filling.draft.rows() > 0 {
-		b.handOver()
-	}
-	for len(b.picking) > 0 {
-		b.joinOldest()
-	}
-	if b.joined.draft.rows() > 0 {
-		b.seal()
-	}
-	b.encoding.Wait()
-	return b.parts
+// seal returns the part with the rows of a draft, which are in key order, and empties the draft.
+func (b *builder) seal(s *sealer) part {
+	sealed := s.encoder.encode(s.draft)
+	sealed.sample(&s.draft.keys)
+	s.draft.reset()
+	b.table.pin(b.overhead.Add(sealed.overhead()) + b.table.blobs.overhead())
+	return sealed
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// maxBuildWorkers bounds the memory of a build. More goroutines would only wait for the driver.
-const maxBuildWorkers = 3
+// maxBuildWorkers bounds the goroutines of one build, and so its memory.
+const maxBuildWorkers = 8
 
 // Options describe a Cache.
 type Options struct {
@@ -52,7 +52,7 @@ func New(options Options) *Cache {
 	return &Cache{
 		pool:    pool{limit: options.Memory},
 		space:   options.Space,
-		workers: min(max(options.Cores-1, 1), maxBuildWorkers),
+		workers: min(max(options.Cores, 1), maxBuildWorkers),
 		logger:  options.Logger,
 	}
 }

@@ -103,6 +103,9 @@ func TestAScanGivesWhatThePlainScanDoes(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				memory := []int64{64 << 20, 1 << 20}[seed%2]
 				m := &model{rig: newRig(t, memory, 1<<30), random: rand.New(rand.NewPCG(uint64(seed), 1)), keys: 700}
+				if seed%4 >= 2 {
+					m.splits = []string{"t/3", "t/a/5", "t/a/50", "t/b/1", "z"}
+				}
 				m.write(3000)
 				for range 250 {
 					m.step()

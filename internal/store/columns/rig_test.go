@@ -28,6 +28,8 @@ import (
 type origin struct {
 	storage.Driver
 	clock *change.Clock
+	// splits are the keys at which a build cuts its range.
+	splits []string
 	// onRow, if set, is called before each row of a scan.
 	onRow func(ctx context.Context, number int)
 
@@ -122,6 +124,9 @@ func (o *origin) Read(_ context.Context, _ uint64, read func(storage.Driver) (st
 func (o *origin) Marks(context.Context) (storage.Marks, error) { return nil, nil }
 
 func (o *origin) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+	if plan.Split > 0 {
+		return storage.Report{Splits: o.splits}, nil
+	}
 	var keys []string
 	o.edit(func() {
 		o.scans++

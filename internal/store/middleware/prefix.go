@@ -108,11 +108,15 @@ func (d prefixDriver) Scan(
 	}
 	plan.Goal = d.pushdown(plan.Goal)
 	var restored change.Change
-	return d.Driver.Scan(ctx, plan, func(row *change.Change) bool {
+	report, err := d.Driver.Scan(ctx, plan, func(row *change.Change) bool {
 		restored = *row
 		restored.Key = d.restore(row.Key)
 		return yield(&restored)
 	})
+	for i, stored := range report.Splits {
+		report.Splits[i] = d.restore(stored)
+	}
+	return report, err
 }
 
 func (d prefixDriver) holds(key string) bool {
