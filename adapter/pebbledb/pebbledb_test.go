@@ -17,6 +17,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog/logtest"
+	"github.com/freshet-hub/freshet/internal/store/middleware"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
@@ -102,13 +103,14 @@ func TestAnAppendWaitsOutAFullDisk(t *testing.T) {
 	testkit.Equal(t, string(entries[0].Data), "kept")
 }
 
-func TestAFilterOverManyTablesGivesEachRowOnceAndInOrder(t *testing.T) {
+// manyTables returns a driver with six tables, and the keys past the first table whose field n is 1.
+func manyTables(t *testing.T) (driver storage.Driver, want []string) {
+	t.Helper()
 	volume := pebbledb.NewMemory(testkit.Logger())
-	defer volume.Close()
+	t.Cleanup(func() { volume.Close() })
 	driver, err := volume.Open(t.Context(), storage.Spec{Name: "s"})
 	testkit.Must(t, err)
-	defer driver.Close()
-	var want []string
+	t.Cleanup(func() { driver.Close() })
 	for table := range 6 {
 		var batch storage.Batch
 		for n := range 2000 {
@@ -126,6 +128,23 @@ func TestAFilterOverManyTablesGivesEachRowOnceAndInOrder(t *testing.T) {
 		}
 		testkit.Must(t, errors.Join(driver.Apply(t.Context(), batch), driver.Sync(t.Context())))
 	}
+	return driver, want
+}
+
+func TestTheSplitsOfARangeAreKeysWithinIt(t *testing.T) {
+	driver, _ := manyTables(t)
+	plan := storage.Plan{From: "p/1", To: "p/5", Split: 4}
+	driver = middleware.StripPrefix(driver, "p")
+	report, err := driver.Scan(t.Context(), plan, func(*change.Change) bool { return false })
+	testkit.Must(t, err)
+	outside := func(key string) bool { return key == plan.From || !plan.Covers(key) }
+	if len(report.Splits) == 0 || !slices.IsSorted(report.Splits) || slices.ContainsFunc(report.Splits, outside) {
+		t.Errorf("the splits are %q", report.Splits)
+	}
+}
+
+func TestAFilterOverManyTablesGivesEachRowOnceAndInOrder(t *testing.T) {
+	driver, want := manyTables(t)
 	for _, plan := range []storage.Plan{{Want: 10}, {Reverse: true}, {AnyOrder: true}} {
 		plan.From = "1"
 		plan.Filter = query.Compare{Op: query.EQ, Path: query.Path{"n"}, Operand: "1"}
