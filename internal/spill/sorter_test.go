@@ -185,7 +185,9 @@ func BenchmarkAMillionRows(b *testing.B) {
 	for b.Loop() {
 		sorter := space.NewSorter(16<<20, 2)
 		for i, key := range keys {
-			testkit.Must(b, sorter.Add(i/4096%2, key, value))
+			if err := sorter.Add(i/4096%2, key, value); err != nil {
+				b.Fatal(err)
+			}
 		}
 		it, err := sorter.Sort(b.Context())
 		testkit.Must(b, err)

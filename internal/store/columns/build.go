@@ -153,7 +153,11 @@ func (b *builder) read(ctx context.Context, r *keyRange, add func(*change.Change
 				bytes += row.Size()
 				add(row)
 			}
-			return rows%chunkRows != 0 || ctx.Err() == nil
+			if rows%chunkRows != 0 {
+				return true
+			}
+			b.table.partition.cache.chunksRead.Add(1)
+			return ctx.Err() == nil
 		})
 		return report.Marks, err
 	})

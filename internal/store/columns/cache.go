@@ -37,6 +37,8 @@ type Cache struct {
 
 	hits, builds, declines atomic.Int64
 	forced                 atomic.Bool
+	// chunksRead rises while any build reads rows.
+	chunksRead atomic.Int64
 
 	// mu guards the fields below, and some of each table's. It is never held while anything waits.
 	mu     sync.Mutex

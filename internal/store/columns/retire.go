@@ -58,12 +58,26 @@ func (c *Cache) shedPinned() {
 	}
 }
 
+// progressPoll is how often a scan that waits for a build looks whether that advances.
+const progressPoll = 50 * time.Millisecond
+
 // await waits for the build of a table. The last scan that gives up takes the build with it.
 func (c *Cache) await(ctx context.Context, t *table) error {
-	select {
-	case <-t.built:
-		return t.buildErr
-	case <-ctx.Done():
+	// The progress of any build counts, since this one may have to wait for another.
+	progress := batch.Progress(ctx)
+	poll := time.NewTicker(progressPoll)
+	defer poll.Stop()
+	for seen := c.chunksRead.Load(); ctx.Err() == nil; {
+		select {
+		case <-t.built:
+			return t.buildErr
+		case <-ctx.Done():
+		case <-poll.C:
+		}
+		if read := c.chunksRead.Load(); read != seen {
+			seen = read
+			progress()
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
