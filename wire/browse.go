@@ -37,6 +37,8 @@ type Sample struct {
 	Data        []byte `json:"data_base64"`
 	// Cut is true if Data is only the start of the input, so that its last record may be incomplete.
 	Cut bool `json:"cut,omitzero"`
+	// To lists sinks, which are checked as those of an upload are.
+	To string `json:"to,omitzero"`
 }
 
 // PreviewRows is the maximum number of rows in a Preview.

@@ -153,7 +153,7 @@ func (l *load) defineWith(noNewDoubles bool) error {
 			return err
 		}
 	}
-	if err := l.checkTransform(old, definition.Transform); err != nil {
+	if err := l.checkTransform(old, &definition); err != nil {
 		return err
 	}
 	if old == nil {

@@ -199,6 +199,11 @@ func namesStream(arg string) bool {
 
 func (l *load) upload() error {
 	hub := l.session.longRetryClient()
+	if l.flags.DryRun && l.stream.Program != nil {
+		if err := l.checkOnHub(""); err != nil {
+			return err
+		}
+	}
 	complete := true
 	for i, f := range l.files {
 		start := time.Now()
@@ -279,10 +284,7 @@ func (l *load) send(hub *client.Client, f *file, options wire.UploadOptions) (re
 		// A dry run is done locally, except for --replace on an unchanged stream: only the hub can count the keys that
 		// would be deleted.
 		if l.flags.DryRun && (!l.flags.Replace || !l.unchanged) {
-			body := io.NewSectionReader(data, 0, f.size)
-			input := upload.Input{Body: body, ContentType: f.contentType, Encoding: f.encoding, Options: options}
-			input.Reader = hubReader{l.session.hub}
-			result, err = upload.DryRun(l.session.ctx, l.stream, input, l.earlier)
+			result, err = upload.DryRun(l.session.ctx, l.stream, l.dryRunInput(f, data, options), l.earlier)
 		} else {
 			result, err = hub.Upload(l.session.ctx, l.name, client.Input{
 				Data:          data,

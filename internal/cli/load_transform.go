@@ -5,6 +5,7 @@ package cli
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -15,7 +16,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/pipeline/upload"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
-	"github.com/freshet-hub/freshet/internal/record/transform"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -59,8 +59,17 @@ func (s *session) describing(keys keyexpr.Expr) (*stream.Stream, error) {
 }
 
 // checkTransform refuses a load whose flags would replace a transform, for all later loads too.
-func (l *load) checkTransform(old *stream.Stream, steps wire.Transform) error {
+func (l *load) checkTransform(old *stream.Stream, definition *wire.Stream) error {
+	steps := definition.Transform
 	if old == nil || l.flags.DryRun || !l.flags.replacesInPassing(old.Transform, steps) {
+		return nil
+	}
+	// A script may still pass the same steps with the name that a field had before rename-field.
+	given := old.Stream
+	given.Transform = steps
+	compiled, err := stream.Compile(l.session.ctx, l.name, given)
+	if err == nil && compiled.Program != nil && sameJSON(compiled.Program.Respelled(steps), old.Transform) {
+		definition.Transform = old.Transform
 		return nil
 	}
 	return fmt.Errorf("stream %s has a transform, and these flags would replace all its steps; leave them out to use "+
@@ -81,13 +90,7 @@ func (s *session) noteEmptyLookups(defined *stream.Stream) {
 func (l *load) showTransformed(f *file, options wire.UploadOptions) {
 	options.StopIfAmbiguous = false
 	options.CountKeys = false
-	preview, _ := upload.PreviewInput(l.session.ctx, l.stream, upload.Input{
-		Body:        io.NewSectionReader(f.data, 0, f.size),
-		ContentType: f.contentType,
-		Encoding:    f.encoding,
-		Options:     options,
-		Reader:      hubReader{l.session.hub},
-	}, l.earlier)
+	preview, _ := upload.PreviewInput(l.session.ctx, l.stream, l.dryRunInput(f, f.data, options), l.earlier)
 	show := func(format string, args ...any) {
 		l.session.note("%s", printable(fmt.Sprintf(format, args...)))
 	}
@@ -109,12 +112,44 @@ func (l *load) showTransformed(f *file, options wire.UploadOptions) {
 	}
 	withoutSecrets, err := stream.Compile(l.session.ctx, l.name, l.stream.Stream)
 	if err == nil && withoutSecrets.CheckSecrets() != nil {
-		l.session.note("Note: only the hub has its secrets, so hmac() has a random key in this dry run, " +
-			"and the secret's name is not checked.")
+		l.session.note("Note: only the hub has its secrets, so hmac() has a random key in this dry run.")
 	}
-	if l.stream.Program.Has(transform.To) {
-		l.session.note(`Note: this dry run does not check that "to" names sinks which take these keys. ` +
-			"A load rejects the records for which it does not.")
+}
+
+// checkOnHub has the hub check what only it knows of a dry run's transform: the names of its secrets, the caller's
+// right to use them, and a list of sinks, which may be empty.
+func (l *load) checkOnHub(to string) error {
+	sample := wire.Sample{Name: l.name, Stream: l.stream.Stream, ContentType: wire.JSONLines, To: to}
+	_, err := l.session.hub.Preview(l.session.ctx, sample)
+	switch {
+	case errors.Is(err, client.ErrNoHub):
+		if to == "" {
+			l.session.note("Note: there is no hub, so the names of secrets and sinks are not checked.")
+		}
+		return nil
+	case wire.CodeOf(err) == wire.Unreadable:
+		return nil // The sample has no records.
+	case wire.CodeOf(err) == wire.Forbidden && l.unchanged:
+		return nil // The caller may run steps that it could not define.
+	}
+	return err
+}
+
+// dryRunInput returns a file as the input of a dry run that is done locally.
+func (l *load) dryRunInput(f *file, data io.ReaderAt, options wire.UploadOptions) upload.Input {
+	checked := map[string]error{}
+	return upload.Input{
+		Body:        io.NewSectionReader(data, 0, f.size),
+		ContentType: f.contentType,
+		Encoding:    f.encoding,
+		Options:     options,
+		Reader:      hubReader{l.session.hub},
+		Destinations: func(list string, _ keyexpr.Expr) (string, error) {
+			if _, known := checked[list]; !known {
+				checked[list] = l.checkOnHub(list)
+			}
+			return list, checked[list]
+		},
 	}
 }
 

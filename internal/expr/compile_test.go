@@ -119,11 +119,23 @@ func TestPortableTextComparesAFieldWithAConstantInItsStoredSpelling(t *testing.T
 		`price in (1 + 1, 2.5)`:               `price in (2, 2.5)`,
 		`not 1 < weight or try(weight > 1)`:   `not weight > 1 or try(double(weight) > 1)`,
 		`wait > duration("1m")`:               `duration(wait) > duration("60s")`,
-		`(qty + 1) * price > weight`:          `(qty + 1) * decimal(price) > double(weight)`,
+		`(qty + 1) * price > weight`:          `(qty + 1) * numeric(price) > double(weight)`,
 	} {
 		program, err := expr.CompileText(text, options)
 		testkit.Must(t, err)
 		testkit.Equal(t, program.Portable(), want)
+	}
+}
+
+func TestPortableTextComputesWithADecimalThatIsNotFinite(t *testing.T) {
+	typed, err := expr.CompileText("price * 2", expr.Options{Fields: orderFields})
+	testkit.Must(t, err)
+	portable, err := expr.CompileText(typed.Portable(), expr.Options{})
+	testkit.Must(t, err)
+	for price, want := range map[string]string{`"NaN"`: `"NaN"`, `"-Infinity"`: `"-Infinity"`, "1.25": "2.50"} {
+		got, err := portable.NewEvaluator().EvalRecord(&expr.Record{Document: []byte(`{"price":` + price + `}`)})
+		testkit.Must(t, err)
+		testkit.Equal(t, string(got.AppendJSON(nil)), want)
 	}
 }
 

@@ -15,6 +15,14 @@ func conversionFunctions() []*function {
 	return []*function{
 		{usage: "int(value)", params: numeric, result: Int, kernel: toInt},
 		{usage: "decimal(value)", params: numeric, result: Decimal, kernel: toDecimal, batch: batchToDecimal},
+		{
+			usage:   "numeric(value)",
+			params:  numeric,
+			result:  Decimal,
+			prepare: prepareNumeric,
+			kernel:  toNumeric,
+			batch:   batchToDecimal,
+		},
 		{usage: "double(value)", params: numeric, result: Double, kernel: toDouble, batch: batchToDouble},
 		{usage: "bool(value)", params: numeric, result: Bool, kernel: toBool},
 		{usage: "string(value)", params: []kinds{anything}, result: String, kernel: toString},
@@ -66,6 +74,24 @@ func toDecimal(_ *scratch, args []Value) Value {
 		v.kind = Decimal
 	}
 	return v
+}
+
+// prepareNumeric refuses an argument that is known to be text, since a field of a schema's own holds no decimal NaN.
+func prepareNumeric(c *compiler, s *step) error {
+	if s.args[0].typ.Kind == String {
+		return c.errorf(s, "numeric() is for values with no schema; convert a string with decimal()")
+	}
+	return nil
+}
+
+// toNumeric reads a value as FromJSON reads a decimal field, which in a captured table may be NaN or an infinity.
+func toNumeric(s *scratch, args []Value) Value {
+	if args[0].kind == String {
+		if f, ok := parseNonFinite(args[0].text); ok {
+			return DoubleValue(f)
+		}
+	}
+	return toDecimal(s, args)
 }
 
 // toInt rounds as DuckDB does: a tie goes away from zero, except that a double goes to the even neighbour.

@@ -42,7 +42,7 @@ var precedences = map[string]int{
 
 // converters names the function that restores each kind which JSON does not show.
 var converters = map[Kind]string{
-	Decimal: "decimal", Double: "double", Date: "date", Timestamp: "timestamp", Duration: "duration",
+	Decimal: "numeric", Double: "double", Date: "date", Timestamp: "timestamp", Duration: "duration",
 }
 
 // mirrored has the operator that gives the same result when its operands are swapped.

@@ -86,5 +86,13 @@ func (h *Hub) Preview(
 	if err != nil {
 		return wire.Preview{}, err
 	}
-	return upload.Preview(ctx, s, sample, h.partitions)
+	// Only a caller who could load such a stream learns which sinks follow its keys.
+	var destinations upload.Destinations
+	if c.MayAll(auth.Write, s.Keys) || c.MayAll(auth.Admin, s.Keys) {
+		destinations = h.Sinks.Load().Destinations
+		if _, err := destinations(sample.To, s.Keys); err != nil {
+			return wire.Preview{}, err
+		}
+	}
+	return upload.Preview(ctx, s, sample, h.partitions, destinations)
 }

@@ -71,6 +71,8 @@ type pendingLoad struct {
 	Unfinished bool `json:"unfinished,omitzero"`
 	// Replay says that an operator has asked to load the file from its start.
 	Replay bool `json:"replay,omitzero"`
+	// ReplayedAt is the version at which the operator asked for that.
+	ReplayedAt change.Version `json:"replayed_at,omitzero"`
 	// EarlierIDs is the most ids that a load of the file has used before this replay; see upload.EarlierRows.
 	EarlierIDs int `json:"earlier_ids,omitzero"`
 	// Uncounted is how many bytes at the file's start the first release has loaded without leaving a cursor.

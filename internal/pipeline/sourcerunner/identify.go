@@ -85,6 +85,7 @@ func (l *fileLoad) identify(ctx context.Context, before file) error {
 	}
 	f.listed = listed{Name: l.object.Name, Generation: l.object.Generation, Written: l.object.Written}
 	f.Replay = f.Replay || before.Replay
+	f.ReplayedAt = cmp.Or(f.ReplayedAt, before.ReplayedAt)
 	f.Due = cmp.Or(f.Due, before.Postponed)
 	f.HeldAt = ""
 	return err

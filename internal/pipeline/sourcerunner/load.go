@@ -14,6 +14,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/upload"
 	"github.com/freshet-hub/freshet/internal/record/format"
 	"github.com/freshet-hub/freshet/internal/record/infer"
+	"github.com/freshet-hub/freshet/internal/record/transform"
 	"github.com/freshet-hub/freshet/source"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -189,7 +190,23 @@ func (l *fileLoad) load(ctx context.Context) error {
 		return err
 	}
 	l.report = cmp.Or(shortfall(result, l.stream.Name), l.report)
+	if result.Replace == nil {
+		if err := l.deleteFilteredRows(ctx); err != nil {
+			return err
+		}
+	}
 	return l.source.uploads.DeleteEarlierRows(ctx, l.stream, earlier)
+}
+
+// deleteFilteredRows ends a replay into a stream with a key, by deleting the rows that its steps leave out.
+func (l *fileLoad) deleteFilteredRows(ctx context.Context) error {
+	program := l.stream.Program
+	if l.file.ReplayedAt.IsZero() || l.stream.Template.Keyless || program == nil || !program.Has(transform.Where) {
+		return nil
+	}
+	by := upload.Uploader{Caller: l.source.caller, Replay: true, DeleteFilteredBefore: l.file.ReplayedAt}
+	_, err := l.send(ctx, by)
+	return err
 }
 
 // findEarlierRows returns the rows that a replay with a transform may fail to overwrite, which are none for any other

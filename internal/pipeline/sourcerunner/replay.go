@@ -65,6 +65,10 @@ func (s *Source) replayMarks(
 	if err != nil {
 		return nil, wire.AsProblem(err, wire.Unavailable)
 	}
+	now, err := s.barrier(ctx)
+	if err != nil {
+		return nil, wire.AsProblem(err, wire.Unavailable)
+	}
 	marked := map[string]bool{} // by cursor, which a file shares with its compressed copy
 	err = lister.List(ctx, func(name string, written time.Time) error {
 		f, err := s.readFile(name)
@@ -77,6 +81,7 @@ func (s *Source) replayMarks(
 		}
 		marked[cursor] = true
 		f.pendingLoad = pendingLoad{Unfinished: true, Replay: true, Refused: f.Refused, EarlierIDs: f.EarlierIDs}
+		f.ReplayedAt = now
 		f.Postponed = change.Version{}
 		marks = append(marks, filesByName.Put(s.recordName(name), f))
 		return nil

@@ -67,3 +67,16 @@ func TestAReplayDoesNotDoubleTheOutputsOfARetriedRecord(t *testing.T) {
 		}
 	})
 }
+
+func TestAReplayIntoAKeyedStreamDeletesTheRowsOfFilteredRecordsAndNoOthers(t *testing.T) {
+	run(t, "keyed", func(t *testing.T) {
+		f := newFolder(t, "keyed")
+		f.write("a.csv", table("1,a", "2,test", "3,test", "4,d", "4,test", "5,test")).poll()
+		f.write("b.csv", table("3,c", "6,test")).poll()
+		definition := f.node.stream("keyed").Stream
+		definition.Transform = wire.Transform{{Where: "note != 'test'"}}
+		f.node.define("keyed", definition)
+		f.replay(wire.ReplayOptions{Match: "a.csv"}, 1).poll().has("keyed", "1:a", "3:c", "4:d", "6:test")
+		f.replay(wire.ReplayOptions{}, 2).poll().has("keyed", "1:a", "3:c", "4:d")
+	})
+}

@@ -171,7 +171,12 @@ func (s *Stream) edited(ctx context.Context, edit wire.FieldEdit) (*Stream, erro
 	if definition.Schema, definition.Imports, err = editor.Result(); err != nil {
 		return nil, err
 	}
-	return s.successor(ctx, definition)
+	next, err := s.successor(ctx, definition)
+	if err != nil || !renames {
+		return next, err
+	}
+	prefix, _ := schema.SplitPath(path)
+	return next.followRename(ctx, s, path, prefix+edit.RenameTo)
 }
 
 // withoutOutput drops a field of a transform's output by one more step. The input keeps its fields, since the other

@@ -106,3 +106,18 @@ func TestStepsFollowAFieldThatIsRenamedOrDropped(t *testing.T) {
 		})
 	})
 }
+
+func TestARenamedFieldHasItsNewNameInTheStepsAndKeepsItsNumber(t *testing.T) {
+	const steps = `[{"where":"(qty) > 0 and note != 'qty'"},{"set":{"qty":"qty * qty"}},{"keep":["id","qty"]}]`
+	runInferred(t, steps, `{"id":1,"qty":2,"note":"a"}`, func(t *testing.T, r *streamtest.Rig) {
+		number := r.Stream().Output.Plan.Field("qty").Number
+		editField(t, r, wire.FieldEdit{Field: "qty", RenameTo: "count"})
+		r.Restart()
+		got, err := json.Marshal(r.Stream().Transform)
+		testkit.Must(t, err)
+		testkit.Equal(t, string(got),
+			`[{"where":"(count) > 0 and note != 'qty'"},{"set":{"count":"count * count"}},{"keep":["id","count"]}]`)
+		testkit.Equal(t, r.Stream().Output.Plan.Field("count").Number, number)
+		testkit.Equal(t, r.Values()["s/1"], `{"id":1,"count":4}`)
+	})
+}

@@ -24,7 +24,7 @@ func newOfflineProcessor(s *stream.Stream, input Input, earlier wire.Earlier) *p
 		typer:       typer{earlier: stream.EarlierInputsOf(earlier)},
 		extender:    extendLocally(earlier.HiddenBySinks),
 		offline:     true,
-		environment: environment{reader: input.Reader},
+		environment: environment{reader: input.Reader, destinations: input.Destinations},
 		deliver:     func(*batch) error { return nil },
 	}
 }
@@ -49,13 +49,16 @@ var (
 )
 
 // Preview returns the first records of a sample, as an upload would store them.
-// The reader serves the lookups of its transform.
-func Preview(ctx context.Context, s *stream.Stream, sample *wire.Sample, reader KeyReader) (wire.Preview, error) {
+// The reader and the destinations, which may be nil, are as in Input.
+func Preview(
+	ctx context.Context, s *stream.Stream, sample *wire.Sample, reader KeyReader, destinations Destinations,
+) (wire.Preview, error) {
 	input := Input{Body: bytes.NewReader(sample.Data), ContentType: sample.ContentType, Encoding: sample.Encoding}
 	if sample.Cut {
 		input.Body = cutSample{bytes.NewReader(sample.Data)}
 	}
 	input.Reader = reader
+	input.Destinations = destinations
 	return PreviewInput(ctx, s, input, wire.Earlier{})
 }
 

@@ -31,6 +31,8 @@ type environment struct {
 	reader       KeyReader
 	destinations Destinations
 	stalled      func(wait func())
+	// onlyFiltered is transform.Runner.OnlyFiltered.
+	onlyFiltered bool
 }
 
 // metadata is what meta() says of a record.
@@ -90,6 +92,7 @@ func newTransformer(ctx context.Context, s *stream.Stream, env environment, cloc
 		cache.tables = append(cache.tables, lookupTable{keys: keys})
 	}
 	t.runner.Lookup = cache.get
+	t.runner.OnlyFiltered = env.onlyFiltered
 	return t
 }
 

@@ -66,6 +66,8 @@ type Input struct {
 	Evidence func(*infer.Inference) error
 	// Reader serves a transform's lookups in DryRun and Preview.
 	Reader KeyReader
+	// Destinations, if set, checks the results of its steps "to" there.
+	Destinations Destinations
 
 	// isMessage says that the input is a broker's message. MessageKey and messageHeaders are as in Message.
 	isMessage      bool
@@ -92,6 +94,9 @@ type Uploader struct {
 	CountOnly bool
 	// Replay says that the input was loaded before, so it is neither compared with earlier inputs nor remembered.
 	Replay bool
+	// DeleteFilteredBefore, if set, stores none of the input. It deletes those rows from before that version whose
+	// records the stream's transform leaves out; see filtered_rows.go.
+	DeleteFilteredBefore change.Version
 	// Counted is called with the number of records in each batch.
 	Counted func(accepted, rejected int)
 	// Filtered, if set, is called with the number of records in a batch of which a transform left nothing.
@@ -171,6 +176,8 @@ func (u *upload) load() (*wire.Replacement, error) {
 	switch {
 	case !u.by.At.IsZero() && u.replaced.After(u.by.At):
 		return nil, ErrMayBeDeleted
+	case !u.by.DeleteFilteredBefore.IsZero():
+		return nil, u.deleteFiltered()
 	case u.options.Mode == wire.ModeReplace:
 		u.processor.lateAt = u.by.At
 		return u.replace()

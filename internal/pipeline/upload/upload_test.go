@@ -169,7 +169,7 @@ func TestAPreviewNeverShowsHalfARecord(t *testing.T) {
 	s := streamtest.Compile(t, "s", "s/{id}", idAndN)
 	data := []byte(`{"id":1,"n":1}` + "\n" + `{"id":2,"n":2`)
 	sample := &wire.Sample{Data: data, ContentType: wire.JSONLines, Cut: true}
-	preview, err := upload.Preview(t.Context(), s, sample, nil)
+	preview, err := upload.Preview(t.Context(), s, sample, nil, nil)
 	testkit.Must(t, err)
 	testkit.Equal(t, []any{len(preview.Results), preview.Results[0].Key, len(preview.Errors)}, []any{1, "s/1", 0})
 }

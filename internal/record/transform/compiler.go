@@ -79,7 +79,12 @@ func newCompiler(options Options) *compiler {
 	}
 	return &compiler{
 		options: options,
-		program: &Program{registers: fixedRegisters, root: root, actions: map[Action]bool{}},
+		program: &Program{
+			registers: fixedRegisters,
+			root:      root,
+			actions:   map[Action]bool{},
+			spellings: map[spelling][]string{},
+		},
 		splits:  map[int]int{},
 		removed: map[string]string{},
 		folds:   map[string]string{},

@@ -130,6 +130,9 @@ func (c *compiler) find(root *node, path []string) (*node, []string, error) {
 		if inner == nil {
 			return nil, nil, c.unknown(n, path[:i+1])
 		}
+		if canonical[i] != name {
+			c.program.spellings[spelling{c.place.Step, expr.JoinPath(path[:i+1])}] = canonical[:i+1]
+		}
 		n = inner
 	}
 	return n, canonical, nil

@@ -16,6 +16,8 @@ type Output struct {
 	Delete bool
 	// To is the result of the last step "to" that was not null or empty.
 	To string
+	// filtered says that the condition of a step "where" does not hold; see Runner.OnlyFiltered.
+	filtered bool
 }
 
 // Runner runs a Program on one record at a time. It is not safe for concurrent use. Once its buffers have grown, it
@@ -23,6 +25,8 @@ type Output struct {
 type Runner struct {
 	// Lookup is as in expr.Evaluator, and must be set if the program looks up.
 	Lookup func(key string) ([]byte, error)
+	// OnlyFiltered makes Run give the outputs that a step "where" leaves out, and no others.
+	OnlyFiltered bool
 
 	program   *Program
 	registers []register
@@ -164,7 +168,8 @@ func (r *Runner) run(from int, out Output) error {
 		case explode:
 			return r.explode(i, out)
 		case filter:
-			if !state.result.IsTrue() {
+			out.filtered = out.filtered || !state.result.IsTrue()
+			if out.filtered && !r.OnlyFiltered {
 				r.filteredBy = op
 				return nil
 			}
@@ -175,6 +180,9 @@ func (r *Runner) run(from int, out Output) error {
 				return err
 			}
 		}
+	}
+	if r.OnlyFiltered && !out.filtered {
+		return nil
 	}
 	return r.write(out)
 }

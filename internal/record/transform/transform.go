@@ -90,6 +90,8 @@ type Program struct {
 	root       *node
 	hides      bool
 	actions    map[Action]bool
+	// spellings has the canonical form of each path that a step has written otherwise.
+	spellings map[spelling][]string
 }
 
 // Error is a mistake in a step, or the failure of a step on one record. A failure never quotes the record's values.

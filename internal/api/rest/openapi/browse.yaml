@@ -39,6 +39,7 @@ paths:
                 encoding: {type: string, enum: [gzip, zstd]}
                 data_base64: {type: string, format: byte, description: The start of the input. The whole body may have 2 MiB.}
                 cut: {type: boolean, description: "The input is longer than the sample, so the last record may be partial."}
+                to: {type: string, description: Sinks to check as those of an upload are.}
       responses:
         "200":
           description: Up to 20 parsed records, and the first errors.
