@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/testing/hubtest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 // loadTable loads a table into stream s, whose key is id, and returns what the command printed.
@@ -46,4 +48,37 @@ func TestAFieldBecomesADoubleUnlessThatRoundsAStoredNumber(t *testing.T) {
 			testkit.Equal(t, h.Value("s/2"), `{"id":2,"x":`+test.want+"}")
 		})
 	}
+}
+
+func TestADryRunChecksTheNamesOfSecretsAndSinks(t *testing.T) {
+	h := hubtest.Start(t, `
+secrets: {pepper: a-secret-of-sufficient-length-0123456789}
+sinks: [{name: audit, keys: 's/*', url: 'target:audit'}]
+`)
+	for steps, want := range map[string]string{
+		`[set: {x: 'hmac(x, "pepper")'}, to: '"audit"']`: "",
+		`[set: {x: 'hmac(x, "peper")'}]`:                 "peper",
+		`[to: '"audti"']`:                                `there is no sink "audti"`,
+	} {
+		command := loadCommand{DryRun: true}
+		command.Transform = filepath.Join(t.TempDir(), "steps.yaml")
+		testkit.Must(t, os.WriteFile(command.Transform, []byte(steps), 0o600))
+		printed, err := loadTable(t, h, "id,x\n1,a\n", command)
+		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(printed, err), want) {
+			t.Errorf("%s: the dry run printed %q and ended with %v", steps, printed, err)
+		}
+	}
+}
+
+func TestFlagsThatNameARenamedFieldStillMatchTheStreamsSteps(t *testing.T) {
+	h := hubtest.Start(t, "")
+	var command loadCommand
+	command.Where = []string{"qty > 0"}
+	_, err := loadTable(t, h, "id,qty\n1,1\n", command)
+	testkit.Must(t, err)
+	_, err = h.EditField(t.Context(), "s", wire.FieldEdit{Field: "qty", RenameTo: "n"})
+	testkit.Must(t, err)
+	_, err = loadTable(t, h, "id,n\n2,2\n", command)
+	testkit.Must(t, err)
+	testkit.Equal(t, h.Value("s/2"), `{"id":2,"n":2}`)
 }
