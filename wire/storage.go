@@ -15,6 +15,8 @@ type Storage struct {
 	// StripPrefix, if set, is removed from the start of each key in the database.
 	StripPrefix string  `json:"strip_prefix,omitzero"`
 	Indexes     []Index `json:"indexes,omitempty"`
+	// History, if set, is how long every version of the keys is kept.
+	History Duration `json:"history,omitzero"`
 }
 
 // Index is the paths of a secondary index. In JSON it is an array of paths, or a single path as a string.
@@ -84,6 +86,8 @@ type StorageStatus struct {
 	LagCommits uint64   `json:"lag_commits"`
 	LagBytes   int64    `json:"lag_bytes"`
 	Error      string   `json:"error,omitzero"`
+	// History is set if the storage keeps one.
+	History *HistoryStatus `json:"history,omitzero"`
 	// Loss is set in the response to a change that abandons keys, or to its dry run.
 	Loss Loss `json:"loss,omitzero"`
 }

@@ -45,6 +45,8 @@ type commands struct {
 	Query queryCommand `cmd:"" help:"Print the rows of a key expression or a stream."`
 	Watch watchCommand `cmd:"" help:"Print changes as they happen."`
 
+	History historyCommand `cmd:"" help:"Print the past changes of keys, or erase those of one key."`
+
 	Put    putCommand    `cmd:"" help:"Store a value, at a key or at every key of an expression."`
 	Get    getCommand    `cmd:"" help:"Print a value."`
 	Delete deleteCommand `cmd:"" help:"Delete a key, or every key of an expression."`

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -9,17 +10,26 @@ import (
 )
 
 func (s *session) listStorages(storages []wire.StorageStatus) error {
-	err := list(s, storages, "storage keys volume role state lag indexes", func(st wire.StorageStatus) []string {
+	header := "storage keys volume role state lag indexes"
+	anyHistory := slices.ContainsFunc(storages, func(st wire.StorageStatus) bool { return st.History != nil })
+	if anyHistory {
+		header += " history"
+	}
+	err := list(s, storages, header, func(st wire.StorageStatus) []string {
 		indexes := strings.Join(st.Indexes, " ")
 		if len(st.Building) > 0 {
 			indexes += " (building " + strings.Join(st.Building, " ") + ")"
 		}
 		lag := count(int(st.LagCommits), "commit")
-		return []string{st.Name, st.Keys.String(), st.Volume, storageRole(st), storageState(st), lag, indexes}
+		cells := []string{st.Name, st.Keys.String(), st.Volume, storageRole(st), storageState(st), lag, indexes}
+		if anyHistory {
+			cells = append(cells, historyState(st.History))
+		}
+		return cells
 	})
 	for _, st := range storages {
-		if st.Error != "" && s.terminal {
-			s.say("\n%s: %s", st.Name, st.Error)
+		if message := storageError(st); message != "" && s.terminal {
+			s.say("\n%s: %s", st.Name, message)
 		}
 	}
 	return err
@@ -99,6 +109,7 @@ type storageAddCommand struct {
 	Volume      string       `placeholder:"NAME" help:"A volume in the configuration (default: its default_volume)."`
 	StripPrefix string       `placeholder:"PREFIX" help:"Remove this prefix from the keys in the database."`
 	Index       []string     `sep:"none" placeholder:"PATH,..." help:"An index of one or more paths. May be repeated."`
+	History     string       `placeholder:"DURATION" help:"Keep every version for so long, such as 30d, or 'off'."`
 	Promote     bool         `help:"Make it the home of its keys even if another storage declares them."`
 	Drop        bool         `help:"If this moves it to another volume, empty the old one afterwards."`
 	lossFlags
@@ -106,7 +117,11 @@ type storageAddCommand struct {
 }
 
 func (c *storageAddCommand) Run(s *session) error {
-	definition := wire.Storage{Keys: c.Keys, Volume: c.Volume, StripPrefix: c.StripPrefix}
+	keep, err := s.historySetting(c.Name, c.History)
+	if err != nil {
+		return err
+	}
+	definition := wire.Storage{Keys: c.Keys, Volume: c.Volume, StripPrefix: c.StripPrefix, History: keep}
 	for _, text := range c.Index {
 		definition.Indexes = append(definition.Indexes, parseIndex(text))
 	}

@@ -96,6 +96,7 @@ type Storage struct {
 	Volume      string             `json:"volume"`
 	StripPrefix string             `json:"strip_prefix"`
 	Indexes     []Index            `json:"indexes"`
+	History     Duration           `json:"history"`
 }
 
 // Index is the paths of a secondary index. In the file it is a single path or a list of paths.

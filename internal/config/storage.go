@@ -19,7 +19,12 @@ const (
 
 // Definition returns the storage in the form that the API uses.
 func (s *Storage) Definition() wire.Storage {
-	definition := wire.Storage{Keys: s.Keys.Value, Volume: s.Volume, StripPrefix: s.StripPrefix}
+	definition := wire.Storage{
+		Keys:        s.Keys.Value,
+		Volume:      s.Volume,
+		StripPrefix: s.StripPrefix,
+		History:     s.History.Value,
+	}
 	for _, index := range s.Indexes {
 		definition.Indexes = append(definition.Indexes, wire.Index(index))
 	}
@@ -40,6 +45,8 @@ func CheckStorage(name string, s *wire.Storage) (setting string, err error) {
 	case s.StripPrefix != "" && !isChunkPrefix(s.StripPrefix, s.Keys):
 		return "strip_prefix", fmt.Errorf(
 			"strip_prefix %.600q must be whole chunks at the start of %s", s.StripPrefix, s.Keys)
+	case s.History != 0 && s.Volume == None:
+		return "history", fmt.Errorf(`storage %q is on volume "none", which can keep no history`, name)
 	}
 	return "indexes", checkIndexes(s.Indexes)
 }

@@ -34,6 +34,9 @@ func (sc stateCollector) Collect(metrics chan<- prometheus.Metric) {
 		g.flag("freshet_storage_live", "Whether a storage answers reads.", s.State == wire.Live)
 		g.set("freshet_storage_lag_commits", "Commits that a storage is behind the log.", float64(s.LagCommits))
 		g.set("freshet_storage_lag_bytes", "Bytes that a storage is behind the log.", float64(s.LagBytes))
+		if s.History != nil {
+			g.history(s.History)
+		}
 	}
 	for _, s := range status.Streams {
 		g := gauges{metrics, prometheus.Labels{"stream": s.Name}}
@@ -95,6 +98,15 @@ func (g gauges) spill(usage spill.Usage) {
 	g.set("freshet_spill_limit_bytes", "Bytes that the temporary files of queries may take.", float64(usage.Limit))
 	g.count("freshet_spill_written_bytes_total", "Bytes written to temporary files.", float64(usage.Written))
 	g.count("freshet_spill_refusals_total", "Temporary writes for which there was no room.", float64(usage.Refusals))
+}
+
+// history sends the gauges of a storage's history.
+func (g gauges) history(h *wire.HistoryStatus) {
+	g.flag("freshet_history_live", "Whether a storage's history answers reads.", h.State == wire.Live)
+	g.set("freshet_history_lag_commits", "Commits that a history is behind the log.", float64(h.LagCommits))
+	if !h.Since.IsZero() {
+		g.set("freshet_history_since_seconds", "Unix time from which a history is complete.", float64(h.Since.Unix()))
+	}
 }
 
 // capture sends the gauges of a source that reads a database's log. They are sums over its tables, because a pattern

@@ -113,6 +113,9 @@ func withholdErrors(status *wire.Status) {
 	}
 	for i := range status.Storages {
 		withhold(&status.Storages[i].Error)
+		if history := status.Storages[i].History; history != nil {
+			withhold(&history.Error)
+		}
 	}
 	for i := range status.Sources {
 		withhold(&status.Sources[i].Error)

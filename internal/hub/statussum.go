@@ -38,6 +38,15 @@ func addPartitionStatus(total, partition *wire.Status, number int) {
 		sum.LagBytes += s.LagBytes
 		sum.Copied += s.Copied
 		sum.Pending = sum.Pending || s.Pending
+		if sum.History != nil && s.History != nil {
+			keepWorse(&sum.History.State, &sum.History.Error, s.History.State, s.History.Error)
+			sum.History.LagCommits += s.History.LagCommits
+			// The history is complete from its latest start, and not at all while one partition has none.
+			since := s.History.Since
+			if since.IsZero() || !sum.History.Since.IsZero() && since.After(sum.History.Since) {
+				sum.History.Since = since
+			}
+		}
 		if len(s.Building) > len(sum.Building) {
 			sum.Indexes = s.Indexes
 			sum.Building = s.Building

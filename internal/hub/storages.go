@@ -36,10 +36,10 @@ func (h *Hub) Storage(ctx context.Context, c *auth.Caller, name string) (wire.St
 	if !c.MaySome(auth.Any, status.Keys) {
 		return wire.StorageStatus{}, c.Lacks(auth.Any, fmt.Sprintf("the keys of storage %q", name))
 	}
-	if status.Error != "" && !isHubAdmin(c) {
-		status.Error = wire.Withheld
+	if !isHubAdmin(c) {
+		withholdErrors(&wire.Status{Storages: all})
 	}
-	return status, nil
+	return all[at], nil
 }
 
 // storageEdit returns an edit that is refused unless the caller is an admin of all the keys that it touches.

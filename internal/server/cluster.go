@@ -158,6 +158,9 @@ func storagesFingerprint(c *config.Config) string {
 	hash := xxhash.New()
 	for _, s := range c.Storages {
 		fmt.Fprintf(hash, "%q %q %q %q %q", s.Name, s.Keys.Value, s.Volume, s.StripPrefix, s.Indexes)
+		if keep := s.History.Value; keep != 0 {
+			fmt.Fprint(hash, keep)
+		}
 	}
 	fmt.Fprint(hash, c.DefaultVolume)
 	return fmt.Sprintf("%x", hash.Sum64())

@@ -80,7 +80,7 @@ func (b *tableBuilder) storageFor(role Storage) *Storage {
 	old := b.previous.at(role.ID())
 	keepsWorker := old != nil && old.dropping == role.dropping &&
 		slices.EqualFunc(old.Indexes, role.Indexes, query.Index.Equal)
-	if keepsWorker && old.sameRole(&role) {
+	if keepsWorker && old.sameRole(&role) && old.History == role.History {
 		return old
 	}
 	s := new(role)

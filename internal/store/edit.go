@@ -40,6 +40,7 @@ func (set *Set) Define(ctx context.Context, e Edit, definition wire.Storage) (wi
 	if err := set.checkVolume(c.Volume); err != nil {
 		return wire.Loss{}, err
 	}
+	defer set.history.WaitBegun(ctx)
 	return set.edit(ctx, e, func(t *routingTable, next *layout.State) error {
 		site := layout.Site{Name: c.Name, Volume: c.Volume}
 		added := next.Overrides.Added

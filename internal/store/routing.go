@@ -150,7 +150,9 @@ func (set *Set) Named(name string) (*Storage, bool) {
 func (set *Set) List() []*Storage { return slices.Clone(set.table().listed) }
 
 // Followers returns what keeps the log from being trimmed for the storages' sake.
-func (set *Set) Followers() []follow.Follower { return slices.Clip(set.table().followers) }
+func (set *Set) Followers() []follow.Follower {
+	return append(slices.Clip(set.table().followers), set.history.Followers()...)
+}
 
 // ErrNoStorage returns the refusal of a name that no storage has.
 func ErrNoStorage(name string) error {

@@ -5,6 +5,7 @@
 //   - worker keeps one storage following the log;
 //   - backfill decides what a storage copies from the others, and what it drops;
 //   - columns caches the fields that queries scan;
+//   - history keeps the old versions of keys;
 //   - read merges the rows of several storages;
 //   - directory lists the storages that were added at run time on their volumes;
 //   - middleware wraps the drivers.
@@ -36,6 +37,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
 	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/internal/store/directory"
+	"github.com/freshet-hub/freshet/internal/store/history"
 	"github.com/freshet-hub/freshet/internal/store/layout"
 	"github.com/freshet-hub/freshet/internal/store/worker"
 	"github.com/freshet-hub/freshet/storage"
@@ -105,6 +107,7 @@ type Set struct {
 	Options
 	env       *worker.Env
 	directory *directory.Directory
+	history   *history.Service
 	current   atomic.Pointer[routingTable]
 	// columns is nil if Options.Columns is.
 	columns *columns.Partition
@@ -117,13 +120,15 @@ type Set struct {
 	// mu is held from reading the routing table to replacing it. It guards the fields below.
 	mu    sync.Mutex
 	saved layout.Saved
+	// isNew is true while a hub that has no keys yet is starting.
+	isNew bool
 	// runs has the worker that was last started for each ID.
 	runs map[layout.ID]workerRun
 }
 
-// Open starts the storages. It waits for their databases in two cases only: to learn whether a changed configuration
-// would leave keys behind, and briefly at the first start of a new or restored hub, to find storages that an earlier
-// hub had added.
+// Open starts the storages. It waits for their databases in three cases only: to learn whether a changed configuration
+// would leave keys behind; briefly at the first start of a new or restored hub, to find storages that an earlier hub
+// had added; and briefly when a history is turned on.
 func Open(ctx context.Context, options Options) (_ *Set, err error) {
 	for _, c := range options.Storages {
 		if err := options.checkVolume(c.Volume); err != nil {
@@ -156,6 +161,9 @@ func Open(ctx context.Context, options Options) (_ *Set, err error) {
 		return nil, err
 	}
 	set.env.Directory = set.directory
+	if err := set.openHistory(ctx); err != nil {
+		return nil, errors.Join(err, set.directory.Close())
+	}
 	if options.Columns != nil {
 		set.columns = options.Columns.Open(options.Feed)
 	}
@@ -168,6 +176,7 @@ func Open(ctx context.Context, options Options) (_ *Set, err error) {
 	set.running.Go(func() { set.mergeAdoptions(set.background) })
 	set.running.Go(func() { set.searchVolumes(set.background) })
 	set.running.Go(func() { set.sweepDirectory(set.background) })
+	set.history.WaitBegun(ctx)
 	return set, nil
 }
 
@@ -177,6 +186,8 @@ func (set *Set) start(ctx context.Context) (err error) {
 	if set.saved, err = layout.Load(set.Catalog); err != nil {
 		return err
 	}
+	set.isNew = !set.saved.Exists
+	defer func() { set.isNew = false }()
 	if set.saved.FromFirstRelease() {
 		if err := set.recordFormerDestinations(ctx); err != nil {
 			return err
@@ -235,6 +246,7 @@ func (set *Set) Close() {
 	if set.columns != nil {
 		set.columns.Close()
 	}
+	set.history.Close()
 	set.stop()
 	set.running.Wait()
 	if err := set.directory.Close(); err != nil {

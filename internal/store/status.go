@@ -41,6 +41,8 @@ func (s *Storage) Status() wire.StorageStatus {
 		status.Dropping = true
 		return status
 	}
+	status.History = s.set.history.Status(id)
+	status.Pending = status.Pending || status.History != nil && status.History.Since.IsZero() && !leaving
 	if status.State == wire.Filling || awaited {
 		status.Copied = v.Checkpoint.Copied
 	}

@@ -83,6 +83,8 @@ func (set *Set) publish(state layout.State, wanted layout.Assignments) {
 	for _, s := range changed {
 		s.worker.SetDesired(next.desired(s))
 	}
+	// A storage that is to be dropped waits for its history, so that has to learn of the drop first.
+	set.history.Configure(set.historySpecs(next))
 	for _, s := range created {
 		if s.Keeps() {
 			set.startWorker(s)
@@ -112,7 +114,7 @@ func (set *Set) startWorker(s *Storage) {
 			s.worker.Run(ctx)
 			return
 		}
-		if s.worker.Drop(ctx) == nil {
+		if set.history.WaitRemoved(ctx, s.ID()) == nil && s.worker.Drop(ctx) == nil {
 			set.recordDropped(ctx, s)
 		}
 	})
@@ -159,7 +161,7 @@ func (set *Set) commitSteps(ctx context.Context) {
 	}
 }
 
-// ready reports whether the storages that a step awaits have all their keys and indexes as of a log index.
+// ready reports whether the storages that a step awaits have their keys, indexes and history as of a log index.
 func (t *routingTable) ready(step layout.Step, index uint64) bool {
 	for _, id := range step.Awaited {
 		s := t.at(id)
@@ -167,7 +169,8 @@ func (t *routingTable) ready(step layout.Step, index uint64) bool {
 			continue
 		}
 		v := s.worker.View()
-		complete := v.Checkpoint.Phase == backfill.Complete && len(v.Indexes) >= len(s.Indexes)
+		complete := v.Checkpoint.Phase == backfill.Complete && len(v.Indexes) >= len(s.Indexes) &&
+			s.set.history.Covers(id)
 		if !complete || !v.Fulfils(t.desired(s), index) || t.state.Layout.LacksAdoptedRows(id) {
 			return false
 		}

@@ -20,6 +20,8 @@ type calls struct {
 	uses         Call[string, bool]
 	query        Call[queryRequest, queryAnswer]
 	names        Call[store.Level, []string]
+	history      Call[HistoryRequest, historyAnswer]
+	eraseHistory Call[string, wire.Erased]
 }
 
 func (r *Router) defineCalls() {
@@ -36,5 +38,7 @@ func (r *Router) defineCalls() {
 		uses:         Define(r, "uses", usesHere),
 		query:        Define(r, "query", r.queryHere),
 		names:        Define(r, "names", namesHere),
+		history:      Define(r, "history", historyHere),
+		eraseHistory: Define(r, "erase-history", eraseHistoryHere),
 	}
 }

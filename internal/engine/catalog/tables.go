@@ -23,6 +23,10 @@ const (
 	Claims   = "claims"   // this hub's claim to own each storage
 	Durables = "durables" // a durable checkpoint of each storage
 	Layout   = "layout"   // which storage has which keys
+
+	Histories       = "histories"        // the storages that have a history
+	HistoryErasures = "history-erasures" // the erased versions of keys
+	HistoryRewrites = "history-rewrites" // the last conversion of old versions to a new schema
 )
 
 // Tables of streams and uploads.

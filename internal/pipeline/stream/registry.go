@@ -81,6 +81,7 @@ type Registry struct {
 	checkLateCall router.Call[lateCheck, LateResult]
 	fenceCall     router.Call[fenceRequest, struct{}]
 	lateCall      router.Call[LateWrite, LateResult]
+	historyCall   router.Call[Epoch, struct{}]
 
 	current atomic.Pointer[snapshot]
 	// failures has a *failure for each declared stream that takes no input, by name.
@@ -112,6 +113,7 @@ func Open(hub *router.Router, locks *Locks, rejected RejectedRecords) (*Registry
 		fenceCall:     router.Define(hub, "fence", raiseEpoch),
 		lateCall:      router.Define(hub, "revise-late", ApplyLate),
 	}
+	r.historyCall = router.Define(hub, "rewrite-history", r.rewriteHistory)
 	r.current.Store(&snapshot{replaced: make(chan struct{})})
 	return r, hub.OnDefinitions(r.reload)
 }

@@ -88,6 +88,9 @@ func (r *Registry) rewrite(ctx context.Context, s *Stream) error {
 	if err != nil {
 		return err
 	}
+	if _, err := r.historyCall.Each(ctx, r.partitions.Placement().All(), s.Epoch()); err != nil {
+		return err
+	}
 	// An input may have extended the schema meanwhile, which needs no further rewrite.
 	now := r.find(s.Name)
 	if now == nil || now.epoch != s.epoch {

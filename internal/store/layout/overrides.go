@@ -19,7 +19,7 @@ type Config struct {
 func (c Config) Equal(other Config) bool {
 	sameIndex := func(a, b wire.Index) bool { return query.Index(a).Equal(query.Index(b)) }
 	return c.Name == other.Name && c.Volume == other.Volume && c.StripPrefix == other.StripPrefix &&
-		sameText(c.Keys, other.Keys) && slices.EqualFunc(c.Indexes, other.Indexes, sameIndex)
+		c.History == other.History && sameText(c.Keys, other.Keys) && slices.EqualFunc(c.Indexes, other.Indexes, sameIndex)
 }
 
 // Configs lists declarations in order of precedence.
@@ -94,7 +94,7 @@ func (o Overrides) Wanted(file Configs) Assignments {
 	wanted := make(Assignments, len(configs))
 	declared := make([]keyexpr.Expr, len(configs))
 	for i, c := range configs {
-		wanted[i].Site = Site{Name: c.Name, Volume: c.Volume, StripPrefix: c.StripPrefix}
+		wanted[i].Site = Site{Name: c.Name, Volume: c.Volume, StripPrefix: c.StripPrefix, History: c.History}
 		wanted[i].Scope = Scope{Keys: c.Keys}
 		for _, index := range c.Indexes {
 			wanted[i].Indexes = append(wanted[i].Indexes, query.Index(index))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/config"
 	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 // ID identifies the data of one storage in one database. A storage that moves to another volume has two IDs
@@ -37,6 +38,7 @@ type Site struct {
 	Volume      string        `json:"volume"`
 	StripPrefix string        `json:"strip_prefix,omitzero"`
 	Indexes     []query.Index `json:"indexes,omitempty"`
+	History     wire.Duration `json:"history,omitzero"`
 }
 
 // ID returns the identity of the site's data.
@@ -56,6 +58,6 @@ func (s Site) External() bool { return s.Persistent() && s.Volume != config.Embe
 
 // Equal reports whether two sites are the same in every field.
 func (s Site) Equal(other Site) bool {
-	return s.ID() == other.ID() && s.StripPrefix == other.StripPrefix &&
+	return s.ID() == other.ID() && s.StripPrefix == other.StripPrefix && s.History == other.History &&
 		slices.EqualFunc(s.Indexes, other.Indexes, query.Index.Equal)
 }

@@ -36,8 +36,8 @@ type companion struct {
 	driver storage.Driver
 }
 
-// companionName returns the name of a storage's companion. A digest stands for a name that would be too long.
-func companionName(prefix, storageName string) string {
+// CompanionName returns the name of a storage's companion. A digest stands for a name that would be too long.
+func CompanionName(prefix, storageName string) string {
 	if len(prefix+storageName) > maxNameBytes {
 		return prefix + layout.Digest("%s", storageName)
 	}

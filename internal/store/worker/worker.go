@@ -157,8 +157,8 @@ func New(env *Env, site layout.Site, volume storage.Volume) *Worker {
 		commands: make(chan command),
 		stopped:  make(chan struct{}),
 	}
-	w.destinations = companion{volume: volume, name: companionName(destinationsPrefix, site.Name)}
-	w.cursors = companion{volume: volume, name: companionName(cursorsPrefix, site.Name)}
+	w.destinations = companion{volume: volume, name: CompanionName(destinationsPrefix, site.Name)}
+	w.cursors = companion{volume: volume, name: CompanionName(cursorsPrefix, site.Name)}
 	w.view.Store(&View{replaced: make(chan struct{})})
 	return w
 }

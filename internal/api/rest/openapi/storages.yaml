@@ -112,6 +112,7 @@ components:
         keys: {type: string}
         volume: {type: string, description: A volume that the configuration file declares. The default is default_volume.}
         strip_prefix: {type: string}
+        history: {type: string, description: "How long every version of the keys is kept, such as 30d. To leave it out deletes the history."}
         indexes: {type: array, description: Each index is a path or a list of paths., items: {oneOf: [{type: string}, {$ref: "#/components/schemas/Texts"}]}}
     Storage:
       type: object
@@ -131,6 +132,7 @@ components:
         retiring: {type: boolean}
         dropping: {type: boolean}
         indexes: {$ref: "#/components/schemas/Texts"}
+        history: {$ref: "#/components/schemas/HistoryStatus"}
         building: {$ref: "#/components/schemas/Texts"}
         lag_commits: {type: integer}
         lag_bytes: {type: integer}

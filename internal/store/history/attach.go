@@ -1,0 +1,246 @@
+package history
+
+// A companion belongs to whichever hub owns its storage. So a recorder writes only while the storage follows this
+// hub's log, and asks the database again before it replaces a checkpoint that it did not write. A former owner is
+// fenced off as it is from the storage: its next batch finds that the checkpoint has moved.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/backoff"
+	"github.com/freshet-hub/freshet/internal/engine/catalog"
+	"github.com/freshet-hub/freshet/internal/engine/commitlog"
+	"github.com/freshet-hub/freshet/internal/engine/follow"
+	"github.com/freshet-hub/freshet/internal/store/layout"
+	"github.com/freshet-hub/freshet/storage"
+)
+
+// companions has, by storage ID, when the hub first wrote each companion. It is how the hub knows to remove one
+// after a restart without the setting.
+const companions = catalog.Table[time.Time](catalog.Histories)
+
+func (s *Service) mayHaveCompanion(id layout.ID) bool {
+	record, err := companions.Read(s.options.Catalog, id.String())
+	return err != nil || record.Value != nil
+}
+
+// attach learns from the stored checkpoint where the companion is, and empties it if the log cannot lead on from there.
+func (r *recorder) attach(ctx context.Context) error {
+	if err := r.options.Storages.WaitOwned(ctx, r.id); err != nil {
+		return err
+	}
+	if !r.service.mayHaveCompanion(r.id) {
+		record := companions.Put(r.id.String(), r.options.Clock.Now())
+		if err := r.options.Sequencer.Write(ctx, nil, record); err != nil {
+			return err
+		}
+	}
+	if err := r.openDriver(ctx); err != nil {
+		return err
+	}
+	// The log is pinned until the recorder has a durable point again.
+	r.options.Feed.WithBase(func(commitlog.Point) {
+		r.next.durable = commitlog.Point{}
+		r.publish()
+	})
+	c, lost, err := r.examine(ctx)
+	if err != nil {
+		return err
+	}
+	if lost != "" || c.Position.Log != r.options.Feed.Position(r.created).Log {
+		if err := r.options.Storages.ConfirmOwned(ctx, r.id); err != nil {
+			return err
+		}
+	}
+	if lost != "" {
+		if c, err = r.startOver(ctx, lost); err != nil {
+			return err
+		}
+	}
+	if err := r.writeDurably(ctx, c); err != nil {
+		return err
+	}
+	r.fitted = nil
+	r.eraseCursor = ""
+	r.pruneCursor = ""
+	r.trimCursor = ""
+	r.next.begun = len(c.Parts) > 0 || c.Backfill != nil
+	r.next.blocked = false
+	r.next.attached = true
+	r.next.fault = nil
+	r.publish()
+	return nil
+}
+
+// examine returns the checkpoint to go on with, and sets the applied point. Or else it says how the history was lost.
+func (r *recorder) examine(ctx context.Context) (c checkpoint, lost string, err error) {
+	if r.next.mark == "" {
+		return c, "its database is empty", nil
+	}
+	if c, err = parseCheckpoint(r.next.mark); err != nil {
+		return c, "", err
+	}
+	rewritten, err := r.service.lastRewrite(&c)
+	if err != nil {
+		return c, "", err
+	}
+	if rewritten.After(c.Rewritten) {
+		return c, "it has records of a schema that was changed since", nil
+	}
+	if r.missesAdoption(&c) {
+		return r.examineAdopted(ctx, c)
+	}
+	r.next.applied, err = r.resolve(ctx, &c)
+	switch {
+	case errors.Is(err, follow.ErrForeign):
+		return c, "it was written by another hub", nil
+	case errors.Is(err, commitlog.ErrTrimmed):
+		return c, "the log no longer has the changes that it lacks", nil
+	}
+	return c, "", err
+}
+
+// resolve returns the point of this log at which a checkpoint goes on.
+func (r *recorder) resolve(ctx context.Context, c *checkpoint) (commitlog.Point, error) {
+	feed := r.options.Feed
+	if !slices.Contains(r.options.Ancestors, c.Position.Log) {
+		return feed.Resolve(ctx, c.Position)
+	}
+	asOurs := func(position change.Position) change.Position {
+		position.Log = feed.Position(r.created).Log
+		return position
+	}
+	point, err := feed.Resolve(ctx, asOurs(c.Position))
+	if !errors.Is(err, follow.ErrForeign) {
+		return point, err
+	}
+	// The original hub went on after the copy. That does not matter if it changed none of the keys.
+	point, err = feed.Resolve(ctx, asOurs(c.LastChange))
+	if errors.Is(err, commitlog.ErrTrimmed) {
+		return feed.Base(), nil
+	}
+	return point, err
+}
+
+// missesAdoption reports whether a storage of the keys has been adopted since a checkpoint. Such a storage brings rows
+// that did not pass through the log.
+func (r *recorder) missesAdoption(c *checkpoint) bool {
+	return r.options.Storages.LastAdoption(r.spec.Load().Keys).Until != c.Adopted
+}
+
+// examineAdopted keeps the history of an adopted storage if the two have exactly the same changes of the former hub.
+func (r *recorder) examineAdopted(ctx context.Context, c checkpoint) (_ checkpoint, lost string, err error) {
+	spec := r.spec.Load()
+	adoption := r.options.Storages.LastAdoption(spec.Keys)
+	former := adoption.Former
+	inStep := former.Node == c.Position.Version.Node &&
+		!c.LastChange.Version.After(former) && !former.After(c.Position.Version)
+	if adoption.ID != r.id || !spec.Alone || !inStep || c.Backfill != nil {
+		return c, "a storage of its keys was adopted with changes that it may lack", nil
+	}
+	// The storage gets what is left of this log too. The entries up to the former hub's point are those that both had.
+	shared := func(p commitlog.Point) bool { return !p.Version.After(former) }
+	r.next.applied, err = r.options.Feed.Last(ctx, shared)
+	c.LastChange = r.options.Feed.Position(r.next.applied)
+	c.Adopted = adoption.Until
+	return c, "", err
+}
+
+// startOver empties the companion, and returns the checkpoint of a history that has no part yet.
+func (r *recorder) startOver(ctx context.Context, reason string) (checkpoint, error) {
+	options := r.options
+	firstTime := r.isNew && r.next.checkpoint.Began.IsZero()
+	if !firstTime || r.next.mark != "" {
+		options.Logger.Warn("a history begins again from the present rows", "storage", r.id.Name, "because", reason)
+	}
+	// The erasure is read first. Any later one then finds that the checkpoint lacks it.
+	c := checkpoint{
+		Erased:  r.service.erasures.last(),
+		Adopted: options.Storages.LastAdoption(r.spec.Load().Keys).Until,
+		Began:   options.Clock.Reserve(1),
+	}
+	c.Rewritten = c.Began
+	r.next.applied = options.Feed.End()
+	if firstTime && c.Adopted.IsZero() && r.created.Index >= options.Feed.Base().Index {
+		r.next.applied = r.created
+	}
+	c.LastChange = options.Feed.Position(r.next.applied)
+	r.next.checkpoint.Parts = nil
+	r.voidReads()
+	if err := r.driver.Reset(ctx); err != nil {
+		return c, err
+	}
+	r.next.mark = ""
+	return c, nil
+}
+
+// remover is a volume that can take away what is left of a storage that has been reset and closed.
+type remover interface{ Remove(name string) error }
+
+// remove deletes the companion, however long its database is down, unless ctx ends first.
+func (r *recorder) remove(ctx context.Context) {
+	retry := backoff.Backoff{Initial: firstRetry}
+	for ctx.Err() == nil {
+		err := r.tryRemove(ctx)
+		r.closeDriver()
+		if err == nil {
+			return
+		}
+		if ctx.Err() == nil {
+			r.detach(err)
+		}
+		_ = retry.Wait(ctx) // The loop's condition sees that ctx has ended.
+	}
+}
+
+func (r *recorder) tryRemove(ctx context.Context) error {
+	spec := r.spec.Load()
+	if !spec.Dropping {
+		if err := r.options.Storages.WaitOwned(ctx, r.id); err != nil {
+			return err
+		}
+		if err := r.options.Storages.ConfirmOwned(ctx, r.id); err != nil {
+			return err
+		}
+	}
+	exists, err := storage.MayHave(ctx, spec.Volume, spec.Companion)
+	if err != nil {
+		return err
+	}
+	if exists {
+		if err := r.removeCompanion(ctx, spec); err != nil {
+			return err
+		}
+	}
+	return r.options.Sequencer.Write(ctx, nil, companions.Delete(r.id.String()))
+}
+
+func (r *recorder) removeCompanion(ctx context.Context, spec *Spec) error {
+	if err := r.openDriver(ctx); err != nil {
+		return err
+	}
+	if spec.Dropping && r.next.mark != "" {
+		// Nothing vouches for a storage that is being dropped, so the checkpoint has to show whose the history is.
+		c, _ := parseCheckpoint(r.next.mark) // One that cannot be read names no log.
+		_, err := r.options.Feed.Resolve(ctx, c.Position)
+		if errors.Is(err, follow.ErrForeign) || c.Volume != r.id.Volume {
+			return nil
+		}
+	}
+	if err := r.driver.Reset(ctx); err != nil {
+		return err
+	}
+	if err := r.driver.Sync(ctx); err != nil {
+		return err
+	}
+	volume, ok := spec.Volume.(remover)
+	if !ok {
+		return nil
+	}
+	r.closeDriver()
+	return volume.Remove(spec.Companion)
+}

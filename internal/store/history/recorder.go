@@ -1,0 +1,313 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/backoff"
+	"github.com/freshet-hub/freshet/internal/engine/commitlog"
+	"github.com/freshet-hub/freshet/internal/engine/follow"
+	"github.com/freshet-hub/freshet/internal/store/layout"
+	"github.com/freshet-hub/freshet/internal/store/middleware"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+const (
+	// batchBytes bounds the log entries of one batch.
+	batchBytes = 4 << 20
+	// checkInterval is how often the recorder compares the stored checkpoint with its own, even if it is idle.
+	checkInterval = 2 * time.Second
+	firstRetry    = 20 * time.Millisecond
+	closeTimeout  = 2 * time.Second
+)
+
+// errReattach makes the recorder examine the stored checkpoint again. It is not a fault.
+var errReattach = errors.New("the history must be attached again")
+
+// recorder keeps one companion following the log. One goroutine does all of its writing.
+type recorder struct {
+	service *Service
+	options *Options
+	id      layout.ID
+	// removes says that the recorder's only work is to remove the companion.
+	removes bool
+	// isNew says that the hub had no history of the storage when the recorder was made, at the point created.
+	isNew   bool
+	created commitlog.Point
+	// awaited says that Service.WaitBegun has waited for the recorder.
+	awaited atomic.Bool
+	// cancelled is guarded by Service.mu.
+	cancelled bool
+	cancel    context.CancelFunc
+
+	spec atomic.Pointer[Spec]
+	view atomic.Pointer[view]
+	// reading is held for reading during each read, and for writing while the driver is closed.
+	reading sync.RWMutex
+	limiter *middleware.ReadLimiter
+
+	wakeup         chan struct{}
+	syncRequested  atomic.Bool
+	checkRequested atomic.Bool
+	commands       chan command
+	stopped        chan struct{}
+
+	// The remaining fields belong to the goroutine.
+
+	// next is the view that is published next.
+	next view
+	// driver is nil while the database is not open.
+	driver storage.Driver
+	// fitted is the spec that the checkpoint was last narrowed to.
+	fitted *Spec
+	// The cursors are the row keys at which an erasure, the pruning and a pass of trimming go on.
+	eraseCursor string
+	pruneCursor string
+	trimCursor  string
+	trimAt      time.Time
+}
+
+func newRecorder(s *Service, spec Spec, cancel context.CancelFunc) *recorder {
+	r := &recorder{
+		service:  s,
+		options:  &s.options,
+		id:       spec.ID,
+		removes:  spec.Keep == 0,
+		isNew:    !s.mayHaveCompanion(spec.ID),
+		created:  s.options.Feed.End(),
+		cancel:   cancel,
+		limiter:  middleware.NewReadLimiter(),
+		wakeup:   make(chan struct{}, 1),
+		commands: make(chan command),
+		stopped:  make(chan struct{}),
+	}
+	r.spec.Store(&spec)
+	r.view.Store(&view{replaced: make(chan struct{})})
+	return r
+}
+
+// stop ends the recorder's goroutine. The caller holds Service.mu.
+func (r *recorder) stop() {
+	r.cancelled = true
+	r.cancel()
+}
+
+// String implements follow.Follower.
+func (r *recorder) String() string { return fmt.Sprintf("the history of storage %q", r.id.Name) }
+
+// Durable implements follow.Follower.
+func (r *recorder) Durable() commitlog.Point { return r.view.Load().durable }
+
+// RequestSync implements follow.Follower.
+func (r *recorder) RequestSync() {
+	r.syncRequested.Store(true)
+	r.wake()
+}
+
+func (r *recorder) wake() {
+	select {
+	case r.wakeup <- struct{}{}:
+	default:
+	}
+}
+
+// run keeps the companion following the log until ctx ends. It retries after every fault.
+func (r *recorder) run(ctx context.Context) {
+	defer r.close()
+	retry := backoff.Backoff{Initial: firstRetry}
+	for {
+		err := r.attach(ctx)
+		if err == nil {
+			attachedAt := r.next.applied
+			err = r.followLog(ctx)
+			if r.next.applied != attachedAt {
+				retry.Reset()
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		r.detach(err)
+		select {
+		case <-time.After(retry.Next()):
+		case <-r.wakeup:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// detach publishes that the recorder has stopped following the log, and why.
+func (r *recorder) detach(err error) {
+	if errors.Is(err, errReattach) || errors.Is(err, storage.ErrMoved) {
+		err = nil
+	}
+	if err != nil && r.next.fault == nil {
+		r.options.Logger.Warn("a history does not answer", "storage", r.id.Name, "error", err)
+	}
+	r.next.fault = err
+	r.next.attached = false
+	r.publish()
+}
+
+func (r *recorder) close() {
+	if r.next.attached {
+		// A last checkpoint lets a hub that takes the storage over keep its history. The older one is true as well.
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		_ = r.writeDurably(ctx, r.next.checkpoint)
+	}
+	r.next.fault = errors.New("it was turned off, or the hub is stopping")
+	r.closeDriver()
+}
+
+// followLog applies the log, and does maintenance between the batches, until something goes wrong.
+func (r *recorder) followLog(ctx context.Context) error {
+	check := time.NewTicker(checkInterval)
+	defer check.Stop()
+	for {
+		maintenanceDue, err := r.maintain(ctx)
+		if err != nil {
+			return err
+		}
+		logGrew, err := r.applyNext(ctx)
+		if err != nil {
+			return err
+		}
+		select {
+		case <-logGrew:
+		case <-maintenanceDue:
+		case <-r.wakeup:
+		case <-check.C:
+			r.checkRequested.Store(true)
+		case c := <-r.commands:
+			err := c.run(ctx)
+			c.done <- err
+			if err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// maintain does one step of the most pressing work besides the log. The channel is closed when there may be more to
+// do, and is nil if there was nothing.
+func (r *recorder) maintain(ctx context.Context) (due <-chan struct{}, err error) {
+	c := &r.next.checkpoint
+	spec := r.spec.Load()
+	switch {
+	case r.options.Storages.Foreign(r.id) || r.missesAdoption(c):
+		return nil, errReattach
+	case r.checkRequested.Swap(false):
+		return follow.Ready, r.refreshCheckpoint(ctx)
+	case r.syncRequested.Swap(false) && r.next.durable != r.next.applied:
+		return follow.Ready, r.writeDurably(ctx, *c)
+	case r.fitted != spec:
+		return follow.Ready, r.fit(ctx, spec)
+	case c.Erased != r.service.erasures.last():
+		return follow.Ready, r.eraseStep(ctx)
+	case c.Pruning:
+		return follow.Ready, r.pruneStep(ctx)
+	case c.Backfill != nil:
+		return r.backfillStep(ctx)
+	case !r.next.complete:
+		return r.beginBackfill(ctx)
+	case time.Now().After(r.trimAt):
+		return follow.Ready, r.trimStep(ctx)
+	}
+	return nil, nil
+}
+
+// refreshCheckpoint checks that the stored checkpoint is the recorder's own, and brings its position up to date.
+func (r *recorder) refreshCheckpoint(ctx context.Context) error {
+	if err := r.checkUnchanged(ctx); err != nil {
+		return err
+	}
+	return r.write(ctx, storage.Batch{}, r.next.checkpoint)
+}
+
+// fit makes the checkpoint fit a spec that has changed.
+func (r *recorder) fit(ctx context.Context, spec *Spec) error {
+	c, changed := r.next.checkpoint.narrowed(spec)
+	_, covered := c.start(spec.Keys)
+	r.next.complete = covered || spec.Leaving
+	r.next.begun = r.next.begun || r.next.complete
+	r.trimAt = time.Time{}
+	if changed {
+		r.pruneCursor = ""
+	}
+	if err := r.write(ctx, storage.Batch{}, c); err != nil {
+		return err
+	}
+	r.fitted = spec
+	return nil
+}
+
+// applyNext applies one batch of the log, if there is one. The channel is closed when there may be another.
+func (r *recorder) applyNext(ctx context.Context) (logGrew <-chan struct{}, err error) {
+	_, logGrew = r.options.Feed.Head()
+	if !r.next.begun && !r.next.blocked {
+		// The first backfill has yet to say which keys are followed, and from where.
+		return nil, nil
+	}
+	entries, err := r.options.Feed.Read(ctx, r.next.applied.Index, batchBytes)
+	switch {
+	case wire.CodeOf(err) == wire.PositionGone:
+		return nil, errReattach
+	case err != nil || len(entries) == 0:
+		return logGrew, err
+	}
+	c := r.next.checkpoint
+	var rows []*change.Change
+	for _, entry := range entries {
+		had := len(rows)
+		if rows, err = r.appendEntry(rows, entry); err != nil {
+			return nil, err
+		}
+		if len(rows) > had {
+			c.LastChange = r.options.Feed.Position(entry.Point)
+		}
+	}
+	before := r.next.applied
+	r.next.applied = entries[len(entries)-1].Point
+	if len(rows) == 0 {
+		r.publish()
+		return follow.Ready, nil
+	}
+	if err := r.write(ctx, storage.Batch{Changes: storage.Newest(rows)}, c); err != nil {
+		r.next.applied = before
+		return nil, err
+	}
+	return follow.Ready, nil
+}
+
+// appendEntry appends the rows of those changes of a log entry that the history keeps.
+func (r *recorder) appendEntry(rows []*change.Change, entry *follow.Entry) ([]*change.Change, error) {
+	changes := entry.Commit.Changes
+	first := entry.Version.Time - uint64(max(1, len(changes))-1)
+	silent := entry.Commit.Attributes[wire.AttributeRewrite] != ""
+	for i := range changes {
+		c := &changes[i]
+		kept, err := r.keeps(c)
+		if err != nil {
+			return nil, err
+		}
+		if !kept {
+			continue
+		}
+		record := Record{Change: *c, Time: Instant(c.Version.Time), silent: silent}
+		if late := c.Version.Time < first; !late || c.Op == change.Expire {
+			record.Time = Instant(first)
+		}
+		rows = record.appendRows(rows)
+	}
+	return rows, nil
+}

@@ -1,0 +1,152 @@
+package history
+
+// This file has all that other goroutines see of a recorder: its views, its commands and its status.
+
+import (
+	"context"
+	"errors"
+
+	"github.com/freshet-hub/freshet/internal/engine/commitlog"
+	"github.com/freshet-hub/freshet/internal/store/layout"
+	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// view is the state of a recorder at one moment. It is never changed once it is published.
+type view struct {
+	// driver may be used only for reading, and only through a reader.
+	driver storage.Driver
+	// attached is false until the stored checkpoint has been examined, and again after a fault.
+	attached bool
+	fault    error
+	// checkpoint is the stored one, and mark is its stored form. synced is the last that is known to be durable.
+	checkpoint checkpoint
+	mark       storage.Mark
+	synced     checkpoint
+	// applied is how far the recorder has followed the log. The checkpoint trails it over commits of other keys.
+	applied commitlog.Point
+	durable commitlog.Point
+	// complete says that no backfill is needed. begun says that the first has made a step, or was not needed, and
+	// blocked that it waits for another storage.
+	complete, begun, blocked bool
+	// epoch rises whenever the data may have gone back, which voids the reads that are under way.
+	epoch int
+	// replaced is closed when there is a newer view.
+	replaced chan struct{}
+}
+
+// publish makes the next view the present one.
+func (r *recorder) publish() {
+	v := r.next
+	v.replaced = make(chan struct{})
+	close(r.view.Swap(&v).replaced)
+}
+
+// current reports whether a view has the log up to an index, and reflects every erasure and adoption.
+func (r *recorder) current(v *view, index uint64) bool {
+	c := &v.checkpoint
+	erased := c.Erased == r.service.erasures.last() && !c.Pruning
+	return v.attached && v.applied.Index >= index && erased && !r.missesAdoption(c)
+}
+
+// wait waits for a view that is ready. It gives up when ctx ends, and when an attempt of the recorder fails.
+func (r *recorder) wait(ctx context.Context, ready func(*view) bool) (*view, error) {
+	first := r.view.Load()
+	for v := first; ; v = r.view.Load() {
+		switch {
+		case ready(v):
+			return v, nil
+		case v.fault != nil && v != first:
+			return nil, r.errUnavailable(v.fault)
+		}
+		// This ends the pause after a fault that may be over, and has an erasure or an adoption noticed at once.
+		if v == first {
+			r.wake()
+		}
+		select {
+		case <-v.replaced:
+		case <-r.stopped:
+			return nil, r.errUnavailable(errors.New("it was turned off, or the hub is stopping"))
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// waitForRequest is wait, for as long as a request may.
+func (r *recorder) waitForRequest(ctx context.Context, ready func(*view) bool) (*view, error) {
+	timeout := wire.Errorf(wire.Unavailable, "%s is not ready yet; see: freshet status", r)
+	ctx, cancel := context.WithTimeoutCause(ctx, r.options.Timeout, timeout)
+	defer cancel()
+	return r.wait(ctx, ready)
+}
+
+func (r *recorder) errUnavailable(cause error) error {
+	return wire.Errorf(wire.Unavailable, "%s cannot be used: %v", r, cause)
+}
+
+// command is work that another goroutine hands to the recorder's.
+type command struct {
+	run  func(context.Context) error
+	done chan error
+}
+
+// do runs a function between two batches, if the data has not gone back since a view. The function gets the recorder's
+// context, and its error is a fault of the recorder.
+func (r *recorder) do(ctx context.Context, since *view, run func(context.Context) error) error {
+	c := command{done: make(chan error, 1), run: func(ctx context.Context) error {
+		if r.next.epoch != since.epoch {
+			return errReattach
+		}
+		return run(ctx)
+	}}
+	select {
+	case r.commands <- c:
+	case <-r.stopped:
+		return r.errUnavailable(errReattach)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	select {
+	case err := <-c.done:
+		if err != nil {
+			return r.errUnavailable(err)
+		}
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Status returns the state of a storage's history, or nil if it has none.
+func (s *Service) Status(id layout.ID) *wire.HistoryStatus {
+	r := s.find(id)
+	if r == nil {
+		return nil
+	}
+	v := r.view.Load()
+	spec := r.spec.Load()
+	status := &wire.HistoryStatus{Keep: wire.Duration(spec.Keep), State: wire.Live}
+	start, covered := v.checkpoint.start(spec.Keys)
+	switch {
+	case v.fault != nil:
+		status.State = wire.Down
+		status.Error = v.fault.Error()
+	case !v.attached:
+		status.State = wire.Starting
+	case !covered:
+		status.State = wire.Filling
+	case !r.current(v, 0):
+		status.State = wire.CatchingUp
+	}
+	if covered {
+		status.Since = max(start, s.windowStart(spec)).Wall()
+	}
+	status.LagCommits = s.options.Feed.End().Index - max(v.applied.Index, s.options.Feed.Base().Index)
+	return status
+}
+
+// windowStart returns the time from which a spec asks for the versions to be kept.
+func (s *Service) windowStart(spec *Spec) Instant {
+	return instantOf(s.options.Clock.Now().Add(-spec.Keep))
+}
