@@ -60,7 +60,13 @@ func Escape(text string) string {
 // AppendEscaped appends Escape(text) to dst.
 func AppendEscaped(dst, text []byte) []byte {
 	const hex = "0123456789ABCDEF"
-	for i := 0; i < len(text); {
+	// Most keys are made of nothing but letters and digits, which are copied in one piece.
+	i := 0
+	for i < len(text) && (text[i]-'0' < 10 || (text[i]|0x20)-'a' < 26) {
+		i++
+	}
+	dst = append(dst, text[:i]...)
+	for i < len(text) {
 		r, size := utf8.DecodeRune(text[i:])
 		if reserved(r) || r == '/' || r == '%' || r == '@' && i == 0 || r == utf8.RuneError && size == 1 {
 			for _, b := range text[i : i+size] {

@@ -153,7 +153,9 @@ func (b *BatchEvaluator) evalOne(row int) *Column {
 	}
 	e.scratch.reset()
 	e.slots = e.bound
-	result := ConstantColumn(e.eval(b.program.root))
+	var value Value
+	e.eval(&value, b.program.root)
+	result := ConstantColumn(value)
 	return &result
 }
 

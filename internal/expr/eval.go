@@ -51,7 +51,8 @@ func (e *Evaluator) Eval(slots []Value) (Value, error) {
 	e.scratch.reset()
 	e.scratch.lookup = e.Lookup
 	e.slots = slots
-	result := e.eval(e.program.root)
+	var result Value
+	e.eval(&result, e.program.root)
 	switch {
 	case e.scratch.lookupErr != nil:
 		return Value{}, fmt.Errorf("lookup: %w", e.scratch.lookupErr)
@@ -76,24 +77,30 @@ func (e *Evaluator) Shrink() {
 	}
 }
 
-func (e *Evaluator) eval(s *step) Value {
+// eval puts the value of a step into out. Returning it would copy it several times, and take twice the instructions.
+func (e *Evaluator) eval(out *Value, s *step) {
 	switch s.role {
 	case constantStep:
-		return s.value
+		*out = s.value
+		return
 	case inputStep:
-		return s.locate(e.slots[s.slot])
+		*out = e.slots[s.slot]
+		if out.kind == failure {
+			*out = s.locate(*out)
+		}
+		return
 	}
 	args := e.arguments[s.base:][:len(s.args)]
 	next := s.function.next
 	for i := 0; i < len(args); {
-		args[i] = e.eval(s.args[i])
+		e.eval(&args[i], s.args[i])
 		if next == nil {
 			i++
 		} else {
 			i = next(args, i)
 		}
 	}
-	return s.apply(&e.scratch, args)
+	*out = s.apply(&e.scratch, args)
 }
 
 // Record is a record in JSON, with what the functions of the environment say of it. Only the parts that a program

@@ -229,3 +229,20 @@ func TestOrdinaryEvaluationAllocatesNothing(t *testing.T) {
 	testkit.Equal(t, string(out[65:]), `29.919.92025-06-14T22:00:00.000000000Z"`)
 	testkit.Equal(t, allocations, 0)
 }
+
+func TestLowerAndUpperChangeOnlyLettersAtAnyPlaceInALongText(t *testing.T) {
+	for name, convert := range map[string]func(string) string{"lower": strings.ToLower, "upper": strings.ToUpper} {
+		program, err := expr.CompileText(name+"(s)", expr.Options{})
+		testkit.Must(t, err)
+		evaluator := program.NewEvaluator()
+		for r := range rune(200) {
+			for at := range 17 {
+				text := "@AZ[`az{\x7f\x00Mm0123z"
+				text = text[:at] + string(r) + text[at:]
+				got, err := evaluator.Eval([]expr.Value{expr.StringValue([]byte(text))})
+				testkit.Must(t, err)
+				testkit.Equal(t, string(got.Text()), convert(text))
+			}
+		}
+	}
+}

@@ -5,7 +5,7 @@ package expr
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/hex"
+	"encoding/binary"
 	"math"
 	"slices"
 	"unicode"
@@ -59,6 +59,13 @@ func mapCase(first byte, convert func(rune) rune) kernel {
 		}
 		out := s.bytes
 		for text := args[0].text; len(text) > 0; {
+			if len(text) >= 8 {
+				if word := binary.LittleEndian.Uint64(text); word&highBits == 0 {
+					out = binary.LittleEndian.AppendUint64(out, flipLetters(word, first))
+					text = text[8:]
+					continue
+				}
+			}
 			size := 1
 			switch c := text[0]; {
 			case c-first < 26:
@@ -235,7 +242,34 @@ func stringSplit(s *scratch, args []Value) Value {
 func hashSHA256(s *scratch, args []Value) Value { return s.hex(sha256.Sum256(args[0].text)) }
 
 func (s *scratch) hex(sum [sha256.Size]byte) Value {
+	var digits [2 * sha256.Size]byte
+	for i := 0; i < len(sum); i += 4 {
+		binary.BigEndian.PutUint64(digits[2*i:], hexDigits(binary.BigEndian.Uint32(sum[i:])))
+	}
 	start := len(s.bytes)
-	s.bytes = hex.AppendEncode(s.bytes, sum[:])
+	s.bytes = append(s.bytes, digits[:]...)
 	return s.finish(start)
+}
+
+// These masks have the lowest and the highest bit of each byte of a word.
+const (
+	lowBits  = 0x0101010101010101
+	highBits = 0x8080808080808080
+)
+
+// hexDigits returns the eight digits of n, in a third of the instructions that package hex takes.
+func hexDigits(n uint32) uint64 {
+	w := uint64(n)
+	w = (w | w<<16) & 0x0000ffff0000ffff
+	w = (w | w<<8) & 0x00ff00ff00ff00ff
+	w = (w | w<<4) & (0x0f * lowBits)
+	isLetter := (w + 6*lowBits) >> 4 & lowBits
+	return w + '0'*lowBits + isLetter*('a'-'0'-10)
+}
+
+// flipLetters changes the case of those among eight ASCII bytes that are one of the 26 letters from first on.
+func flipLetters(word uint64, first byte) uint64 {
+	fromFirst := word + uint64(0x80-first)*lowBits
+	pastLast := fromFirst - 26*lowBits
+	return word ^ (fromFirst&^pastLast&highBits)>>2
 }

@@ -229,6 +229,7 @@ func (p *processor) transform(ctx context.Context, typed []byte) (*schema.Error,
 	}
 	t := p.transformer
 	t.metadata = p.metadata()
+	t.runner.FieldEnds = p.typer.converter.FieldEnds()
 	values, fault, err := t.run(p.builder.values, typed, p.appendKey)
 	if err != nil {
 		p.failure = err

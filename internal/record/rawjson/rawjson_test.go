@@ -6,6 +6,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 )
@@ -53,4 +55,19 @@ func FuzzWalkAgreesWithEncodingJSON(f *testing.F) {
 		testkit.Equal(t, walk(rawjson.Trim(data)), want)
 		testkit.Equal(t, walk(rawjson.AppendCompact(nil, data)), want)
 	})
+}
+
+func TestQuotingEscapesEachByteAtEachPlaceAsTheLibraryDoes(t *testing.T) {
+	for size := 1; size <= 25; size++ {
+		for at := range size {
+			for b := range 256 {
+				text := bytes.Repeat([]byte{'a'}, size)
+				text[at] = byte(b)
+				want, _ := jsontext.AppendQuote(nil, text)
+				if got := rawjson.AppendQuoted(nil, text); !bytes.Equal(got, want) {
+					t.Fatalf("%q is quoted as %s, and not as %s", text, got, want)
+				}
+			}
+		}
+	}
 }

@@ -105,8 +105,11 @@ func (c *Converter) appendCell(dst []byte, t *Table, f *Field, cell *Cell) ([]by
 	if f.HoldsJSON() {
 		return c.appendJSONCell(dst, f, text)
 	}
-	if len(text) == 0 && emptyMeansNull(t, f, cell) || c.isNull(f.Type, text) {
+	if c.mayBeNull(text) && (len(text) == 0 && emptyMeansNull(t, f, cell) || c.isNull(f.Type, text)) {
 		return appendNull(dst), nil
+	}
+	if f.Kind == String {
+		return rawjson.AppendQuoted(dst, text), nil // the usual cell is spared a call
 	}
 	return c.appendScalar(dst, f.Type, text)
 }
@@ -198,10 +201,7 @@ func (c *Converter) isNull(t *Type, text []byte) bool {
 	if len(c.reading.Nulls) > 0 && slices.Contains(c.reading.Nulls, string(TrimSpace(text))) {
 		return true
 	}
-	if len(text) > 0 && isGraphicASCII(text[0]) && !startsNullMarker(text[0]) {
-		return false // this decides nearly every cell
-	}
-	if t.Kind == String || t.Kind == Bytes || t.Kind == FieldMask {
+	if !c.mayBeNull(text) || t.Kind == String || t.Kind == Bytes || t.Kind == FieldMask {
 		return false
 	}
 	text = TrimSpace(text)
@@ -209,6 +209,11 @@ func (c *Converter) isNull(t *Type, text []byte) bool {
 		return t.Kind != Enum || t.enum.byFold[Fold(string(text))] == "" // an enum may have a value NONE
 	}
 	return len(text) == 0 || string(text) == "NaN" && t.Kind != Double && t.Kind != Float
+}
+
+// mayBeNull is false for nearly every cell, and small enough to be inlined.
+func (c *Converter) mayBeNull(text []byte) bool {
+	return len(text) == 0 || !isGraphicASCII(text[0]) || startsNullMarker(text[0]) || len(c.reading.Nulls) > 0
 }
 
 var nullMarkers = [...]string{"NA", "N/A", "#N/A", "NULL", "None", "nil", `\N`}

@@ -36,6 +36,9 @@ func (c *Converter) appendNumber(dst []byte, kind Kind, text []byte) ([]byte, *E
 	col := c.column
 	whole, decimals, plain := PlainNumber(text)
 	if plain && decimals == 0 {
+		if isSmallNatural(text, whole) && kind != Double && kind != Float {
+			return append(dst, text...), nil
+		}
 		return appendJSONNumber(dst, kind, text)
 	}
 	if c.primary != nil {

@@ -39,6 +39,8 @@ type Converter struct {
 
 	// column is the state of the column whose value is being typed.
 	column *columnState
+	// ends is the result of FieldEnds.
+	ends []int
 	// limit is the length that the output must not pass.
 	limit int
 	depth int
@@ -94,9 +96,14 @@ func (c *Converter) begin(dst []byte) {
 	c.column = &c.columns.root
 	c.limit = len(dst) + change.MaxValueBytes
 	c.depth = 0
+	c.ends = c.ends[:0]
 	c.jsonValues = c.jsonValues[:0]
 	c.wireFields = c.wireFields[:0]
 }
+
+// FieldEnds returns, for each top-level field that was typed of the last record, the offset after its value in the
+// buffer. The result is valid until the next record.
+func (c *Converter) FieldEnds() []int { return c.ends }
 
 // checkSize is called while the output grows, because a small record can become a huge one when it is typed.
 func (c *Converter) checkSize(dst []byte) *Error {
@@ -136,6 +143,9 @@ func (c *Converter) appendMessage(dst []byte, p *Plan, appendValue appendField) 
 		dst, err = appendValue(dst, f)
 		if err != nil {
 			return dst, err.within(f.Name)
+		}
+		if parent == &c.columns.root {
+			c.ends = append(c.ends, len(dst))
 		}
 		if p.constrained {
 			given[i] = rawjson.KindOf(dst[start:]) != rawjson.Null

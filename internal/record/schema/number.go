@@ -142,10 +142,13 @@ func appendJSONNumber(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	return appendInteger(dst, kind, number)
 }
 
+// isSmallNatural reports whether a plain number with some whole digits has nothing else, and fits every integer kind.
+func isSmallNatural(number []byte, whole int) bool { return whole == len(number) && whole < 10 }
+
 func appendInteger(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 	whole, decimals, plain := PlainNumber(number)
-	if plain && decimals == 0 && whole < 10 && number[0] != '-' {
-		return append(dst, number...), nil // every integer kind holds nine digits
+	if plain && isSmallNatural(number, whole) {
+		return append(dst, number...), nil
 	}
 	digits := number
 	if !plain || decimals > 0 {
@@ -196,7 +199,7 @@ func appendFloat(dst []byte, kind Kind, number []byte) ([]byte, *Error) {
 		// A double holds any 15 digits, so those are its shortest spelling already, apart from final zeros. With more
 		// than 6 decimals that spelling may have an exponent.
 		if whole, decimals, plain := PlainNumber(number); plain && whole+decimals <= 15 && decimals <= 6 {
-			if decimals > 0 {
+			if decimals > 0 && number[len(number)-1] == '0' {
 				number = bytes.TrimSuffix(bytes.TrimRight(number, "0"), []byte{'.'})
 			}
 			return append(dst, number...), nil

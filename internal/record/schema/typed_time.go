@@ -49,15 +49,21 @@ func appendTimestamp(dst []byte, seconds int64, nanos int) ([]byte, *Error) {
 func (m *Moment) appendAsUTC(dst []byte) []byte {
 	start := len(dst)
 	dst = append(dst, `"0000-00-00T00:00:00.000000000Z"`...)
-	text := dst[start:]
-	putDigits(text[:5], m.Year)
-	putDigits(text[:8], m.Month)
-	putDigits(text[:11], m.Day)
-	putDigits(text[:14], m.Hour)
-	putDigits(text[:17], m.Minute)
-	putDigits(text[:20], m.Second)
+	text := dst[start:][:31]
+	putTwoDigits(text[1:3], m.Year/100)
+	putTwoDigits(text[3:5], m.Year%100)
+	putTwoDigits(text[6:8], m.Month)
+	putTwoDigits(text[9:11], m.Day)
+	putTwoDigits(text[12:14], m.Hour)
+	putTwoDigits(text[15:17], m.Minute)
+	putTwoDigits(text[18:20], m.Second)
 	putDigits(text[:30], m.Nanos)
 	return dst
+}
+
+func putTwoDigits(text []byte, n int) {
+	text[0] = '0' + byte(n)/10
+	text[1] = '0' + byte(n)%10
 }
 
 // putDigits writes n over the zeros at the end of text.

@@ -27,6 +27,8 @@ type Runner struct {
 	Lookup func(key string) ([]byte, error)
 	// OnlyFiltered makes Run give the outputs that a step "where" leaves out, and no others.
 	OnlyFiltered bool
+	// FieldEnds, if set, is schema.Converter.FieldEnds for the record that Run is given next.
+	FieldEnds []int
 
 	program   *Program
 	registers []register
@@ -41,6 +43,8 @@ type Runner struct {
 	start    int
 	outputs  []Output
 	elements int
+	// ends is FieldEnds once the input has been split by those.
+	ends []int
 	// computed and read are the numbers of bytes that count towards MaxComputedBytes and MaxReadBytes.
 	computed, read int
 	// filteredBy is the last operation that has left something out.
@@ -103,6 +107,7 @@ func (r *Runner) Run(dst []byte, record *expr.Record) (buffer []byte, outputs []
 	r.start = len(dst)
 	r.outputs = r.outputs[:0]
 	r.elements = 0
+	r.ends = nil
 	r.filteredBy = nil
 	r.registers[inputRegister].json = rawjson.Trim(record.Document)
 	if err := r.run(0, Output{}); err != nil {
@@ -215,40 +220,6 @@ func (r *Runner) evaluate(op *operation, state *operationState) (err error) {
 		return op.fail(err)
 	}
 	return err
-}
-
-// split fills the registers of an object's members. If a name is repeated, the last member wins, as in a filter.
-func (r *Runner) split(op *operation) {
-	object := r.registers[op.source].text()
-	r.read += len(object)
-	if op.inOrder == len(op.wanted) && r.splitInOrder(op, object) {
-		return
-	}
-	for i := range op.wanted {
-		r.registers[op.wanted[i].register].json = nil
-	}
-	for name, value := range rawjson.Members(object) {
-		if i, wanted := op.byName[string(name)]; wanted {
-			r.registers[op.wanted[i].register].json = value
-		}
-	}
-}
-
-// splitInOrder splits typed JSON, and reports false for any other value.
-func (r *Runner) splitInOrder(op *operation, object []byte) bool {
-	if rawjson.KindOf(object) != rawjson.Object {
-		return false
-	}
-	at := 1
-	for i := range op.wanted {
-		var value []byte
-		value, at = rawjson.ValueAfter(object, at, op.wanted[i].label)
-		if value == nil {
-			return false
-		}
-		r.registers[op.wanted[i].register].json = value
-	}
-	return at == len(object)
 }
 
 func (r *Runner) explode(index int, out Output) error {

@@ -88,6 +88,7 @@ type Program struct {
 	operations []operation
 	registers  int
 	root       *node
+	pieces     []piece
 	hides      bool
 	actions    map[Action]bool
 	// spellings has the canonical form of each path that a step has written otherwise.
@@ -142,6 +143,7 @@ func Compile(ctx context.Context, steps wire.Transform, options Options) (*Progr
 			return nil, &mistake
 		}
 	}
+	c.program.pieces = c.pieces()
 	if err := c.program.derive(ctx, options); err != nil {
 		return nil, &Error{Cause: fmt.Errorf("its output has no valid schema: %w", err)}
 	}

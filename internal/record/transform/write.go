@@ -27,6 +27,8 @@ func (r *Runner) write(out Output) error {
 		return &Error{Cause: errNoObject}
 	case r.editsList(r.program.root.object):
 		return &Error{Cause: errIntoList}
+	case r.ends != nil && r.program.pieces != nil:
+		r.buffer = r.appendPieces(r.buffer, start+change.MaxValueBytes)
 	default:
 		r.buffer = r.appendNode(r.buffer, r.program.root, start+change.MaxValueBytes)
 	}
