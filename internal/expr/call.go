@@ -44,11 +44,24 @@ type function struct {
 func (f *function) param(i int) kinds { return f.params[min(i, len(f.params)-1)] }
 
 // apply checks the arguments of a call, and runs its kernel.
-func (s *step) apply(scratch *scratch, args []Value) Value {
-	f := s.function
-	if f.strictness == takesFailures {
-		return s.locate(s.kernel(scratch, args))
+func (s *step) apply(scratch *scratch, args []Value) (result Value) {
+	s.applyInto(&result, scratch, args)
+	return result
+}
+
+// applyInto is apply for a result that has its place already. Out may be one of the arguments.
+func (s *step) applyInto(out *Value, scratch *scratch, args []Value) {
+	if s.function.strictness == takesFailures || s.admits(out, args) {
+		*out = s.kernel(scratch, args)
 	}
+	if out.kind == failure && out.n == 0 {
+		out.n = s.number
+	}
+}
+
+// admits reports whether the kernel is to get some arguments. If not, it sets out to the call's result.
+func (s *step) admits(out *Value, args []Value) bool {
+	f := s.function
 	hasNull := false
 	for i := range args {
 		arg := &args[i]
@@ -57,16 +70,18 @@ func (s *step) apply(scratch *scratch, args []Value) Value {
 		case arg.kind == Null:
 			hasNull = true
 		case arg.kind == failure:
-			return *arg
+			*out = *arg
+			return false
 		case !arg.becomeTime(want):
-			return s.locate(fail("argument %d is %s, but %s takes %s%s",
-				i+1, arg.kind, s.title(), want, s.advice(want)))
+			*out = fail("argument %d is %s, but %s takes %s%s", i+1, arg.kind, s.title(), want, s.advice(want))
+			return false
 		}
 	}
 	if hasNull && f.strictness == strict {
-		return Value{}
+		*out = Value{}
+		return false
 	}
-	return s.locate(s.kernel(scratch, args))
+	return true
 }
 
 // locate records in a new failure that it happened in this step.

@@ -47,19 +47,28 @@ func (p *Program) NewEvaluator() *Evaluator {
 // memory that the next evaluation reuses.
 //
 // An *Error means that the expression fails on this record. Any other error wraps one from Lookup.
-func (e *Evaluator) Eval(slots []Value) (Value, error) {
+func (e *Evaluator) Eval(slots []Value) (result Value, err error) {
+	err = e.EvalInto(&result, slots)
+	return result, err
+}
+
+// EvalInto is Eval for a result that has its place already. A Value is too large for registers, and the processor
+// stalls on each copy of one that was just written, so loops over records use this and Value.SetJSON.
+func (e *Evaluator) EvalInto(result *Value, slots []Value) (err error) {
 	e.scratch.reset()
 	e.scratch.lookup = e.Lookup
 	e.slots = slots
-	var result Value
-	e.eval(&result, e.program.root)
+	e.eval(result, e.program.root)
 	switch {
 	case e.scratch.lookupErr != nil:
-		return Value{}, fmt.Errorf("lookup: %w", e.scratch.lookupErr)
-	case result.Failed():
-		return Value{}, e.program.Err(result)
+		err = fmt.Errorf("lookup: %w", e.scratch.lookupErr)
+	case result.kind == failure:
+		err = e.program.Err(*result)
+	default:
+		return nil
 	}
-	return result, nil
+	*result = Value{}
+	return err
 }
 
 // MadeBytes returns the size of the strings that the last evaluation made.
@@ -77,7 +86,7 @@ func (e *Evaluator) Shrink() {
 	}
 }
 
-// eval puts the value of a step into out. Returning it would copy it several times, and take twice the instructions.
+// eval puts the value of a step into out.
 func (e *Evaluator) eval(out *Value, s *step) {
 	switch s.role {
 	case constantStep:
@@ -100,7 +109,7 @@ func (e *Evaluator) eval(out *Value, s *step) {
 			i = next(args, i)
 		}
 	}
-	*out = s.apply(&e.scratch, args)
+	s.applyInto(out, &e.scratch, args)
 }
 
 // Record is a record in JSON, with what the functions of the environment say of it. Only the parts that a program
@@ -135,7 +144,7 @@ func (e *Evaluator) EvalRecord(r *Record) (Value, error) {
 	for slot := range e.bound {
 		input := &e.program.inputs[slot]
 		if input.Source == FromField {
-			e.bound[slot] = FromJSON(e.picker.Value(e.picked[slot]), input.Type.Kind)
+			e.bound[slot].SetJSON(e.picker.Value(e.picked[slot]), input.Type.Kind)
 		} else {
 			e.bound[slot] = r.Value(input)
 		}

@@ -246,3 +246,18 @@ func TestLowerAndUpperChangeOnlyLettersAtAnyPlaceInALongText(t *testing.T) {
 		}
 	}
 }
+
+func TestSettingJSONInPlaceGivesWhatFromJSONDoes(t *testing.T) {
+	g := seeded(5)
+	texts := []string{"", "null", "true", `"a\n"`, `"NaN"`, "0", "-0", "1e3", "999999999999999", "0.1", "[1]"}
+	for range 5000 {
+		texts = append(texts, g.decimal(9, 7), g.integer())
+	}
+	for _, text := range texts {
+		for _, kind := range []expr.Kind{expr.Int, expr.Double, expr.String, expr.Decimal, expr.Any} {
+			got := expr.StringValue([]byte("earlier"))
+			got.SetJSON([]byte(text), kind)
+			testkit.Equal(t, got, expr.FromJSON([]byte(text), kind))
+		}
+	}
+}

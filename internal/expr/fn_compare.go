@@ -5,6 +5,7 @@ package expr
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
@@ -68,7 +69,13 @@ func predicate(k kernel, prepare func(*compiler, *step) error) *function {
 }
 
 func comparison(r relation) *function {
-	f := predicate(func(_ *scratch, args []Value) Value { return r.test(args[0], args[1]) }, prepareComparisons)
+	kernel := func(_ *scratch, args []Value) Value {
+		if args[0].kind == Int && args[1].kind == Int {
+			return BoolValue(r.holds(cmp.Compare(args[0].n, args[1].n))) // the usual case copies no value
+		}
+		return r.test(args[0], args[1])
+	}
+	f := predicate(kernel, prepareComparisons)
 	f.batch = r.batch
 	return f
 }

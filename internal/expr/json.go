@@ -32,6 +32,46 @@ func FromJSON(json []byte, kind Kind) Value {
 	return v
 }
 
+// SetJSON sets v to the result of FromJSON. It writes the usual strings and numbers in place; see Evaluator.EvalInto.
+func (v *Value) SetJSON(json []byte, kind Kind) {
+	switch {
+	case kind == String && len(json) > 0 && json[0] == '"':
+		*v = Value{kind: String, text: rawjson.Unquote(json)}
+	case (kind == Int || kind == Double) && v.setShortNumber(json, kind):
+	default:
+		*v = FromJSON(json, kind)
+	}
+}
+
+// TextBytes returns the length of Text, and copies no Value.
+func (v *Value) TextBytes() int { return len(v.text) }
+
+// setShortNumber is SetJSON for a number with no sign or exponent that is short, as Value.isShort means it. It reports
+// false for any other JSON.
+func (v *Value) setShortNumber(json []byte, kind Kind) bool {
+	const maxBytes = 15
+	if len(json) == 0 || len(json) > maxBytes {
+		return false
+	}
+	var digits int64
+	scale := 0
+	for i, c := range json {
+		switch {
+		case isDigit(c):
+			digits = 10*digits + int64(c-'0')
+		case c == '.' && kind == Double:
+			scale = len(json) - i - 1
+		default:
+			return false
+		}
+	}
+	if kind == Double {
+		digits = int64(math.Float64bits(float64(digits) / float64(powersOfTen[scale])))
+	}
+	*v = Value{kind: kind, n: digits}
+	return true
+}
+
 func mismatch(got, want Kind) Value { return fail("the value is %s, and not %s", got, want) }
 
 func numberAs(json []byte, kind Kind) Value {

@@ -207,11 +207,11 @@ func (r *Runner) evaluate(op *operation, state *operationState) (err error) {
 		case from.result != nil:
 			state.slots[slot] = *from.result
 		default:
-			state.slots[slot] = expr.FromJSON(from.json, inputs[slot].Type.Kind)
+			state.slots[slot].SetJSON(from.json, inputs[slot].Type.Kind)
 		}
-		r.read += len(state.slots[slot].Text())
+		r.read += state.slots[slot].TextBytes()
 	}
-	state.result, err = state.evaluator.Eval(state.slots)
+	err = state.evaluator.EvalInto(&state.result, state.slots)
 	r.computed += state.evaluator.MadeBytes()
 	if err == nil {
 		return nil

@@ -37,3 +37,25 @@ func TestTheEndsOfTheFieldsChangeNoOutput(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkFiveSteps runs the steps of BenchmarkLoadTransformed, as an upload does.
+func BenchmarkFiveSteps(b *testing.B) {
+	options := typed(b, `syntax = "proto3"; message Order { int64 id = 1; string customer = 2; string email = 3;
+		string country = 4; int32 quantity = 5; double price = 6; bool paid = 7; string note = 8; }`)
+	r := mustCompile(b, `[{"where":"quantity > 0"},{"set":{"total":"quantity * price"}},
+		{"set":{"email":"sha256(lower(email))"}},{"rename":{"customer":"name"}},{"drop":["note"]}]`,
+		options).NewRunner()
+	converter, err := schema.NewConverter(options.Input.Plan, wire.Reading{})
+	testkit.Must(b, err)
+	document, fault := converter.FromJSON(nil, []byte(`{"id":123456,"customer":"Customer 654321",
+		"email":"user123456@example.com","country":"DE","quantity":12,"price":345.67,"paid":true,"note":"gift wrap"}`))
+	testkit.Equal(b, fault, nil)
+	r.FieldEnds = converter.FieldEnds()
+	record := &expr.Record{Document: document}
+	var buffer []byte
+	for b.Loop() {
+		if buffer, _, err = r.Run(buffer[:0], record); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
