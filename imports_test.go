@@ -45,7 +45,7 @@ var layers = []string{
 	"internal/record/schema internal/config internal/auth internal/hub/admission",
 	"sink source capture cache",
 	"outbox",
-	"client storage storage/pushdown internal/config/option internal/spill",
+	"client storage storage/pushdown internal/config/option internal/spill internal/aggregate",
 	"wire",
 	"query",
 	"internal/expr change table",

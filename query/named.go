@@ -85,9 +85,9 @@ func (l *NamedList) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// checkColumns checks the names and the number of the output's columns. Their expressions are checked by the hub,
+// CheckColumns checks the names and the number of the output's columns. Their expressions are checked by the hub,
 // which knows the schema.
-func checkColumns(groupBy, selected NamedList) error {
+func CheckColumns(groupBy, selected NamedList) error {
 	switch {
 	case len(groupBy) > MaxGroupTerms:
 		return fmt.Errorf(`"group_by" is %w: it may have %d terms`, ErrLimit, MaxGroupTerms)

@@ -216,7 +216,7 @@ func (q *Query) Validate() error {
 	case !q.At.IsZero() && q.History != nil:
 		return errors.New(`a query may have "at" or "history", but not both`)
 	}
-	if err := checkColumns(q.GroupBy, q.Select); err != nil {
+	if err := CheckColumns(q.GroupBy, q.Select); err != nil {
 		return err
 	}
 	for _, path := range append(sortPaths(q.Sort), q.Fields...) {

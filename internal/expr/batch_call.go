@@ -75,6 +75,16 @@ func (c *batchCall) dense(column *Column, side int) *Column {
 	return &out.column
 }
 
+// Expander turns dictionaries and constants of numbers and times into columns with an entry for each row.
+type Expander struct{ call batchCall }
+
+// Expand returns the first rows of a column as Ints or Floats without Codes, or nil if it has no quick way to do so.
+// The result is valid until the next call.
+func (e *Expander) Expand(column *Column, rows int) *Column {
+	e.call.rows = rows
+	return e.call.dense(column, 0)
+}
+
 // gather fills out with the entries that some codes name, or with the first entry if there are no codes.
 func gather[T any](out, entries []T, codes []uint16) {
 	if codes == nil {

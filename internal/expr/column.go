@@ -1,6 +1,10 @@
 package expr
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
+)
 
 // MaxBatchRows is the most rows that a batch may have, so that a row's number and a dictionary's code fit 16 bits.
 // Batches of about 8,192 rows keep the intermediate results in the processor's cache.
@@ -72,14 +76,16 @@ func (c *Column) Constant() (Value, bool) {
 }
 
 // At returns the value of a row.
-func (c *Column) At(row int) Value {
+func (c *Column) At(row int) Value { return c.Entry(c.entryOf(row)) }
+
+func (c *Column) entryOf(row int) int {
 	switch {
 	case c.constant:
-		row = 0
+		return 0
 	case c.Codes != nil:
-		row = int(c.Codes[row])
+		return int(c.Codes[row])
 	}
-	return c.Entry(row)
+	return row
 }
 
 // Entry returns the value of an entry.
@@ -111,6 +117,18 @@ func (c *Column) Entry(i int) Value {
 		v.kind = Int
 	}
 	return v
+}
+
+// IsNull reports whether a row is null or missing, without reading its value.
+func (c *Column) IsNull(row int) bool {
+	i := c.entryOf(row)
+	switch c.Layout {
+	case ValueLayout:
+		return c.Values[i].kind == Null
+	case JSONLayout:
+		return rawjson.KindOf(c.TextAt(i)) == rawjson.Null
+	}
+	return c.Nulls.Has(i)
 }
 
 // TextAt returns the bytes of an entry in the StringLayout or the JSONLayout.

@@ -11,8 +11,13 @@ import (
 var otherNames = map[string]string{
 	"len": "length", "substring": "substr", "ifnull": "coalesce", "ceiling": "ceil", "lcase": "lower", "ucase": "upper",
 	"tolower": "lower", "toupper": "upper", "float": "double", "str": "string", "iif": "if", "interval": "duration",
-	"split": "string_split", "str_split": "string_split",
+	"split": "string_split", "str_split": "string_split", "mean": "avg", "average": "avg",
+	"median": "quantile", "percentile": "quantile", "quantile_disc": "quantile", "approx_quantile": "quantile",
+	"distinct": "count_distinct", "approx_count_distinct": "count_distinct",
 }
+
+// aggregateNames lists the functions of package aggregate.
+var aggregateNames = []string{"count", "count_distinct", "sum", "avg", "min", "max", "quantile"}
 
 // call returns the step that applies the entry of a table with some name.
 func (c *compiler) call(table map[string]*function, n *Node, name string, args []*step) (*step, error) {
@@ -36,11 +41,11 @@ func (c *compiler) call(table map[string]*function, n *Node, name string, args [
 }
 
 func (c *compiler) unknownFunction(s *step) error {
-	if slices.Contains([]string{"count", "count_distinct", "sum", "avg", "min", "max", "quantile"}, s.name) {
+	if slices.Contains(aggregateNames, s.name) {
 		return c.errorf(s, "%s() works on a group of rows, and cannot be used here; "+
 			"least() and greatest() compare the values of one row", s.name)
 	}
-	if near := cmp.Or(otherNames[s.name], nearest(s.name, FunctionNames())); near != "" {
+	if near := cmp.Or(otherNames[s.name], Nearest(s.name, append(FunctionNames(), aggregateNames...))); near != "" {
 		return c.errorf(s, "there is no function %.40q; did you mean %s()?", s.name, near)
 	}
 	return c.errorf(s, "there is no function %.40q; docs/expressions.md lists them", s.name)

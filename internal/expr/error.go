@@ -59,8 +59,8 @@ func clip(text string) string {
 	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
 }
 
-// nearest returns the one of names that name most likely misspells, or "" if none is near.
-func nearest(name string, names []string) string {
+// Nearest returns the one of names that name most likely misspells, or "" if none is near.
+func Nearest(name string, names []string) string {
 	name = strings.ToLower(clip(name))
 	best := ""
 	least := len(name)/3 + 2

@@ -160,7 +160,7 @@ func prepareDateTrunc(c *compiler, s *step) error {
 		names[i] = unit.name
 	}
 	index := slices.Index(names, strings.TrimSuffix(strings.ToLower(name), "s"))
-	if near := nearest(name, names); index < 0 && near != "" {
+	if near := Nearest(name, names); index < 0 && near != "" {
 		return c.errorf(s.args[0], "there is no unit %.40q; did you mean %q?", name, near)
 	}
 	if index < 0 {

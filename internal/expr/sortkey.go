@@ -53,6 +53,22 @@ func AppendSortKey(dst []byte, v Value, kind Kind) []byte {
 	return append(dst, rawjson.TagComposite)
 }
 
+// AppendSortKey appends the sort key of a row's value. It is faster than the function of that name.
+func (c *Column) AppendSortKey(dst []byte, row int, kind Kind) []byte {
+	switch i := c.entryOf(row); {
+	case c.Nulls.Has(i):
+		return append(dst, rawjson.TagNull)
+	case c.Layout == StringLayout:
+		return rawjson.AppendOrderedString(dst, c.TextAt(i))
+	case c.Layout == IntLayout && kind == Int:
+		return appendSigned(append(dst, tagInt), c.Ints[i])
+	case c.Layout == FloatLayout && kind == Double:
+		return appendSigned(append(dst, tagDouble), RankOfDouble(c.Floats[i]))
+	default:
+		return AppendSortKey(dst, c.Entry(i), kind)
+	}
+}
+
 // InvertSortKey turns a key, in place, into one for the opposite order.
 func InvertSortKey(key []byte) { rawjson.Invert(key) }
 

@@ -1,0 +1,90 @@
+package aggregate
+
+import "github.com/freshet-hub/freshet/internal/expr"
+
+// Projector evaluates a plan's expressions on batches of rows. It is not safe for concurrent use.
+type Projector struct {
+	plan       *Plan
+	evaluators []*expr.BatchEvaluator
+	// inputs has the columns of each program's own inputs.
+	inputs  [][]expr.Column
+	results []*expr.Column
+}
+
+// NewProjector returns the Projector of a plan that is not grouped.
+func (p *Plan) NewProjector() *Projector {
+	j := &Projector{plan: p, results: make([]*expr.Column, len(p.programs))}
+	for _, r := range p.programs {
+		j.evaluators = append(j.evaluators, r.program.NewBatchEvaluator())
+		j.inputs = append(j.inputs, make([]expr.Column, len(r.inputs)))
+	}
+	return j
+}
+
+// Eval returns a column for each output, given one for each of the plan's inputs. The selection is one that
+// expr.Bitmap.Reset has made, and the results are right for its rows until the next call.
+//
+// The error is a *RowError, or expr.ErrBatchTooLarge, which expr.InParts handles.
+func (j *Projector) Eval(columns []expr.Column, rows int, selection expr.Bitmap) ([]*expr.Column, error) {
+	for i, r := range j.plan.programs {
+		for slot, input := range r.inputs {
+			j.inputs[i][slot] = columns[input]
+		}
+		result, err := j.evaluators[i].Eval(j.inputs[i], rows, selection)
+		if err != nil {
+			return nil, err
+		}
+		if err := checkColumn(r, result, selection); err != nil {
+			return nil, err
+		}
+		j.results[i] = result
+	}
+	return j.results, nil
+}
+
+// checkColumn returns the error for the first selected row whose value an expression may not have.
+func checkColumn(r *rowProgram, column *expr.Column, selection expr.Bitmap) error {
+	if isSurelyGood(r, column, selection) {
+		return nil
+	}
+	for row := range selection.All() {
+		if err := r.check(column.At(row)); err != nil {
+			return &RowError{Row: row, Cause: err}
+		}
+	}
+	return nil
+}
+
+// isSurelyGood reports whether a column's layout or its dictionary shows that all its values pass the checks.
+func isSurelyGood(r *rowProgram, column *expr.Column, selection expr.Bitmap) bool {
+	if v, isConstant := column.Constant(); isConstant {
+		return r.check(v) == nil
+	}
+	if column.Layout != expr.ValueLayout && column.Layout != expr.JSONLayout {
+		for i := range r.demands {
+			if !r.demands[i].admits(kindOfPacked(column)) {
+				return false
+			}
+		}
+		return true
+	}
+	if column.Codes == nil || column.Entries() > selection.Count() {
+		return false
+	}
+	for entry := range column.Entries() {
+		if r.check(column.Entry(entry)) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func kindOfPacked(column *expr.Column) expr.Kind {
+	switch column.Layout {
+	case expr.StringLayout:
+		return expr.String
+	case expr.BitLayout:
+		return expr.Bool
+	}
+	return column.Kind
+}

@@ -1,0 +1,74 @@
+package aggregate
+
+import "github.com/freshet-hub/freshet/internal/expr"
+
+// rowMaker computes the row of a group.
+type rowMaker struct {
+	plan *Plan
+	// evaluators has one for each of the plan's selects, and then one for its having.
+	evaluators []*expr.Evaluator
+	// values has the outputs, followed by the results of the calls.
+	values []expr.Value
+	slots  []expr.Value
+}
+
+func (p *Plan) newRowMaker() *rowMaker {
+	return &rowMaker{
+		plan:       p,
+		evaluators: make([]*expr.Evaluator, len(p.selects)+1),
+		values:     make([]expr.Value, len(p.outputs)+len(p.calls)),
+	}
+}
+
+// row returns the outputs of one group of some states, and whether they pass having.
+func (m *rowMaker) row(key []byte, state *states, group uint32, sets []Set) (_ []expr.Value, passes bool, err error) {
+	plan := m.plan
+	if _, err := plan.AppendGroupValues(m.values[:0], key); err != nil {
+		return nil, false, err
+	}
+	for i, k := range plan.calls {
+		m.values[len(plan.outputs)+i], err = k.result(state, group, sets)
+		if err != nil {
+			return nil, false, err
+		}
+	}
+	// A column that fails matters only if having needs it, or if the group passes without it.
+	var failure error
+	for i, selected := range plan.selects {
+		m.values[plan.groups+i], err = m.eval(i, selected)
+		if err != nil {
+			m.values[plan.groups+i] = failedValue
+			if failure == nil {
+				failure = err
+			}
+		}
+	}
+	if plan.having != nil {
+		verdict, err := m.eval(len(plan.selects), plan.having)
+		if err == nil && !verdict.IsTrue() {
+			return nil, false, nil
+		}
+		if failure == nil {
+			failure = err
+		}
+	}
+	return m.values[:len(plan.outputs)], failure == nil, failure
+}
+
+// failedValue stands for a column that has failed. Its own message is never shown.
+var failedValue = expr.FromJSON([]byte("true"), expr.Int)
+
+func (m *rowMaker) eval(i int, g *groupProgram) (expr.Value, error) {
+	if slot, isInput := g.program.Slot(); isInput && !m.values[g.inputs[slot]].Failed() {
+		return m.values[g.inputs[slot]], nil
+	}
+	if m.evaluators[i] == nil {
+		m.evaluators[i] = g.program.NewEvaluator()
+	}
+	m.slots = m.slots[:0]
+	for _, input := range g.inputs {
+		m.slots = append(m.slots, m.values[input])
+	}
+	v, err := m.evaluators[i].Eval(m.slots)
+	return v, g.source.wrap(err)
+}

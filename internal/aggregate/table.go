@@ -1,0 +1,200 @@
+package aggregate
+
+import (
+	"encoding/binary"
+
+	"github.com/freshet-hub/freshet/internal/expr"
+)
+
+// Sink takes entries. It may not keep the bytes that it is given.
+type Sink interface {
+	Add(key, value []byte) error
+}
+
+// SinkFunc is a function as a Sink.
+type SinkFunc func(key, value []byte) error
+
+// Add calls f.
+func (f SinkFunc) Add(key, value []byte) error { return f(key, value) }
+
+const (
+	// maxTableBytes keeps the offsets in a table within 32 bits.
+	maxTableBytes = 1 << 30
+	// maxCopiedBytes limits the text that a table may copy from one column of a batch.
+	maxCopiedBytes = 4 << 20
+)
+
+// Table aggregates batches of rows in memory. It is not safe for concurrent use.
+type Table struct {
+	plan      *Plan
+	limit     int
+	sink      Sink
+	projector *Projector
+
+	groups keyIndex
+	states states
+	sets   []countedValues
+
+	grouper  grouper
+	expander expr.Expander
+	// selected has the rows of the current batch, and present those of them in which some column is not null.
+	selected, present groupedRows
+	all               expr.Bitmap
+	key, value        []byte
+}
+
+// NewTable returns an empty Table of a grouped plan. Whenever the table nears some bytes of memory, it moves its
+// entries to a sink. Those come in no order, so the sink is mostly an external sort.
+func (p *Plan) NewTable(memory int, sink Sink) *Table {
+	t := &Table{
+		plan: p,
+		// The slices of a table may have twice the capacity that they use.
+		limit:     min(memory/2, maxTableBytes),
+		sink:      sink,
+		projector: p.NewProjector(),
+		groups:    newKeyIndex(),
+		states:    p.newStates(),
+	}
+	for _, r := range p.programs[:p.groups] {
+		t.grouper.kinds = append(t.grouper.kinds, r.kind)
+	}
+	for _, set := range p.sets {
+		t.sets = append(t.sets, countedValues{kind: set.kind, index: newKeyIndex()})
+	}
+	return t
+}
+
+// Add adds the selected rows of a batch, which has a column for each of the plan's inputs. A nil selection means all
+// rows. The error is a *RowError or the sink's, and the table cannot be used after it.
+func (t *Table) Add(columns []expr.Column, rows int, selection expr.Bitmap) error {
+	t.all = t.all.Reset(rows, selection)
+	return expr.InParts(t.all, func(part expr.Bitmap) error {
+		if err := t.add(columns, rows, part); err != nil {
+			return err
+		}
+		if t.size() > t.limit {
+			return t.Flush()
+		}
+		return nil
+	})
+}
+
+func (t *Table) add(columns []expr.Column, rows int, selection expr.Bitmap) error {
+	count := selection.Count()
+	if count == 0 {
+		return nil
+	}
+	if len(t.plan.programs) == 0 {
+		// A plain count needs no list of the rows.
+		t.selected.groups = t.grouper.lookUp(t.selected.groups[:0], &t.groups, nil, []uint16{0})
+		t.states.resize(1)
+		t.states.accumulators[0].(*counts).cells[0] += int64(count)
+		return nil
+	}
+	results, err := t.projector.Eval(columns, rows, selection)
+	if err != nil {
+		return err
+	}
+	for _, column := range results {
+		if count > 1 && count*longestSharedText(column) > maxCopiedBytes {
+			return expr.ErrBatchTooLarge
+		}
+	}
+	t.selected.rows = appendRows(t.selected.rows[:0], selection)
+	terms := results[:t.plan.groups]
+	t.selected.groups = t.grouper.appendGroups(t.selected.groups[:0], &t.groups, terms, t.selected.rows)
+	t.states.resize(t.groups.keys.len())
+	t.states.accumulators[0].addPacked(nil, t.selected)
+	for i, part := range t.plan.parts[1:] {
+		t.accumulate(t.states.accumulators[i+1], results[part.program], rows)
+	}
+	for i, set := range t.plan.sets {
+		t.sets[i].add(results[set.program], t.withoutNulls(results[set.program]))
+	}
+	return nil
+}
+
+// longestSharedText returns the length of the longest text that several rows of a column can share. Each of those rows
+// may make a key with a copy of it, so a small batch could fill a table many times over.
+func longestSharedText(column *expr.Column) (longest int) {
+	if _, isConstant := column.Constant(); !isConstant && column.Codes == nil {
+		return 0
+	}
+	for i := range column.Values {
+		longest = max(longest, len(column.Values[i].Text()))
+	}
+	for i := 1; i < len(column.Offsets); i++ {
+		longest = max(longest, int(column.Offsets[i]-column.Offsets[i-1]))
+	}
+	return longest
+}
+
+func (t *Table) accumulate(a accumulator, column *expr.Column, rows int) {
+	if dense := t.expander.Expand(column, rows); dense != nil {
+		column = dense
+	}
+	from := t.withoutNulls(column)
+	if column.Codes == nil && a.addPacked(column, from) {
+		return
+	}
+	for i, row := range from.rows {
+		a.add(from.groups[i], column.At(int(row)))
+	}
+}
+
+// withoutNulls returns the selected rows in which a column is not null.
+func (t *Table) withoutNulls(column *expr.Column) groupedRows {
+	hasBitmap := column.Layout != expr.ValueLayout && column.Layout != expr.JSONLayout
+	if hasBitmap && column.Nulls == nil {
+		return t.selected
+	}
+	rows := resizeCells(t.present.rows[:0], len(t.selected.rows))
+	groups := resizeCells(t.present.groups[:0], len(rows))
+	kept := 0
+	for i, row := range t.selected.rows {
+		rows[kept] = row
+		groups[kept] = t.selected.groups[i]
+		if !column.IsNull(int(row)) {
+			kept++
+		}
+	}
+	t.present = groupedRows{rows[:kept], groups[:kept]}
+	return t.present
+}
+
+func (t *Table) size() int {
+	size := t.groups.size()
+	for _, a := range t.states.accumulators {
+		size += a.size()
+	}
+	for i := range t.sets {
+		size += t.sets[i].size()
+	}
+	return size
+}
+
+// Flush moves all entries to the sink, and leaves the table empty.
+func (t *Table) Flush() error {
+	for group := range uint32(t.groups.keys.len()) {
+		t.value = t.states.appendState(t.value[:0], group)
+		if err := t.sink.Add(t.groups.keys.at(group), t.value); err != nil {
+			return err
+		}
+	}
+	for i := range t.sets {
+		set := &t.sets[i]
+		for number, count := range set.counts {
+			group, value := set.at(uint32(number))
+			t.key = append(t.key[:0], t.groups.keys.at(group)...)
+			t.key = append(binary.BigEndian.AppendUint16(t.key, uint16(i)), value...)
+			t.value = binary.AppendVarint(t.value[:0], count)
+			if err := t.sink.Add(t.key, t.value); err != nil {
+				return err
+			}
+		}
+		set.reset()
+	}
+	t.groups.reset()
+	t.states.resize(0)
+	return nil
+}
