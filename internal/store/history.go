@@ -91,23 +91,27 @@ func (set *Set) historySource(q *query.Query) batch.Source {
 		return nil
 	}
 	scan := func(ctx context.Context, request batch.Request, yield func(*change.Change) bool) (wire.Scan, error) {
-		// A version counts although it has expired since.
-		unexpiring := func(c *change.Change) bool {
-			c.Expires = 0
+		return set.ScanHistory(ctx, q, request.Sees, func(c *change.Change) bool {
+			c.Expires = 0 // A version counts although it has expired since.
 			return yield(c)
-		}
-		if q.History == nil {
-			selection := set.historySelection(q.Keys, q.Storage, request.Sees)
-			return set.history.At(ctx, selection, q.At, unexpiring)
-		}
-		changes, err := set.Changes(ctx, q, "", request.Sees)
-		if err != nil {
-			return wire.Scan{}, err
-		}
-		err = changes.Each(ctx, unexpiring)
-		return changes.Scan(), err
+		})
 	}
 	return batch.FromRows(scan)
+}
+
+// ScanHistory passes to yield the changes during q.History or, if that is nil, the values at q.At. Sees may be nil.
+func (set *Set) ScanHistory(
+	ctx context.Context, q *query.Query, sees func(key string) bool, yield func(*change.Change) bool,
+) (wire.Scan, error) {
+	if q.History == nil {
+		return set.history.At(ctx, set.historySelection(q.Keys, q.Storage, sees), q.At, yield)
+	}
+	changes, err := set.Changes(ctx, q, "", sees)
+	if err != nil {
+		return wire.Scan{}, err
+	}
+	err = changes.Each(ctx, yield)
+	return changes.Scan(), err
 }
 
 // EraseHistory removes every version of a key from the histories for good, except for the value that it has.
