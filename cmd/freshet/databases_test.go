@@ -67,6 +67,7 @@ func TestARealDatabaseMayBeDownRolledBackOrEmptied(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := start(t)
+			checkHistoryOn(t, db.URL)
 			db.Kill()
 			p := startProcess(t, fmt.Sprintf(`log_budget: 1MiB
 volumes: {db: %q}

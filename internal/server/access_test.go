@@ -122,8 +122,9 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 	maps.Copy(table, storageAccess)
 	maps.Copy(table, backupAccess)
 	maps.Copy(table, browseAccess)
+	maps.Copy(table, historyAccess)
 	h := guarded(t, `
-storages: [{name: a, keys: 'a/**'}]
+storages: [{name: a, keys: 'a/**', history: 1h}]
 volumes: {out: 'target:out'}
 sinks: [{name: out, keys: 'a/**', volume: out}]`)
 	a := newAPI(t, h)

@@ -47,6 +47,9 @@ func (w *faultRun) check() {
 	for _, storage := range []string{"e", "e-copy", "p", "p-copy"} {
 		w.checkStorage(storage, changes)
 	}
+	for _, storage := range []string{"e", "e-copy", "p"} {
+		w.checkHistory(storage, changes)
+	}
 	w.checkTopic(changes)
 	w.awaitCaughtUp()
 	w.hub.End(syscall.SIGTERM)

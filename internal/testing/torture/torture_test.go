@@ -48,9 +48,9 @@ log_keep: 30d
 storage_timeout: 1s
 volumes: {pg: %q, redis: %q}
 storages:
-  - {name: e, keys: "e/**"}
-  - {name: e-copy, keys: "e/**", volume: redis}
-  - {name: p, keys: "p/**", volume: pg, indexes: [n]}
+  - {name: e, keys: "e/**", history: 30d}
+  - {name: e-copy, keys: "e/**", volume: redis, history: 30d}
+  - {name: p, keys: "p/**", volume: pg, indexes: [n], history: 30d}
   - {name: p-copy, keys: "p/**"}
 streams: [{name: events, schema: order.proto, key: "p/events/{@id}"}]
 sources:
