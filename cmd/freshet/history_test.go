@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"cloud.google.com/go/bigtable/bttest"
+	"google.golang.org/grpc"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
@@ -25,7 +26,7 @@ func TestHistoryWorksOnFilesAndEmulators(t *testing.T) {
 	t.Run("SQLite", func(t *testing.T) { checkHistoryOn(t, "sqlite:file.db") })
 	t.Run("Cosmos DB", func(t *testing.T) { checkHistoryOn(t, testserver.Cosmos(t).URL+"?tls=false") })
 	t.Run("Bigtable", func(t *testing.T) {
-		server, err := bttest.NewServer("127.0.0.1:0")
+		server, err := bttest.NewServer("127.0.0.1:0", grpc.MaxRecvMsgSize(256<<20))
 		testkit.Must(t, err)
 		t.Cleanup(server.Close)
 		t.Setenv("BIGTABLE_EMULATOR_HOST", server.Addr)
