@@ -35,7 +35,7 @@ var layers = []string{
 	"internal/cluster/router internal/store/align internal/engine/backup",
 	"internal/engine",
 	"internal/store",
-	"internal/store/worker",
+	"internal/store/worker internal/store/history",
 	"internal/store/backfill internal/store/directory",
 	"internal/store/layout internal/store/read internal/store/middleware internal/store/columns",
 	"internal/store/handover internal/engine/sequencer internal/store/batch",
