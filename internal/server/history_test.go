@@ -107,13 +107,13 @@ func TestQueriesFilterSortAndAggregateThePastThatATokenMayRead(t *testing.T) {
 	second := h.Set("s/a", `{"n":7}`, "s/a", `{"n":7}`)
 	_, err := h.Write(t.Context(), wire.Delete("s/b"), wire.Put("s/c", []byte(`{"n":2}`)))
 	testkit.Must(t, err)
-	const byN = `"sort": [{"key": "n", "order": "DESC"}], "limit": 1`
+	const byN = `"sort": [{"key": "n", "order": "DESC"}], "page": {"limit": 1}`
 	at := `{"keys": "s/*", "at": %q, ` + byN + `}`
 	testkit.Equal(t, answer(t, h.Client, at, timeOf(first)), []string{`{"n":5}`, `{"n":1}`})
 	testkit.Equal(t, answer(t, h.Client, at, timeOf(second)), []string{`{"n":7}`, `{"n":5}`})
 	testkit.Equal(t, answer(t, h.Client, `{"keys": "s/*", "history": {}, "filter": "n > 1", `+byN+`}`),
 		[]string{`{"n":7}`, `{"n":7}`, `{"n":5}`, `{"n":2}`})
-	testkit.Equal(t, answer(t, h.Client, `{"keys": "s/a", "history": {}, "limit": 1}`),
+	testkit.Equal(t, answer(t, h.Client, `{"keys": "s/a", "history": {}, "page": {"limit": 1}}`),
 		[]string{`{"n":1}`, `{"n":7}`, `{"n":7}`})
 	const sum = `{"keys": "s/*", "history": {}, "select": {"sum": "sum(n)"}}`
 	testkit.Equal(t, answer(t, h.Client, sum), []string{`{"sum":22}`})

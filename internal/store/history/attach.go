@@ -19,13 +19,23 @@ import (
 	"github.com/freshet-hub/freshet/storage"
 )
 
-// companions has, by storage ID, when the hub first wrote each companion. It is how the hub knows to remove one
-// after a restart without the setting.
-const companions = catalog.Table[time.Time](catalog.Histories)
+// companions has, by storage ID, a point that each companion has made durable. That lets the hub trim the log while
+// it has not reached the database since its start. The record is written before the companion is, so it also tells the
+// hub that there is one to remove after a restart without the setting.
+const companions = catalog.Table[commitlog.Point](catalog.Histories)
 
-func (s *Service) mayHaveCompanion(id layout.ID) bool {
-	record, err := companions.Read(s.options.Catalog, id.String())
-	return err != nil || record.Value != nil
+// recordedPoint returns a companion's record, or nil. One that cannot be read counts as the start of the log.
+func (s *Service) recordedPoint(id layout.ID) *commitlog.Point {
+	point, err := companions.Get(s.options.Catalog, id.String(), time.Time{})
+	if err != nil {
+		return new(commitlog.Point)
+	}
+	return point
+}
+
+// record stores a point in the companion's record.
+func (r *recorder) record(ctx context.Context, point commitlog.Point) error {
+	return r.options.Sequencer.Write(ctx, nil, companions.Put(r.id.String(), point))
 }
 
 // attach learns from the stored checkpoint where the companion is, and empties it if the log cannot lead on from there.
@@ -33,20 +43,14 @@ func (r *recorder) attach(ctx context.Context) error {
 	if err := r.options.Storages.WaitOwned(ctx, r.id); err != nil {
 		return err
 	}
-	if !r.service.mayHaveCompanion(r.id) {
-		record := companions.Put(r.id.String(), r.options.Clock.Now())
-		if err := r.options.Sequencer.Write(ctx, nil, record); err != nil {
+	if r.service.recordedPoint(r.id) == nil {
+		if err := r.record(ctx, r.created); err != nil {
 			return err
 		}
 	}
 	if err := r.openDriver(ctx); err != nil {
 		return err
 	}
-	// The log is pinned until the recorder has a durable point again.
-	r.options.Feed.WithBase(func(commitlog.Point) {
-		r.next.durable = commitlog.Point{}
-		r.publish()
-	})
 	c, lost, err := r.examine(ctx)
 	if err != nil {
 		return err

@@ -143,7 +143,7 @@ func (s *Service) Configure(specs []Spec) {
 		case r != nil && !r.cancelled && r.removes == (spec.Keep == 0):
 			r.spec.Store(&spec)
 			r.wake()
-		case spec.Keep > 0 || r != nil || s.mayHaveCompanion(spec.ID):
+		case spec.Keep > 0 || r != nil || s.recordedPoint(spec.ID) != nil:
 			r = s.start(spec, r)
 		}
 		if spec.Keep > 0 {

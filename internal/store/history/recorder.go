@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,8 @@ import (
 const (
 	// batchBytes bounds the log entries of one batch.
 	batchBytes = 4 << 20
+	// recordBytes is how far along the log a durable point must move before the catalog records it again.
+	recordBytes = 128 << 10
 	// checkInterval is how often the recorder compares the stored checkpoint with its own, even if it is idle.
 	checkInterval = 2 * time.Second
 	firstRetry    = 20 * time.Millisecond
@@ -74,13 +77,15 @@ type recorder struct {
 }
 
 func newRecorder(s *Service, spec Spec, cancel context.CancelFunc) *recorder {
+	end := s.options.Feed.End()
+	recorded := s.recordedPoint(spec.ID)
 	r := &recorder{
 		service:  s,
 		options:  &s.options,
 		id:       spec.ID,
 		removes:  spec.Keep == 0,
-		isNew:    !s.mayHaveCompanion(spec.ID),
-		created:  s.options.Feed.End(),
+		isNew:    recorded == nil,
+		created:  end,
 		cancel:   cancel,
 		limiter:  middleware.NewReadLimiter(),
 		wakeup:   make(chan struct{}, 1),
@@ -88,7 +93,8 @@ func newRecorder(s *Service, spec Spec, cancel context.CancelFunc) *recorder {
 		stopped:  make(chan struct{}),
 	}
 	r.spec.Store(&spec)
-	r.view.Store(&view{replaced: make(chan struct{})})
+	r.next.durable = *cmp.Or(recorded, &end)
+	r.view.Store(&view{durable: r.next.durable, replaced: make(chan struct{})})
 	return r
 }
 
@@ -209,7 +215,7 @@ func (r *recorder) maintain(ctx context.Context) (due <-chan struct{}, err error
 	case r.checkRequested.Swap(false):
 		return follow.Ready, r.refreshCheckpoint(ctx)
 	case r.syncRequested.Swap(false) && r.next.durable != r.next.applied:
-		return follow.Ready, r.writeDurably(ctx, *c)
+		return follow.Ready, r.releaseLog(ctx)
 	case r.fitted != spec:
 		return follow.Ready, r.fit(ctx, spec)
 	case c.Erased != r.service.erasures.last():
@@ -224,6 +230,19 @@ func (r *recorder) maintain(ctx context.Context) (due <-chan struct{}, err error
 		return follow.Ready, r.trimStep(ctx)
 	}
 	return nil, nil
+}
+
+// releaseLog lets the hub trim the log up to where the recorder is, now and after a restart.
+func (r *recorder) releaseLog(ctx context.Context) error {
+	if err := r.writeDurably(ctx, r.next.checkpoint); err != nil {
+		return err
+	}
+	// The record is itself a log entry, so one for every sync would keep the log from ever coming to rest.
+	recorded := r.service.recordedPoint(r.id)
+	if recorded != nil && r.next.durable.Offset-recorded.Offset < recordBytes {
+		return nil
+	}
+	return r.record(ctx, r.next.durable)
 }
 
 // refreshCheckpoint checks that the stored checkpoint is the recorder's own, and brings its position up to date.

@@ -10,7 +10,6 @@ package history
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine/catalog"
@@ -34,7 +33,8 @@ type Convert func(put *change.Change) []byte
 // be repeated after an error.
 func (s *Service) Rewrite(ctx context.Context, keys keyexpr.Expr, convert Convert) error {
 	recorders := s.list()
-	if len(recorders) == 0 && !(catalog.Pager[time.Time]{Catalog: s.options.Catalog, Table: companions}).Any() {
+	stored := catalog.Pager[change.Point]{Catalog: s.options.Catalog, Table: companions}
+	if len(recorders) == 0 && !stored.Any() {
 		return nil
 	}
 	version := s.options.Clock.Reserve(1)
