@@ -56,7 +56,7 @@ func (r *Ranker) Access(q *Query, indexes []Index) Access {
 		// A path with fixed values narrows the scan the most. A matching order is worth more than a range, because the
 		// scan can then stop when the page is full.
 		score := 8*fixed + 2*(a.boundedPaths-fixed)
-		if !q.Count && a.sortedTerms > 0 {
+		if a.sortedTerms > 0 {
 			score += 4
 		}
 		if score > 0 && a.fullySorted {
@@ -67,6 +67,13 @@ func (r *Ranker) Access(q *Query, indexes []Index) Access {
 		}
 	}
 	return best
+}
+
+// UnorderedAccess chooses the best way to read all rows of q in any order, whatever its sort and its page.
+func UnorderedAccess(q *Query, indexes []Index) Access {
+	access := new(Ranker).Access(q, indexes)
+	access.fullySorted = false
+	return access
 }
 
 // planIndexScan plans a scan of one index. It also returns how many of the index's paths the filter restricts to

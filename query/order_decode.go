@@ -1,6 +1,17 @@
 package query
 
-import "github.com/freshet-hub/freshet/internal/record/rawjson"
+import (
+	"bytes"
+
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
+)
+
+// FirstOrdered returns a value whose ordered encoding starts b, or false if b starts with no valid encoding.
+func FirstOrdered(b []byte) (Operand, bool) {
+	b = b[:orderedLength(b)]
+	value := []byte(fromOrdered(b))
+	return Operand(value), rawjson.Valid(value) && bytes.Equal(AppendOrdered(nil, value), b)
+}
 
 // orderedLength returns the length of the first ordered encoding in b, or len(b) if that encoding is incomplete.
 func orderedLength(b []byte) int {

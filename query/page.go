@@ -56,25 +56,30 @@ func (p *Page) Err() error { return p.err }
 func (p *Page) Offer(row *change.Change, scan *Access) bool {
 	rank := p.ranker.AppendRank(p.scratch[:0], row.Key, row.Document())
 	p.scratch = rank
-	follows, err := p.ranker.follows(rank, row.Key)
-	if err != nil {
-		p.err = err
-		return false
-	}
-	if !follows {
-		return true
-	}
-	if p.cutoff == nil || bytes.Compare(rank, p.cutoff) < 0 {
-		p.keep(row, rank)
-	}
-	if p.cutoff == nil {
-		return true
+	follows := p.OfferRanked(row, rank)
+	if !follows || p.cutoff == nil {
+		return p.err == nil
 	}
 	if n := p.ranker.sortedBytes(scan, rank); n < len(rank) {
 		return bytes.Compare(rank[:n], p.cutoff[:min(n, len(p.cutoff))]) <= 0
 	}
 	return bytes.Compare(rank, p.cutoff) < 0
 }
+
+// OfferRanked is Offer for a row whose rank is known. It reports whether the row sorts after the previous page.
+func (p *Page) OfferRanked(row *change.Change, rank []byte) bool {
+	follows, err := p.ranker.follows(rank, row.Key)
+	if err != nil {
+		p.err = err
+	}
+	if follows && (p.cutoff == nil || bytes.Compare(rank, p.cutoff) < 0) {
+		p.keep(row, rank)
+	}
+	return follows
+}
+
+// Cutoff returns the lowest rank that is known not to fit on the page, or nil. Its bytes never change.
+func (p *Page) Cutoff() []byte { return p.cutoff }
 
 func (p *Page) keep(row *change.Change, rank []byte) {
 	kept := &rankedRow{Change: *row}
@@ -95,7 +100,7 @@ func (p *Page) keep(row *change.Change, rank []byte) {
 // Cut records that more rows follow the page's last row although they were not offered, so that Finish returns a
 // token.
 func (p *Page) Cut() {
-	if len(p.rows) > 0 {
+	if len(p.rows) > 0 && p.cutoff == nil {
 		p.cutoff = append(slices.Clip(p.last().rank), 0)
 	}
 }
@@ -169,6 +174,15 @@ func (p *Page) Finish() (rows []change.Change, token string) {
 		token = p.ranker.token(wholeToken, last.rank, last.Key)
 	}
 	return rows, token
+}
+
+// Ranks returns the ranks of the rows that Finish has returned.
+func (p *Page) Ranks() [][]byte {
+	ranks := make([][]byte, len(p.rows))
+	for i, row := range p.rows {
+		ranks[i] = row.rank
+	}
+	return ranks
 }
 
 type rankedRow struct {

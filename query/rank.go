@@ -31,6 +31,8 @@ type Ranker struct {
 	afterKey int
 	// short is set instead of after if the query has a short token.
 	short *shortRank
+	// opaque means that the caller computes the ranks, and that they have no structure which the Ranker knows.
+	opaque bool
 }
 
 // NewRanker returns the Ranker for q. It returns ErrToken if q's page token is not valid for q.
@@ -55,6 +57,19 @@ func NewRanker(q *Query) (*Ranker, error) {
 	}
 	return r, nil
 }
+
+// NewOpaqueRanker returns a Ranker for a Page whose ranks the caller computes, as for groups. It only reads and writes
+// tokens, and accepts those of the same order, which is any text that identifies the meaning of the ranks.
+func NewOpaqueRanker(token, order string) (*Ranker, error) {
+	r := &Ranker{opaque: true, fingerprint: crc32.ChecksumIEEE([]byte(order))}
+	if token == "" {
+		return r, nil
+	}
+	return r, r.readToken(token)
+}
+
+// After returns the rank of the previous page's last row. It is nil on the first page, and with a short token.
+func (r *Ranker) After() []byte { return r.after }
 
 // validToken reports whether the token holds the rank of a row that could exist. The checksum only catches accidental
 // damage, and the token's values are passed to databases, so a forged token must be refused too.

@@ -63,10 +63,10 @@ func (r *Ranker) readToken(text string) error {
 	case token[0] == wholeToken && keyLength < len(rank):
 		r.after = rank
 		r.afterKey = len(rank) - keyLength - 1
-		if r.validToken() {
+		if r.opaque || r.validToken() {
 			return nil
 		}
-	case token[0] == shortToken && len(rank) == shortTerms+hashBytes+keyLength:
+	case token[0] == shortToken && !r.opaque && len(rank) == shortTerms+hashBytes+keyLength:
 		r.short = &shortRank{
 			start: rank[:shortTerms],
 			hash:  rank[shortTerms:][:hashBytes],

@@ -118,6 +118,7 @@ func New(options Options) *Hub {
 		sizes:       sizeHints{seed: maphash.MakeSeed()},
 		logReads:    admission.Gate{Width: 4},
 	}
+	h.partitions.ScanMemory = admission.NewBudget("scans", scale(router.ScanBytes))
 	h.serving, h.stopServing = context.WithCancelCause(context.Background())
 	h.defineCalls()
 	h.Metrics.registry.MustRegister(stateCollector{h})

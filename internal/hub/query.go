@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/cluster/router"
 	"github.com/freshet-hub/freshet/internal/hub/admission"
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
 	"github.com/freshet-hub/freshet/internal/store"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -19,7 +21,7 @@ import (
 // in which that stream stores them. The operands of a query that does not read exactly one stream are left unchanged.
 // In either case the filter's constants are computed, and they include now() unless the time now is zero.
 func (h *Hub) applySchema(c *auth.Caller, q *query.Query, now time.Time) error {
-	if q.Filter == nil && len(q.Sort)+len(q.Fields) == 0 {
+	if q.Filter == nil && len(q.Sort)+len(q.Fields) == 0 && !q.Computes() {
 		return nil
 	}
 	env := query.Environment{Now: now}
@@ -65,29 +67,19 @@ func (h *Hub) checkTimesAsStrings(c *auth.Caller, q *query.Query) error {
 	return nil
 }
 
-// Query returns one page of a query's result, restricted to the keys that the caller may read. It may modify q, and
-// it grows the lease to cover the result.
+// Query returns one page of a query's result, restricted to the keys that the caller may read. It grows the lease to
+// cover the result.
 func (h *Hub) Query(
 	ctx context.Context, c *auth.Caller, q *query.Query, lease *admission.Lease,
 ) (*store.Result, error) {
-	if err := q.Validate(); err != nil {
-		return nil, Invalid(err)
-	}
-	only, err := restrictedReader(c, q.Keys)
+	prepared, err := h.prepareQuery(c, q)
 	if err != nil {
-		return nil, err
-	}
-	now, tokenPrefix, err := h.takeQueryTime(q)
-	if err != nil {
-		return nil, err
-	}
-	if err := h.applySchema(c, q, now); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, h.queryTimeout)
 	defer cancel()
 	result, err := admission.Fetch(ctx, lease, func(hold func(int) error) (*store.Result, error) {
-		return h.queryPage(ctx, c, *q, router.Reader{Only: only, Grow: hold})
+		return h.answer(ctx, c, prepared, hold)
 	})
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return nil, wire.Errorf(wire.DeadlineExceeded,
@@ -97,9 +89,16 @@ func (h *Hub) Query(
 		return nil, err
 	}
 	if result.Token != "" {
-		result.Token = tokenPrefix + result.Token
+		result.Token = prepared.tokenPrefix + result.Token
 	}
-	if only != nil && q.Explain {
+	if q.Count {
+		result.Count, err = strconv.Atoi(string(rawjson.Member(result.Rows[0].Value, "count")))
+		if err != nil {
+			return nil, err
+		}
+		result.Rows = nil
+	}
+	if prepared.reader.Only != nil && q.Explain {
 		// The explanation must not name storages that the caller cannot otherwise see.
 		visible := h.Status(ctx, c).Storages
 		result.Scans = slices.DeleteFunc(result.Scans, func(scan wire.Scan) bool {
@@ -109,11 +108,34 @@ func (h *Hub) Query(
 	return result, c.Revoked()
 }
 
+// answer returns a page of groups, of computed rows or of stored rows.
+func (h *Hub) answer(
+	ctx context.Context, c *auth.Caller, p *preparedQuery, hold func(bytes int) error,
+) (*store.Result, error) {
+	reader := p.reader
+	reader.Grow = hold
+	if p.grouped() {
+		return h.partitions.Groups(ctx, p.query, reader)
+	}
+	// Columns are computed only for the rows of the page.
+	rows := *p.query
+	rows.Select = nil
+	reader.Binding.Plan = nil
+	result, err := h.queryPage(ctx, c, rows, reader)
+	if err != nil || p.plan == nil {
+		return result, err
+	}
+	return result, p.computeColumns(result.Rows, hold)
+}
+
 // queryPage runs a query on the partitions. A page token contains the last row's sort values, which may be too long
 // for a URL. So the token that the client gets is shortened, and the one that it sends is restored from that row.
 func (h *Hub) queryPage(
 	ctx context.Context, c *auth.Caller, q query.Query, reader router.Reader,
 ) (*store.Result, error) {
+	if reader.Binding.Opaque(&q) || !q.At.IsZero() {
+		return h.partitions.Query(ctx, &q, reader) // The present row could not restore such a token.
+	}
 	restored := 0
 	err := query.RestoreToken(&q, func(key string) (change.Change, error) {
 		if !c.May(auth.Read, key) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/store/layout"
 	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/internal/store/worker"
@@ -23,22 +24,41 @@ type (
 	Level = read.Level
 )
 
-// Query runs a valid query on the homes of its keys, or on the storage that it names.
+// Query returns a page of the rows of a valid query, from the homes of its keys or from the storage that it names.
 func (set *Set) Query(ctx context.Context, q *query.Query, reader Reader) (result *Result, err error) {
-	after, err := set.Index(ctx, q.After)
-	if err != nil {
-		return nil, err
-	}
-	err = set.withStableTable(func(t *routingTable) error {
-		result = nil
-		targets, err := t.targets(q.Storage, q.Keys, after)
-		if err != nil {
-			return err
-		}
+	reader.Source = set.historySource(q)
+	err = set.withTargets(ctx, q, func(targets []read.Target) error {
 		result, err = read.Query(ctx, targets, q, reader, set.Clock.Now())
 		return err
 	})
 	return result, err
+}
+
+// Scan passes all rows of a valid query to a visitor, from the homes of its keys or from the storage that it names.
+func (set *Set) Scan(
+	ctx context.Context, q *query.Query, reader Reader, scan read.Scan,
+) (scans []wire.Scan, err error) {
+	reader.Source = set.historySource(q)
+	err = set.withTargets(ctx, q, func(targets []read.Target) error {
+		scans, err = read.ScanAll(ctx, targets, q, reader, set.Clock.Now(), scan)
+		return err
+	})
+	return scans, err
+}
+
+// withTargets calls run with the storages that a query reads. It does so again if they change meanwhile.
+func (set *Set) withTargets(ctx context.Context, q *query.Query, run func([]read.Target) error) error {
+	after, err := set.Index(ctx, q.After)
+	if err != nil {
+		return err
+	}
+	return set.withStableTable(func(t *routingTable) error {
+		targets, err := t.targets(q.Storage, q.Keys, after)
+		if err != nil {
+			return err
+		}
+		return run(targets)
+	})
 }
 
 // Walk passes the rows of keys with from <= key < to to yield, in key order, until yield returns false. An empty
@@ -139,9 +159,35 @@ func (t *target) Answers(key string) bool {
 func (t *target) Read(ctx context.Context, run func(read.Handle) (storage.Marks, error)) error {
 	s := t.storage
 	_, err := s.worker.Read(ctx, s.set.terms(t.table, t.ready), func(v *worker.View) (storage.Marks, error) {
-		return run(read.Handle{Driver: v.Driver, Indexes: v.Indexes, Exact: t.exact(v)})
+		return run(read.Handle{Driver: v.Driver, Indexes: v.Indexes, Exact: t.exact(v), InProcess: s.inProcess})
 	})
 	return err
+}
+
+func (t *target) Columns() read.Cache {
+	if cache := t.storage.set.columns; cache != nil {
+		return cache.Source(cachedStorage{t})
+	}
+	return nil
+}
+
+// bookmarkBytes is about how much of the log a bookmark's function reads.
+const bookmarkBytes = 4 << 20
+
+func (t *target) Bookmark() read.Recent {
+	applied := t.storage.worker.View().Applied.Index
+	return func(ctx context.Context, visit func(*change.Change)) error {
+		entries, err := t.storage.set.Feed.Read(ctx, applied, bookmarkBytes)
+		if err != nil && !errors.Is(err, commitlog.ErrTrimmed) {
+			return err
+		}
+		for _, entry := range entries {
+			for i := range entry.Commit.Changes {
+				visit(&entry.Commit.Changes[i])
+			}
+		}
+		return nil
+	}
 }
 
 func (t *target) ready(v *worker.View) bool {

@@ -6,6 +6,7 @@
 package storagetest
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"strings"
@@ -14,8 +15,10 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
+	"github.com/freshet-hub/freshet/internal/store/batch"
 	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -171,15 +174,47 @@ func (s *store) query(text, token string) answer {
 	q, err := query.Parse([]byte(text))
 	testkit.Must(s.t, err)
 	q.Token = token
-	run, err := read.NewSearch(q, now)
-	testkit.Must(s.t, err)
-	scan, marks, err := run.Scan(s.t.Context(), read.SearchTarget{Driver: s.Driver, Indexes: s.spec.Indexes})
+	targets := []read.Target{searched{s}}
+	if q.Count {
+		return s.count(q, targets)
+	}
+	result, err := read.Query(s.t.Context(), targets, q, read.Reader{}, now)
 	if err != nil {
 		s.t.Fatalf("%s: %v", text, err)
 	}
-	testkit.Equal(s.t, marks.Of(0), s.mark)
-	rows, token := run.Rows()
-	return answer{keysOf(rows), token, run.Count(), scan.Fetched}
+	return answer{keys: keysOf(result.Rows), token: result.Token, fetched: result.Scans[0].Fetched}
+}
+
+// count counts a query's rows as an aggregate does.
+func (s *store) count(q *query.Query, targets []read.Target) (a answer) {
+	s.t.Helper()
+	visit := func(_ int, b *batch.Batch) error {
+		a.count += b.Count()
+		return nil
+	}
+	scan := read.Scan{CountOnly: true, Workers: 1, Start: func() (batch.Visit, error) { return visit, nil }}
+	scans, err := read.ScanAll(s.t.Context(), targets, q, read.Reader{}, now, scan)
+	testkit.Must(s.t, err)
+	a.keys = keysOf(nil)
+	a.fetched = scans[0].Fetched
+	return a
+}
+
+// searched presents a store to the hub's queries.
+type searched struct{ store *store }
+
+func (t searched) Name() string        { return t.store.spec.Name }
+func (searched) Keys() keyexpr.Expr    { return keyexpr.Everything() }
+func (searched) Answers(string) bool   { return true }
+func (searched) Columns() read.Cache   { return nil }
+func (searched) Bookmark() read.Recent { return nil }
+
+func (t searched) Read(_ context.Context, run func(read.Handle) (storage.Marks, error)) error {
+	marks, err := run(read.Handle{Driver: t.store.Driver, Indexes: t.store.spec.Indexes, Exact: true})
+	if err == nil {
+		testkit.Equal(t.store.t, marks.Of(0), t.store.mark)
+	}
+	return err
 }
 
 // cloneRow copies a row, and makes an empty value nil.

@@ -18,7 +18,8 @@ type calls struct {
 	get          Call[getRequest, row]
 	waitApplied  Call[keyexpr.Expr, struct{}]
 	uses         Call[string, bool]
-	query        Call[queryRequest, queryAnswer]
+	query        Call[QueryRequest, queryAnswer]
+	groups       Stream[QueryRequest, []wire.Scan]
 	names        Call[store.Level, []string]
 	history      Call[HistoryRequest, historyAnswer]
 	eraseHistory Call[string, wire.Erased]
@@ -37,6 +38,7 @@ func (r *Router) defineCalls() {
 		waitApplied:  Define(r, "await", waitAppliedHere),
 		uses:         Define(r, "uses", usesHere),
 		query:        Define(r, "query", r.queryHere),
+		groups:       DefineStream(r, "groups", r.groupsHere),
 		names:        Define(r, "names", namesHere),
 		history:      Define(r, "history", historyHere),
 		eraseHistory: Define(r, "erase-history", eraseHistoryHere),

@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/store"
+	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -22,7 +24,10 @@ type Reader struct {
 	// Only, if set, is a caller who may read only some of the keys.
 	Only *auth.Caller
 	// Grow, if set, is called with the number of bytes that the query holds. Its error ends the query.
-	Grow func(bytes int) error
+	Grow    func(bytes int) error
+	Binding read.Binding
+	// StallTimeout, if set, ends a scan of all rows that has read none for that long.
+	StallTimeout time.Duration
 }
 
 // hold reserves memory for rows, and as much again for the reply that is made from them.
@@ -33,24 +38,41 @@ func (r Reader) hold(bytes int) error {
 	return r.Grow(2 * bytes)
 }
 
-type queryRequest struct {
+// QueryRequest is a query and its reader, for use in a Call or a Stream. OpenQuery gives them back.
+type QueryRequest struct {
 	Query *encodedQuery
 	// Rights are those of reader.Only, for another node.
-	Rights *wire.Rights `json:",omitzero"`
-	reader Reader
+	Rights  *wire.Rights `json:",omitzero"`
+	Binding read.Binding `json:",omitzero"`
+	// Parts is the number of partitions that may have the query's keys.
+	Parts int `json:",omitzero"`
+	// StallNanos is the reader's StallTimeout.
+	StallNanos int64 `json:",omitzero"`
+	reader     Reader
 }
 
-type queryAnswer struct {
-	Rows  Commit
-	Token string
-	Count int
-	Scans []wire.Scan
-	// reserved says that the query ran on this node, and so has reserved the memory of its rows already.
-	reserved bool
+// NewQueryRequest returns the request for a valid query, which serves any partition.
+func (r *Router) NewQueryRequest(q *query.Query, reader Reader) QueryRequest {
+	request := QueryRequest{
+		Query:      &encodedQuery{*q},
+		Binding:    reader.Binding,
+		Parts:      len(r.Placement().In(q.Keys)),
+		StallNanos: int64(reader.StallTimeout),
+		reader:     reader,
+	}
+	if reader.Only != nil {
+		request.Rights = &reader.Only.Rights
+	}
+	return request
 }
 
-func (r *Router) queryHere(ctx context.Context, p *engine.Partition, request queryRequest) (queryAnswer, error) {
-	reader := store.Reader{Grow: request.reader.Grow}
+// OpenQuery returns the query of a request and its reader, as the storages of a partition take them.
+func (r *Router) OpenQuery(p *engine.Partition, request QueryRequest) (_ *query.Query, _ store.Reader, err error) {
+	reader := store.Reader{
+		Grow:         request.reader.Grow,
+		Binding:      request.Binding,
+		StallTimeout: time.Duration(request.StallNanos),
+	}
 	only := request.reader.Only
 	if only == nil && request.Rights != nil {
 		only = auth.NewCaller("", *request.Rights)
@@ -60,26 +82,35 @@ func (r *Router) queryHere(ctx context.Context, p *engine.Partition, request que
 	}
 	q := request.Query.Query
 	q.Secrets = r.Secrets
-	result, err := p.Storages.Query(ctx, &q, reader)
+	q.After, err = r.positionIn(q.After, p.Number)
+	return &q, reader, err
+}
+
+type queryAnswer struct {
+	Rows  Commit
+	Token string
+	Ranks [][]byte `json:",omitzero"`
+	Scans []wire.Scan
+	// reserved says that the query ran on this node, and so has reserved the memory of its rows already.
+	reserved bool
+}
+
+func (r *Router) queryHere(ctx context.Context, p *engine.Partition, request QueryRequest) (queryAnswer, error) {
+	q, reader, err := r.OpenQuery(p, request)
+	if err != nil {
+		return queryAnswer{}, err
+	}
+	result, err := p.Storages.Query(ctx, q, reader)
 	if err != nil {
 		return queryAnswer{}, err
 	}
 	rows := Commit{Changes: result.Rows}
-	return queryAnswer{Rows: rows, Token: result.Token, Count: result.Count, Scans: result.Scans, reserved: true}, nil
+	return queryAnswer{Rows: rows, Token: result.Token, Ranks: result.Ranks, Scans: result.Scans, reserved: true}, nil
 }
 
-// QueryOne runs a valid query on the keys of one partition.
-func (r *Router) QueryOne(
-	ctx context.Context, partition int, q query.Query, reader Reader,
-) (_ *store.Result, err error) {
-	if q.After, err = r.positionIn(q.After, partition); err != nil {
-		return nil, err
-	}
-	request := queryRequest{Query: &encodedQuery{q}, reader: reader}
-	if reader.Only != nil {
-		request.Rights = &reader.Only.Rights
-	}
-	answer, err := r.calls.query.On(ctx, partition, request)
+// QueryOne returns a page of the rows that a valid query has in one partition.
+func (r *Router) QueryOne(ctx context.Context, partition int, q query.Query, reader Reader) (*store.Result, error) {
+	answer, err := r.calls.query.On(ctx, partition, r.NewQueryRequest(&q, reader))
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +119,7 @@ func (r *Router) QueryOne(
 			return nil, err
 		}
 	}
-	return &store.Result{Rows: answer.Rows.Changes, Token: answer.Token, Count: answer.Count, Scans: answer.Scans}, nil
+	return &store.Result{Rows: answer.Rows.Changes, Token: answer.Token, Ranks: answer.Ranks, Scans: answer.Scans}, nil
 }
 
 // Query runs a valid query on every partition that may have its keys, and merges their pages into one. A page token
@@ -98,13 +129,12 @@ func (r *Router) Query(ctx context.Context, q *query.Query, reader Reader) (*sto
 	if len(partitions) == 1 {
 		return r.QueryOne(ctx, partitions[0], *q, reader)
 	}
-	ranker, err := query.NewRanker(q)
+	ranker, err := reader.Binding.NewRanker(q)
 	if err != nil {
-		return nil, wire.AsProblem(err, wire.Invalid)
+		return nil, err
 	}
 	wholeRows := *q
 	wholeRows.Fields = nil // The merge needs the values that it sorts by, even if the caller does not.
-	access := ranker.Access(q, nil)
 	merged := query.NewPage(q, ranker)
 	result := new(store.Result)
 
@@ -113,7 +143,7 @@ func (r *Router) Query(ctx context.Context, q *query.Query, reader Reader) (*sto
 	group.SetLimit(parallelQueries)
 	for _, partition := range partitions {
 		group.Go(func() error {
-			answer, err := r.QueryOne(ctx, partition, wholeRows, Reader{Only: reader.Only})
+			answer, err := r.QueryOne(ctx, partition, wholeRows, Reader{Only: reader.Only, Binding: reader.Binding})
 			if err != nil {
 				return err
 			}
@@ -121,13 +151,16 @@ func (r *Router) Query(ctx context.Context, q *query.Query, reader Reader) (*sto
 			defer merging.Unlock()
 			page := query.NewPage(q, ranker)
 			for i := range answer.Rows {
-				page.Offer(&answer.Rows[i], &access)
+				if answer.Ranks != nil {
+					page.OfferRanked(&answer.Rows[i], answer.Ranks[i])
+				} else {
+					page.Offer(&answer.Rows[i], new(query.Access))
+				}
 			}
 			if answer.Token != "" {
 				page.Cut()
 			}
 			merged.Merge(page)
-			result.Count += answer.Count
 			result.Scans = append(result.Scans, answer.Scans...)
 			return reader.hold(merged.Bytes())
 		})

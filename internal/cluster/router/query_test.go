@@ -26,12 +26,12 @@ func TestAnotherNodeEvaluatesExpressionsWithItsOwnSecrets(t *testing.T) {
 		count := func(text string) (int, error) {
 			filter, err := query.ParseFilter(text)
 			testkit.Must(t, err)
-			q := &query.Query{Keys: keyexpr.MustParse("spread/*"), Filter: filter, Count: true}
+			q := &query.Query{Keys: keyexpr.MustParse("spread/*"), Filter: filter}
 			result, err := n.front.Query(t.Context(), q, router.Reader{})
 			if err != nil {
 				return 0, err
 			}
-			return result.Count, nil
+			return len(result.Rows), nil
 		}
 		got, err := count(`n > 3 and n % 2 = 0 and length(hmac(key(), "k")) = 64`)
 		testkit.Must(t, err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine"
+	"github.com/freshet-hub/freshet/internal/hub/admission"
 	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -25,6 +26,9 @@ var (
 	// ErrLost is the error of a call whose owner went away before it answered. It may have had its effect.
 	ErrLost = errors.New("its node went away before it answered")
 )
+
+// ScanBytes is the size of Router.ScanMemory in a hub with storage.BaseMemory.
+const ScanBytes = 64 << 20
 
 // Options describe a router.
 type Options struct {
@@ -42,6 +46,8 @@ type Router struct {
 	Secrets query.Secrets
 	// Spill is where this node's queries keep their temporary files. It must be set before the first query.
 	Spill *spill.Space
+	// ScanMemory is the memory in which this node sorts and groups. It may be replaced before the first query.
+	ScanMemory *admission.Budget
 
 	placement atomic.Pointer[wire.Placement]
 	// local has, by number, the partitions that this node owns.
@@ -59,10 +65,11 @@ type Router struct {
 // New returns a router that owns no partition yet.
 func New(options Options) *Router {
 	r := &Router{
-		Options:  options,
-		local:    make([]atomic.Pointer[localPartition], options.Partitions),
-		handlers: map[string]handler{},
-		streams:  map[string]streamHandler{},
+		Options:    options,
+		ScanMemory: admission.NewBudget("scans", ScanBytes),
+		local:      make([]atomic.Pointer[localPartition], options.Partitions),
+		handlers:   map[string]handler{},
+		streams:    map[string]streamHandler{},
 	}
 	r.SetSpread(nil)
 	r.defineCalls()

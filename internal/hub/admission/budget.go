@@ -263,3 +263,6 @@ func (b *Budget) wake() {
 		b.changed = nil
 	}
 }
+
+// Free returns the bytes that are not leased.
+func (b *Budget) Free() int { return max(0, b.size-b.Used()) }

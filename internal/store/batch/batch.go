@@ -2,7 +2,7 @@
 // that they need as columns.
 //
 // A Source yields the batches of one snapshot. FromRows (rows.go) makes one of any stream of rows, such as the scan of
-// a driver, and the column cache is another. Filtered (filter.go) evaluates a query's filter on columns.
+// a driver, and the column cache is another. A Filter (filter.go) evaluates a query's filter on columns.
 package batch
 
 import (
@@ -30,7 +30,7 @@ type Request struct {
 	Keys keyexpr.Expr
 	// Inputs are the columns: fields, the key, or the time of the version. An input may be listed more than once.
 	Inputs []expr.Input
-	// Filter may be nil. A source that cannot evaluate it, or only in part, is wrapped by Filtered.
+	// Filter may be nil. A source that cannot evaluate it, or only in part, is wrapped by Filter.Apply.
 	Filter query.Filter
 	// Secrets has those of the filter's hmac().
 	Secrets query.Secrets
@@ -71,13 +71,14 @@ type Data interface {
 	// nil, need their true values; the others may hold any valid value. A later call for the same input and batch
 	// wants no more rows than an earlier one.
 	//
-	// Each value is what expr.FromJSON gives for the input's kind, so a value of another kind is a failure. A path
-	// that does not exist is expr.Missing in the layouts with Values, and may be a plain null in the others.
+	// Each value is what expr.FromJSON gives for the input's kind, so a value of another kind is a failure.
 	Column(input int, wanted []uint64) *expr.Column
 	// AppendKey appends a row's key.
 	AppendKey(dst []byte, row int) []byte
 	// Version returns a row's version.
 	Version(row int) change.Version
+	// Size returns an upper bound of the bytes in a row's value.
+	Size(row int) int
 	// Whole returns the whole row, or nil if the source has only its columns.
 	Whole(row int) *change.Change
 }

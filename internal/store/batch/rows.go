@@ -63,8 +63,10 @@ func (rows FromRows) Scan(ctx context.Context, request Request, visit Visit) (wi
 	}
 	limit := max(1, min(chunkRows, chunkValues/max(1, len(request.Inputs))))
 	filling := <-free
+	progress := Progress(ctx)
 	// The function gets the caller's context, so that a worker's error does not look like a failure of the database.
 	description, err := rows(ctx, request, func(row *change.Change) bool {
+		progress()
 		if !row.Live(request.Now) {
 			return true
 		}
@@ -226,4 +228,5 @@ func (p *rowParser) Column(input int, _ []uint64) *expr.Column { return &p.colum
 
 func (p *rowParser) AppendKey(dst []byte, row int) []byte { return append(dst, p.kept[row].Key...) }
 func (p *rowParser) Version(row int) change.Version       { return p.kept[row].Version }
+func (p *rowParser) Size(row int) int                     { return len(p.kept[row].Value) }
 func (p *rowParser) Whole(row int) *change.Change         { return p.kept[row] }

@@ -2,7 +2,6 @@ package read
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"github.com/freshet-hub/freshet/change"
@@ -14,15 +13,16 @@ import (
 
 // scan is one scan of one storage, by one access path.
 type scan struct {
-	search *Search
-	target SearchTarget
+	search *search
 	access query.Access
 	// budget is the number of rows after which the scan gives up. Zero means no limit.
 	budget int
+	// longRows is the number of rows after which the column cache may be better. Zero means never.
+	longRows int
 
-	// found holds the best rows so far, and counted is their number if the query is a count.
-	found   *query.Page
-	counted int
+	// found holds the best rows so far, and passed counts all that have passed the filter.
+	found  *query.Page
+	passed int
 	// yielded counts the rows that the driver passed to the hub, and fetched is the number that explain shows.
 	yielded, fetched int
 	report           storage.Report
@@ -30,24 +30,29 @@ type scan struct {
 	err error
 }
 
-func (s *Search) newScan(target SearchTarget, access query.Access) *scan {
-	return &scan{search: s, target: target, access: access, found: query.NewPage(s.query, s.ranker)}
+func (s *search) newScan(access query.Access) *scan {
+	return &scan{search: s, access: access, found: query.NewPage(s.pager.query, s.pager.ranker)}
 }
 
 func (s *scan) overBudget() bool { return s.budget > 0 && s.yielded > s.budget }
 
 func (s *scan) run(ctx context.Context) (err error) {
+	var useCache bool
+	s.longRows, useCache = s.search.pager.rowBudget(s.search.cache, s.access)
+	if useCache {
+		return errLongScan
+	}
 	plan := s.plan()
 	if isEmpty(plan) {
-		s.report.Marks, err = s.target.Driver.Marks(ctx)
+		s.report.Marks, err = s.search.handle.Driver.Marks(ctx)
 		return err
 	}
-	s.report, err = s.target.Driver.Scan(ctx, plan, s.evaluate)
+	s.report, err = s.search.handle.Driver.Scan(ctx, plan, s.evaluate)
 	if err != nil {
 		return err
 	}
 	// A reader who may see only some keys must not learn from explain how many others there are.
-	if s.target.Answers == nil {
+	if s.search.answers == nil {
 		s.fetched += max(0, s.report.Fetched-s.yielded)
 	}
 	return s.err
@@ -59,45 +64,44 @@ func (s *scan) evaluate(row *change.Change) bool {
 	if s.overBudget() {
 		return false
 	}
-	if s.target.Answers != nil && !s.target.Answers(row.Key) {
+	if s.longRows > 0 && s.yielded > s.longRows && (!s.access.Ordered() || s.yielded > sparseRows*s.passed) {
+		s.err = errLongScan
+		return false
+	}
+	if s.search.answers != nil && !s.search.answers(row.Key) {
 		return true
 	}
 	s.fetched++
-	search := s.search
-	if !row.Live(search.now) {
+	pager := s.search.pager
+	if !row.Live(pager.now) {
 		return true
 	}
-	passes, err := search.matcher.Match(row, search.now)
-	if !passes && err == nil || !search.query.Keys.Matches(row.Key) {
+	passes, err := s.search.matcher.Match(row, pager.now)
+	if !passes && err == nil || !pager.query.Keys.Matches(row.Key) {
 		return true
 	}
 	if err != nil {
 		s.err = wire.AsProblem(err, wire.Invalid)
 		return false
 	}
-	if search.query.Count {
-		s.counted++
-		return true
-	}
+	s.passed++
 	held := s.found.Bytes()
 	more := s.found.Offer(row, &s.access)
 	if err := s.found.Err(); err != nil {
 		s.err = wire.AsProblem(err, wire.PositionGone)
 		return false
 	}
-	if search.Grow != nil && s.found.Bytes() > held {
-		s.err = search.Grow(search.page.Bytes() + s.found.Bytes())
+	if s.found.Bytes() > held {
+		s.err = pager.grow(s.found)
 	}
 	return more && s.err == nil
 }
 
 // plan returns what the driver has to read.
 func (s *scan) plan() storage.Plan {
-	q := s.search.query
 	access := s.access
-	plan := storage.Plan{Index: access.Index, Ranges: access.Ranges, Reverse: access.Reverse}
-	plan.Filter = query.PlainPart(q.Filter)
-	plan.From, plan.To = q.Keys.Bounds()
+	plan := s.search.pager.driverPlan(access)
+	plan.Reverse = access.Reverse
 
 	// In key order, the page token narrows the range of keys.
 	switch resume := access.Resume; {
@@ -112,8 +116,8 @@ func (s *scan) plan() storage.Plan {
 	switch {
 	case s.budget > 0:
 		plan.Want = s.budget + 1
-	case access.Ordered() && !q.Count:
-		plan.Want = s.search.page.Limit() + 1
+	case access.Ordered():
+		plan.Want = s.found.Limit() + 1
 	default:
 		plan.AnyOrder = true
 		plan.Reverse = false
@@ -127,22 +131,15 @@ func isEmpty(plan storage.Plan) bool {
 	return plan.To != "" && plan.From >= plan.To || plan.Index != nil && len(plan.Ranges) == 0
 }
 
-// pushdown returns the count, or the sort and limit, that the database may do itself. It returns nil if only the hub
-// can decide which rows belong to the result.
+// pushdown returns the sort and limit that the database may do itself, or nil.
 func (s *scan) pushdown() *storage.Goal {
-	search := s.search
-	if s.target.Answers != nil || search.ranker.Short() || !query.IsPlain(search.query.Filter) {
+	pager := s.search.pager
+	goal := pager.goal(s.search.answers)
+	if goal == nil || pager.ranker.Short() {
 		return nil
 	}
-	shape, ok := shapeOf(search.query.Keys)
-	if !ok {
-		return nil
-	}
-	goal := &storage.Goal{Keys: shape, Now: search.now, Count: search.query.Count}
-	if !goal.Count {
-		goal.First = search.page.Limit() + 1
-		goal.Order = search.ranker.Order()
-	}
+	goal.First = s.found.Limit() + 1
+	goal.Order = pager.ranker.Order()
 	return goal
 }
 
@@ -171,28 +168,13 @@ func shapeOf(keys keyexpr.Expr) (shape storage.KeyShape, ok bool) {
 // describe returns what explain shows of the scan.
 func (s *scan) describe() wire.Scan {
 	description := wire.Scan{Native: s.report.Native, Index: s.access.Index.String(), Fetched: s.fetched}
-	if s.search.query.Explain {
-		description.Hub = s.hubSteps()
-	}
-	return description
-}
-
-// hubSteps lists the work that the hub did itself.
-func (s *scan) hubSteps() []string {
-	q := s.search.query
-	steps := []string{"match keys and leave out expired rows"}
-	if q.Filter != nil {
-		steps = append(steps, "evaluate the filter on each fetched row")
-	}
+	last := sortStep(s.found)
 	switch {
-	case q.Count && s.report.Counted > 0:
-		return append(steps, "add the fetched rows that pass to the database's count")
-	case q.Count:
-		return append(steps, "count")
 	case s.access.Ordered():
-		return append(steps, "stop once the page is full")
+		last = "stop once the page is full"
 	case s.report.Sorted:
-		return append(steps, "order the rows that the database chose")
+		last = "order the rows that the database chose"
 	}
-	return append(steps, fmt.Sprintf("sort, keeping the first %d rows", s.search.page.Limit()))
+	s.search.pager.explain(&description, last)
+	return description
 }

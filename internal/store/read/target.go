@@ -1,13 +1,20 @@
 // Package read answers reads of many keys from several storages: queries, walks in key order, and listings of one
 // level of the key tree. The caller chooses the storages, and says which keys each answers for.
 //
-// Query (query.go) waits for each storage and passes its driver to a Search (search.go), which plans and runs the scan
-// (search_scan.go). Walk (walk.go) merges the pages of rows that page.go reads, and level.go lists the key tree.
+// A query is one of two things. Query (query.go) returns a page of rows, and ScanAll (scan.go) passes every row to a
+// visitor in batches, as aggregates (groups.go) and exports need. Either reads each storage through its driver or from
+// its column cache, and planner.go has the rule that chooses. For a page, the driver is read by a Search (search.go,
+// search_scan.go). From batches, top.go picks the first rows of an Order (order.go, bound.go), and fetch.go completes
+// them. binding.go has what the hub has learned of a query from a schema.
+//
+// Walk (walk.go) merges the pages of rows that page.go reads, and level.go lists the key tree.
 package read
 
 import (
 	"context"
 
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/store/batch"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
@@ -24,6 +31,23 @@ type Target interface {
 	// Read waits until the storage is ready, and calls read with it. That function returns the checkpoints that
 	// came with its rows, which Read verifies. If Read returns an error, the rows must not be used.
 	Read(ctx context.Context, read func(Handle) (storage.Marks, error)) error
+	// Columns returns the storage's column cache, or nil if it has none.
+	Columns() Cache
+	// Bookmark notes how much of the log the storage has applied. It is called only if there is a cache.
+	Bookmark() Recent
+}
+
+// Recent passes the changes that were logged after a bookmark to visit, or only the first if they are very many.
+type Recent func(ctx context.Context, visit func(*change.Change)) error
+
+// Cache is a storage's column cache. Its scans ignore the request's filter, and show no change that the storage's
+// driver has yet to apply. They wait for the storage and verify its checkpoint themselves.
+type Cache interface {
+	batch.Source
+	// Has reports whether the cache holds some columns of the keys, or is building them.
+	Has(keys keyexpr.Expr) bool
+	// Prepare starts to build the columns of a request, and does not wait for them.
+	Prepare(request batch.Request)
 }
 
 // Handle gives access to a storage during one call of Target.Read.
@@ -33,6 +57,8 @@ type Handle struct {
 	Indexes []query.Index
 	// Exact says that the storage answers for every row that it has among the keys that are read.
 	Exact bool
+	// InProcess says that the volume has no database server, and so yields every row that it reads.
+	InProcess bool
 }
 
 // both returns a test for the keys that pass two tests. The second may be nil, which passes every key.

@@ -1,0 +1,146 @@
+package read
+
+import (
+	"bytes"
+	"math"
+	"math/bits"
+	"slices"
+
+	"github.com/freshet-hub/freshet/internal/expr"
+	"github.com/freshet-hub/freshet/query"
+)
+
+// bound is the value of a field in a rank, as a limit for the values of a column. Narrowing by a bound is only a
+// shortcut: it may keep too many rows, and the ranks decide.
+type bound struct {
+	rank  []byte
+	value expr.Value
+	valid bool
+}
+
+// set takes the value from the start of a rank, and reports whether that has one.
+func (b *bound) set(rank []byte, descending bool, kind expr.Kind) bool {
+	if len(b.rank) == len(rank) && &b.rank[0] == &rank[0] {
+		return b.valid
+	}
+	b.rank = rank
+	if descending {
+		rank = slices.Clone(rank)
+		expr.InvertSortKey(rank)
+	}
+	json, valid := query.FirstOrdered(rank)
+	if kind != expr.Date && kind != expr.Timestamp {
+		kind = expr.Any // The infinite numbers are stored as strings, and sort as those.
+	}
+	if valid {
+		b.value = expr.FromJSON([]byte(json), kind)
+	}
+	b.valid = valid && !b.value.Failed()
+	return b.valid
+}
+
+// narrow removes from rows those whose value is above the bound, if isUpper is set, and otherwise those below it.
+func (b *bound) narrow(rows expr.Bitmap, column *expr.Column, isUpper bool) {
+	sign := -1
+	if isUpper {
+		sign = 1
+	}
+	switch {
+	case column.Codes != nil:
+		b.narrowCodes(rows, column, sign)
+	case column.Layout == expr.IntLayout:
+		b.narrowInts(rows, column, sign)
+	case column.Layout == expr.FloatLayout && isNumber(b.value):
+		narrowFloats(rows, column, b.value.Float(), float64(sign))
+	case column.Layout == expr.StringLayout && b.value.Kind() == expr.String:
+		for row := range rows.All() {
+			if bytes.Compare(column.TextAt(row), b.value.Text()) == sign && !column.Nulls.Has(row) {
+				rows.Remove(row)
+			}
+		}
+	default:
+		for row := range rows.All() {
+			if b.excludes(column.At(row), sign) {
+				rows.Remove(row)
+			}
+		}
+		return
+	}
+	if column.Codes == nil && b.excludes(expr.Value{}, sign) {
+		rows.Subtract(column.Nulls)
+	}
+}
+
+func isNumber(v expr.Value) bool {
+	return v.Kind() == expr.Int || v.Kind() == expr.Decimal || v.Kind() == expr.Double
+}
+
+// excludes reports whether a value is surely on the side of the bound that sign gives.
+func (b *bound) excludes(v expr.Value, sign int) bool {
+	if v.Failed() || v.Kind() == expr.Double && !isFinite(v.Float()) {
+		return false
+	}
+	return expr.Order(v, b.value) == sign
+}
+
+func isFinite(f float64) bool { return f-f == 0 }
+
+// narrowCodes tests each entry of a dictionary once at most.
+func (b *bound) narrowCodes(rows expr.Bitmap, column *expr.Column, sign int) {
+	const unknown, kept, excluded = 0, 1, 2
+	verdicts := make([]uint8, column.Entries())
+	for row := range rows.All() {
+		code := column.Codes[row]
+		if verdicts[code] == unknown {
+			verdicts[code] = kept
+			if b.excludes(column.Entry(int(code)), sign) {
+				verdicts[code] = excluded
+			}
+		}
+		if verdicts[code] == excluded {
+			rows.Remove(row)
+		}
+	}
+}
+
+// narrowInts finds the bound among the integers of the column's scale by bisection, and then compares integers only.
+// It leaves the null rows.
+func (b *bound) narrowInts(rows expr.Bitmap, column *expr.Column, sign int) {
+	probe := expr.Column{Layout: expr.IntLayout, Kind: column.Kind, Scale: column.Scale, Ints: make([]int64, 1)}
+	if column.HoldsExacts() {
+		probe.Kind = expr.Decimal
+	}
+	// Inverting the bits of an integer reverses its order, so a lower bound becomes an upper one.
+	flip := int64(min(0, sign))
+	last := int64(math.MinInt64)
+	for step := uint64(1) << 63; step > 0; step /= 2 {
+		next := last + int64(step)
+		probe.Ints[0] = next ^ flip
+		if !b.excludes(probe.Entry(0), sign) {
+			last = next
+		}
+	}
+	for i, word := range rows {
+		if column.Nulls != nil {
+			word &^= column.Nulls[i]
+		}
+		values := column.Ints[64*i:]
+		var beyond uint64
+		for ; word != 0; word &= word - 1 {
+			bit := bits.TrailingZeros64(word)
+			if values[bit]^flip > last {
+				beyond |= 1 << bit
+			}
+		}
+		rows[i] &^= beyond
+	}
+}
+
+// narrowFloats leaves the null rows. Rounding the bound to a double keeps the order, so no row is removed wrongly.
+func narrowFloats(rows expr.Bitmap, column *expr.Column, limit, sign float64) {
+	for row := range rows.All() {
+		if f := column.Floats[row]; sign*f > sign*limit && isFinite(f) && !column.Nulls.Has(row) {
+			rows.Remove(row)
+		}
+	}
+}

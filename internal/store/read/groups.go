@@ -1,0 +1,111 @@
+package read
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/freshet-hub/freshet/internal/aggregate"
+	"github.com/freshet-hub/freshet/internal/expr"
+	"github.com/freshet-hub/freshet/internal/spill"
+	"github.com/freshet-hub/freshet/internal/store/batch"
+	"github.com/freshet-hub/freshet/wire"
+)
+
+// Grouping computes one partition's partial result of an aggregate. Each worker of a scan fills a hash table, whose
+// entries go to an external sort when it is full and at the end. The sort brings together the entries of each group.
+type Grouping struct {
+	plan  *aggregate.Plan
+	space *spill.Space
+	// memory is shared equally by the tables and the sort.
+	memory int
+
+	sorter  *spill.Sorter
+	workers []groupWorker
+}
+
+type groupWorker struct {
+	// table is nil until the worker gets a batch.
+	table   *aggregate.Table
+	columns []expr.Column
+	rows    expr.Bitmap
+}
+
+// NewGrouping returns a Grouping that holds about memory bytes at most, and spills the rest. It must be closed.
+func NewGrouping(plan *aggregate.Plan, space *spill.Space, memory int) *Grouping {
+	return &Grouping{plan: plan, space: space, memory: memory}
+}
+
+// Scan returns the scan that gives the Grouping its rows.
+func (g *Grouping) Scan() Scan {
+	inputs := g.plan.Inputs()
+	return Scan{Inputs: inputs, CountOnly: len(inputs) == 0, Start: g.start, Step: "aggregate"}
+}
+
+func (g *Grouping) start() (batch.Visit, error) {
+	err := g.Close()
+	g.workers = make([]groupWorker, Workers())
+	g.sorter = g.space.NewSorter(g.memory/2, len(g.workers))
+	return g.visit, err
+}
+
+func (g *Grouping) visit(worker int, b *batch.Batch) error {
+	w := &g.workers[worker]
+	if w.table == nil {
+		sink := aggregate.SinkFunc(func(key, value []byte) error { return g.sorter.Add(worker, key, value) })
+		w.table = g.plan.NewTable(g.memory/2/len(g.workers), sink)
+	}
+	w.columns = b.AppendColumns(w.columns[:0], 0, len(g.plan.Inputs()))
+	w.rows = w.rows.Reset(b.Rows, b.Live)
+	return RowFailure(b, w.table.Add(w.columns, b.Rows, w.rows))
+}
+
+// RowFailure adds the row's key to an *aggregate.RowError of a batch. It returns any other error unchanged.
+func RowFailure(b *batch.Batch, err error) error {
+	failure, ok := errors.AsType[*aggregate.RowError](err)
+	switch {
+	case !ok:
+		return err
+	case b.Data == nil:
+		return wire.AsProblem(failure.Cause, wire.Invalid) // The database has counted the rows, and all are alike.
+	}
+	return FailureOn(string(b.Data.AppendKey(nil, failure.Row)), failure.Cause)
+}
+
+// Emit passes the partial result to a sink, in key order. The scan must have succeeded.
+func (g *Grouping) Emit(ctx context.Context, sink aggregate.Sink) error {
+	var flushes errgroup.Group
+	for _, w := range g.workers {
+		if w.table != nil {
+			flushes.Go(w.table.Flush)
+		}
+	}
+	err := flushes.Wait()
+	g.workers = nil
+	if err != nil {
+		return err
+	}
+	entries, err := g.sorter.Sort(ctx)
+	if err != nil {
+		return err
+	}
+	combiner := g.plan.NewCombiner(sink)
+	for entries.Next() {
+		if err := combiner.Add(entries.Key(), entries.Value()); err != nil {
+			return err
+		}
+	}
+	if err := entries.Err(); err != nil {
+		return err
+	}
+	return combiner.Close()
+}
+
+// Close removes the temporary files.
+func (g *Grouping) Close() error {
+	if g.sorter == nil {
+		return nil
+	}
+	return g.sorter.Close()
+}
