@@ -46,6 +46,11 @@ func (h *Hub) prepareQuery(c *auth.Caller, written *query.Query) (*preparedQuery
 	if p.reader.Only, err = restrictedReader(c, q.Keys); err != nil {
 		return nil, err
 	}
+	if !q.At.IsZero() || q.History != nil {
+		if err := h.checkNoRewrite(c, q.Keys); err != nil {
+			return nil, err
+		}
+	}
 	var now time.Time
 	if now, p.tokenPrefix, err = h.takeQueryTime(&q); err != nil {
 		return nil, err
