@@ -14,7 +14,8 @@
 //
 // GROUP and VALUE are sort keys of package expr, and SET is a number of two bytes. Entries with equal keys can be
 // merged, so the same entries serve for spilling to disk and as a partition's partial result. A Combiner merges them,
-// and a Finisher turns them into rows with constant memory (finish.go).
+// and a Finisher turns them into rows with constant memory (finish.go, row.go). Tables that have not spilled can
+// also be finished as they are (memory.go).
 //
 // A view turns each record into a contribution, which a State can add and later retract (record.go). The view stores
 // states and sets itself.

@@ -152,10 +152,11 @@ func (k *call) pickByRank(c *compiler, at fraction) {
 	}
 	k.result = func(_ *states, _ uint32, sets []Set) (expr.Value, error) {
 		set := sets[k.set]
-		if set.Len() <= 0 {
+		length := set.Len()
+		if length <= 0 {
 			return expr.Value{}, nil
 		}
-		key, err := set.At(at.rank(set.Len()))
+		key, err := set.At(at.rank(length))
 		if err != nil {
 			return expr.Value{}, err
 		}

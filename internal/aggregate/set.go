@@ -46,11 +46,16 @@ func (c *countedValues) add(column *expr.Column, from groupedRows) {
 		c.keys.bytes = column.AppendSortKey(c.keys.bytes, int(row), c.kind)
 		c.keys.end()
 	}
-	c.numbers = c.index.number(c.numbers[:0], &c.keys)
-	c.counts = resizeCells(c.counts, c.index.keys.len())
-	for _, number := range c.numbers {
+	for _, number := range c.numberKeys() {
 		c.counts[number]++
 	}
+}
+
+// numberKeys returns the number of the entry for each of c.keys, and adds those that are new.
+func (c *countedValues) numberKeys() []uint32 {
+	c.numbers = c.index.number(c.numbers[:0], &c.keys)
+	c.counts = resizeCells(c.counts, c.index.keys.len())
+	return c.numbers
 }
 
 // at returns the group and the value of an entry.

@@ -29,9 +29,10 @@ const (
 	negativeInfinityUnit unit = 3
 	// The unit binaryBase+e is that of the last bit of a double whose exponent field is e. The base keeps these units
 	// more than 64 away from all others.
-	binaryBase     unit = 1 << 10
-	finestBinary        = binaryBase + 1
-	coarsestBinary      = finestBinary + 61*binaryStep
+	binaryBase   unit = 1 << 10
+	finestBinary      = binaryBase + 1
+	// The coarsest unit is 63 bits below that of the largest doubles, and so 64 below the exponent of an infinity.
+	coarsestBinary = binaryBase + 0x7ff - 64
 	// Only every binaryStep-th unit is used, so that most sums have the same one, and add without being aligned.
 	binaryStep = 32
 )

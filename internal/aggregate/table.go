@@ -34,6 +34,8 @@ type Table struct {
 	groups keyIndex
 	states states
 	sets   []countedValues
+	// flushed says that some entries have gone to the sink.
+	flushed bool
 
 	grouper  grouper
 	expander expr.Expander
@@ -86,8 +88,7 @@ func (t *Table) add(columns []expr.Column, rows int, selection expr.Bitmap) erro
 	}
 	if len(t.plan.programs) == 0 {
 		// A plain count needs no list of the rows.
-		t.selected.groups = t.grouper.lookUp(t.selected.groups[:0], &t.groups, nil, []uint16{0})
-		t.states.resize(1)
+		t.addOnlyGroup()
 		t.states.accumulators[0].(*counts).cells[0] += int64(count)
 		return nil
 	}
@@ -112,6 +113,12 @@ func (t *Table) add(columns []expr.Column, rows int, selection expr.Bitmap) erro
 		t.sets[i].add(results[set.program], t.withoutNulls(results[set.program]))
 	}
 	return nil
+}
+
+// addOnlyGroup makes sure that a table without group_by has its one group.
+func (t *Table) addOnlyGroup() {
+	t.selected.groups = t.grouper.lookUp(t.selected.groups[:0], &t.groups, nil, []uint16{0})
+	t.states.resize(1)
 }
 
 // longestSharedText returns the length of the longest text that several rows of a column can share. Each of those rows
@@ -175,6 +182,7 @@ func (t *Table) size() int {
 
 // Flush moves all entries to the sink, and leaves the table empty.
 func (t *Table) Flush() error {
+	t.flushed = true
 	for group := range uint32(t.groups.keys.len()) {
 		t.value = t.states.appendState(t.value[:0], group)
 		if err := t.sink.Add(t.groups.keys.at(group), t.value); err != nil {

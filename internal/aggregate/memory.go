@@ -1,0 +1,206 @@
+package aggregate
+
+// This file finishes tables that hold all their rows, without sorting their entries.
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"math/rand/v2"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/freshet-hub/freshet/internal/expr"
+)
+
+// chunkSize is the number of groups or values that are handled at a time.
+const chunkSize = 4096
+
+// FinishTables makes the rows of some tables of one plan that together have taken all input. It calls emit for each, as
+// a Finisher does, but in no order and from several goroutines, whose numbers are below that of the tables. The tables
+// cannot be used afterwards.
+//
+// It does nothing and returns false if a table has moved entries to its sink, or if merging the tables could pass their
+// memory. The caller then flushes them, and uses a Finisher.
+func FinishTables(ctx context.Context, tables []*Table,
+	emit func(worker int, group []byte, values []expr.Value) error) (finished bool, err error) {
+	var size, limit int
+	for _, t := range tables {
+		if t.flushed {
+			return false, nil
+		}
+		size += t.size()
+		limit += t.limit
+	}
+	if len(tables) == 0 || size > min(limit/4*3, maxTableBytes) {
+		return false, nil
+	}
+	all := tables[0]
+	for _, t := range tables[1:] {
+		if t.size() > all.size() {
+			all, t = t, all
+		}
+		if err := all.merge(ctx, t); err != nil {
+			return false, err
+		}
+		*t = Table{}
+	}
+	if all.plan.groups == 0 {
+		all.addOnlyGroup()
+	}
+	sets := make([]groupedValues, len(all.sets))
+	groups := all.groups.keys.len()
+	for i := range sets {
+		sets[i] = all.sets[i].byGroup(groups)
+	}
+	workers := min(len(tables), groups/64+1)
+	var running errgroup.Group
+	for worker := range workers {
+		running.Go(func() error {
+			own := func(group []byte, values []expr.Value) error { return emit(worker, group, values) }
+			return all.finishRange(ctx, groups*worker/workers, groups*(worker+1)/workers, sets, own)
+		})
+	}
+	return true, running.Wait()
+}
+
+// merge adds another table's entries.
+func (t *Table) merge(ctx context.Context, other *Table) error {
+	keys := &t.grouper.keys
+	var groups []uint32
+	var state decoder
+	for start := 0; start < other.groups.keys.len(); start += chunkSize {
+		keys.reset()
+		for group := start; group < min(start+chunkSize, other.groups.keys.len()); group++ {
+			keys.bytes = append(keys.bytes, other.groups.keys.at(uint32(group))...)
+			keys.end()
+		}
+		groups = t.groups.number(reserve(groups, chunkSize), keys)
+		t.states.resize(t.groups.keys.len())
+		for from := start; from < len(groups); from++ {
+			t.value = other.states.appendState(t.value[:0], uint32(from))
+			state = decoder{rest: t.value}
+			if err := t.states.merge(groups[from], &state, 1); err != nil {
+				return err
+			}
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	for i := range t.sets {
+		if err := t.sets[i].merge(ctx, &other.sets[i], groups); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// merge adds the values of another table, whose groups have the given numbers here.
+func (c *countedValues) merge(ctx context.Context, other *countedValues, groups []uint32) error {
+	for start := 0; start < len(other.counts) && ctx.Err() == nil; start += chunkSize {
+		counts := other.counts[start:min(start+chunkSize, len(other.counts))]
+		c.keys.reset()
+		for i := range counts {
+			group, value := other.at(uint32(start + i))
+			c.keys.bytes = append(binary.BigEndian.AppendUint32(c.keys.bytes, groups[group]), value...)
+			c.keys.end()
+		}
+		for i, number := range c.numberKeys() {
+			c.counts[number] += counts[i]
+		}
+	}
+	return ctx.Err()
+}
+
+func (t *Table) finishRange(ctx context.Context, from, to int, values []groupedValues, emit Emit) error {
+	maker := t.plan.newRowMaker()
+	own := make([]memorySet, len(values))
+	sets := make([]Set, len(values))
+	for i := range own {
+		own[i].all = &t.sets[i]
+		sets[i] = &own[i]
+	}
+	for group := from; group < to; group++ {
+		if group%64 == 0 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		for i, v := range values {
+			own[i].numbers = v.numbers[v.starts[group]:v.starts[group+1]]
+		}
+		key := t.groups.keys.at(uint32(group))
+		row, passes, err := maker.row(key, &t.states, uint32(group), sets)
+		if passes {
+			err = emit(key, row)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// groupedValues lists the entries of a countedValues. Those of group g are numbers[starts[g]:starts[g+1]].
+type groupedValues struct{ numbers, starts []uint32 }
+
+func (c *countedValues) byGroup(groups int) groupedValues {
+	v := groupedValues{numbers: make([]uint32, len(c.counts)), starts: make([]uint32, groups+1)}
+	for number := range uint32(len(c.counts)) {
+		group, _ := c.at(number)
+		v.starts[group]++
+	}
+	// Each start is first the group's end, and moves back as the group is filled.
+	for group := range groups {
+		v.starts[group+1] += v.starts[group]
+	}
+	for number := range uint32(len(c.counts)) {
+		group, _ := c.at(number)
+		v.starts[group]--
+		v.numbers[v.starts[group]] = number
+	}
+	return v
+}
+
+// memorySet is the Set of one group of a table.
+type memorySet struct {
+	all     *countedValues
+	numbers []uint32
+}
+
+func (s *memorySet) Distinct() int64 { return int64(len(s.numbers)) }
+
+func (s *memorySet) Len() (length int64) {
+	for _, number := range s.numbers {
+		length += s.all.counts[number]
+	}
+	return length
+}
+
+// At finds a value by quickselect.
+func (s *memorySet) At(rank int64) ([]byte, error) {
+	for numbers := s.numbers; len(numbers) > 0; {
+		last := len(numbers) - 1
+		chosen := rand.IntN(len(numbers))
+		numbers[chosen], numbers[last] = numbers[last], numbers[chosen]
+		_, pivot := s.all.at(numbers[last])
+		lesser := 0
+		var below int64
+		for i, number := range numbers[:last] {
+			if _, value := s.all.at(number); bytes.Compare(value, pivot) < 0 {
+				numbers[i], numbers[lesser] = numbers[lesser], number
+				lesser++
+				below += s.all.counts[number]
+			}
+		}
+		switch through := below + s.all.counts[numbers[last]]; {
+		case rank < below:
+			numbers = numbers[:lesser]
+		case rank < through:
+			return pivot, nil
+		default:
+			numbers = numbers[lesser:last]
+			rank -= through
+		}
+	}
+	return nil, ErrDamaged
+}
