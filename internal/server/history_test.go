@@ -35,7 +35,8 @@ func changesSince(t *testing.T, c *client.Client, keys string, since time.Time) 
 		var lines []string
 		var one wire.HistoryChange
 		err = nil
-		for one, err = range c.History(t.Context(), keys, wire.HistoryOptions{Since: wire.Time{Time: since}, Limit: 2}) {
+		options := wire.HistoryOptions{Since: wire.Time{Time: since}, Limit: 2}
+		for one, err = range c.History(t.Context(), keys, options) {
 			lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s %s", one.Op, one.Key, one.Bytes())))
 		}
 		text = strings.Join(lines, "; ")

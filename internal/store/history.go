@@ -1,6 +1,6 @@
 package store
 
-// This file connects package history with the storages.
+// This file tells package history what to keep, and answers its questions about the storages.
 
 import (
 	"context"
@@ -8,13 +8,10 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/store/batch"
 	"github.com/freshet-hub/freshet/internal/store/history"
 	"github.com/freshet-hub/freshet/internal/store/layout"
 	"github.com/freshet-hub/freshet/internal/store/worker"
 	"github.com/freshet-hub/freshet/keyexpr"
-	"github.com/freshet-hub/freshet/query"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // historyPrefix starts the name of the companion that has a storage's history.
@@ -65,76 +62,6 @@ func (set *Set) historySpecs(t *routingTable) (specs []history.Spec) {
 		specs = append(specs, spec)
 	}
 	return specs
-}
-
-// historySelection returns the selection of some keys, in the named storage or else wherever their history is.
-func (set *Set) historySelection(keys keyexpr.Expr, name string, sees func(key string) bool) history.Selection {
-	t := set.table()
-	selection := history.Selection{Keys: keys, Storage: name, Sees: sees}
-	for _, s := range t.homesIn(layout.Scope{Keys: keys}) {
-		answers := func(key string) bool { return t.home(key) == s }
-		selection.Homes = append(selection.Homes, history.Home{ID: s.ID(), Keys: s.routes.Outer(), Answers: answers})
-	}
-	return selection
-}
-
-// Changes begins a read of the history of q.Keys during q.History, from the changes after a stamp on. Sees may be nil.
-func (set *Set) Changes(
-	ctx context.Context, q *query.Query, after history.Stamp, sees func(key string) bool,
-) (*history.Changes, error) {
-	return set.history.Changes(ctx, set.historySelection(q.Keys, q.Storage, sees), *q.History, after)
-}
-
-// historySource returns the rows that a query with "at" or "history" reads, and nil for any other query.
-func (set *Set) historySource(q *query.Query) batch.Source {
-	if q.At.IsZero() && q.History == nil {
-		return nil
-	}
-	scan := func(ctx context.Context, request batch.Request, yield func(*change.Change) bool) (wire.Scan, error) {
-		return set.ScanHistory(ctx, q, request.Sees, func(c *change.Change) bool {
-			c.Expires = 0 // A version counts although it has expired since.
-			return yield(c)
-		})
-	}
-	return batch.FromRows(scan)
-}
-
-// ScanHistory passes to yield the changes during q.History or, if that is nil, the values at q.At. Sees may be nil.
-func (set *Set) ScanHistory(
-	ctx context.Context, q *query.Query, sees func(key string) bool, yield func(*change.Change) bool,
-) (wire.Scan, error) {
-	if q.History == nil {
-		return set.history.At(ctx, set.historySelection(q.Keys, q.Storage, sees), q.At, yield)
-	}
-	changes, err := set.Changes(ctx, q, "", sees)
-	if err != nil {
-		return wire.Scan{}, err
-	}
-	err = changes.Each(ctx, yield)
-	return changes.Scan(), err
-}
-
-// EraseHistory removes every version of a key from the histories for good, except for the value that it has.
-func (set *Set) EraseHistory(ctx context.Context, key string) (erased wire.Erased, err error) {
-	// Every write that is older than this version is logged once the sequencer has drained, and so is in the row.
-	below := set.Clock.Reserve(1)
-	if err := set.Sequencer.Drain(ctx); err != nil {
-		return erased, err
-	}
-	row, err := set.Get(ctx, key, set.Feed.End().Index)
-	if err != nil {
-		return erased, err
-	}
-	if row.Live(set.Clock.Now()) {
-		erased.Present = row.Version
-		below = row.Version
-	}
-	return erased, set.history.Erase(ctx, key, below)
-}
-
-// RewriteHistory runs history.Service.Rewrite.
-func (set *Set) RewriteHistory(ctx context.Context, keys keyexpr.Expr, convert history.Convert) error {
-	return set.history.Rewrite(ctx, keys, convert)
 }
 
 // historyStorages implements history.Storages. It finds a storage at each call, because an edit may replace its worker.

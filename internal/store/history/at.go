@@ -19,9 +19,18 @@ const (
 	lookupRows = 2
 )
 
+// Window limits a read of values to what one page in the order of the keys needs. The zero Window has all of them.
+type Window struct {
+	// After leaves out the keys up to it.
+	After string
+	// Enough, if set, reports whether the values that were yielded fill the page. The read may then leave out any key
+	// that follows them all.
+	Enough func() bool
+}
+
 // At passes to yield the puts that were the values of some keys at a time, in any order, until yield returns false.
 func (s *Service) At(
-	ctx context.Context, selection Selection, at time.Time, yield func(*change.Change) bool,
+	ctx context.Context, selection Selection, at time.Time, window Window, yield func(*change.Change) bool,
 ) (wire.Scan, error) {
 	targets, err := s.targets(ctx, selection)
 	if err != nil {
@@ -32,54 +41,61 @@ func (s *Service) At(
 			return wire.Scan{}, err
 		}
 	}
-	const how = "the history, by key"
+	if len(targets) > 1 {
+		window.Enough = nil // The keys of a later target may come first.
+	}
 	// Nothing is known of the future, so a later time means the present.
 	readAt := at
 	if now := s.options.Clock.Now(); at.After(now) {
 		readAt = now
 	}
-	for _, t := range targets {
-		more, err := t.values(ctx, min(instantOf(at)+1, t.end()), func(c *change.Change) bool {
-			return !c.Live(readAt) || yield(c)
+	more := true
+	for i := 0; i < len(targets) && more && err == nil; i++ {
+		t := targets[i]
+		err = t.values(ctx, min(instantOf(at)+1, t.end()), window, func(c *change.Change) bool {
+			more = !c.Live(readAt) || yield(c)
+			return more
 		})
-		if err != nil || !more {
-			return describe(targets, how), err
-		}
 	}
-	return describe(targets, how), nil
+	return describe(targets, "the history, by key"), err
 }
 
-// values passes to yield the newest version of each key before an instant, and reports whether yield wants more.
-func (t *target) values(ctx context.Context, before Instant, yield func(*change.Change) bool) (more bool, _ error) {
+// values passes to yield the newest version of each key before an instant.
+func (t *target) values(ctx context.Context, before Instant, window Window, yield func(*change.Change) bool) error {
 	s := span{rows: firstPageRows}
 	s.from, s.to = rowBounds(t.keys)
+	s.from = max(s.from, keyRows+headOf(window.After))
 	for {
 		records, rest, err := t.reader.records(ctx, s)
 		if err != nil {
-			return false, err
+			return err
 		}
 		for first, end := 0, 0; first < len(records); first = end {
 			key := records[first].Key
 			for end < len(records) && records[end].Key == key {
 				end++
 			}
-			if !t.wants(key) {
+			if key <= window.After || !t.wants(key) {
 				continue
 			}
 			versions := records[first:end]
 			if end == len(records) && rest != nil {
 				if versions, err = t.lookUp(ctx, key, before); err != nil {
-					return false, err
+					return err
 				}
 			}
 			if value := newestBefore(versions, before); value != nil && !yield(value) {
-				return false, nil
+				return nil
 			}
 		}
 		if rest == nil {
-			return true, nil
+			return nil
 		}
 		last := records[len(records)-1].Key
+		// Long keys that have the same head are not in their order, so the walk never ends among them.
+		if window.Enough != nil && headOf(last) == last && window.Enough() {
+			return nil
+		}
 		s.from = pastKey(last)
 		s.rows = min(2*s.rows, pageRows)
 		if records[0].Key == last {

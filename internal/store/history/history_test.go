@@ -2,12 +2,14 @@ package history_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/store"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
@@ -272,5 +274,41 @@ func TestAFewChangesAmongManyAreFoundInOnePassOverTheIndex(t *testing.T) {
 		if rows := r.db.takeRowsRead(); rows > 2*keys {
 			r.t.Errorf("the read took %d rows", rows)
 		}
+	})
+}
+
+func TestThePagesOfAQueryAtATimeReadOnlyTheirOwnKeys(t *testing.T) {
+	const keys, limit = 20_000, 1000
+	run(t, 0, func(r *rig) {
+		r.define("s", "s/**", "db", time.Hour)
+		var changes []change.Change
+		var want []string
+		for key := range keys {
+			want = append(want, fmt.Sprintf("s/%05d", key))
+			if key/100 == 9 {
+				// These lie around the end of the first page, and are stored in the order of their hashes.
+				want[key] = fmt.Sprintf("s/009%s%d", strings.Repeat("x", 450), key)
+			}
+			changes = append(changes, put(want[key], "1"))
+		}
+		r.Commit(changes...)
+		q := query.Query{Keys: keyexpr.MustParse("s/*"), At: moment(), Limit: limit - 50}
+		r.Delete(want[0])
+		synctest.Wait()
+		var got []string
+		for page := range 3 {
+			r.db.takeRowsRead()
+			result, err := r.Partition.Storages.Query(r.t.Context(), &q, store.Reader{})
+			testkit.Must(r.t, err)
+			for _, row := range result.Rows {
+				got = append(got, row.Key)
+			}
+			q.Token = result.Token
+			// The scan runs a few batches ahead of the count of its rows.
+			if rows := r.db.takeRowsRead(); runtime.GOMAXPROCS(0) <= 4 && rows > keys*3/4 {
+				r.t.Errorf("page %d took %d rows", page, rows)
+			}
+		}
+		testkit.Equal(r.t, got, want[:3*q.Limit])
 	})
 }

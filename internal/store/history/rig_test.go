@@ -109,7 +109,8 @@ func (r *rig) tryAt(keys string, at time.Time) (string, error) {
 	err := r.retry(func() error {
 		lines = nil
 		q := &query.Query{Keys: keyexpr.MustParse(keys), At: at}
-		_, err := r.Partition.Storages.ScanHistory(r.t.Context(), q, nil, func(c *change.Change) bool {
+		storages := r.Partition.Storages
+		_, err := storages.ScanHistory(r.t.Context(), q, nil, history.Window{}, func(c *change.Change) bool {
 			lines = append(lines, c.Key+"="+string(c.Value))
 			return true
 		})
