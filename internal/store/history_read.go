@@ -61,6 +61,7 @@ func (s historySource) Scan(ctx context.Context, request batch.Request, visit ba
 		limit := int64(query.NewPage(s.query, ranker).Limit())
 		window.After = ranker.Order().AfterKey
 		window.Enough = func() bool { return passed.Load() > limit }
+		request.Workers = 1 // More workers would let the scan run further ahead of the count.
 	}
 	rows := func(ctx context.Context, _ batch.Request, yield func(*change.Change) bool) (wire.Scan, error) {
 		return s.set.ScanHistory(ctx, s.query, request.Sees, window, func(c *change.Change) bool {

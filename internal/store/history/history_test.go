@@ -2,7 +2,6 @@ package history_test
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -305,7 +304,7 @@ func TestThePagesOfAQueryAtATimeReadOnlyTheirOwnKeys(t *testing.T) {
 			}
 			q.Token = result.Token
 			// The scan runs a few batches ahead of the count of its rows.
-			if rows := r.db.takeRowsRead(); runtime.GOMAXPROCS(0) <= 4 && rows > keys*3/4 {
+			if rows := r.db.takeRowsRead(); rows > keys/3 {
 				r.t.Errorf("page %d took %d rows", page, rows)
 			}
 		}
