@@ -26,7 +26,7 @@ type (
 
 // Query returns a page of the rows of a valid query, from the homes of its keys or from the storage that it names.
 func (set *Set) Query(ctx context.Context, q *query.Query, reader Reader) (result *Result, err error) {
-	reader.Source = set.historySource(q)
+	reader = set.withHistory(q, reader, true)
 	err = set.withTargets(ctx, q, func(targets []read.Target) error {
 		result, err = read.Query(ctx, targets, q, reader, set.Clock.Now())
 		return err
@@ -38,7 +38,7 @@ func (set *Set) Query(ctx context.Context, q *query.Query, reader Reader) (resul
 func (set *Set) Scan(
 	ctx context.Context, q *query.Query, reader Reader, scan read.Scan,
 ) (scans []wire.Scan, err error) {
-	reader.Source = set.historySource(q)
+	reader = set.withHistory(q, reader, false)
 	err = set.withTargets(ctx, q, func(targets []read.Target) error {
 		scans, err = read.ScanAll(ctx, targets, q, reader, set.Clock.Now(), scan)
 		return err
