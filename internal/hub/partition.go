@@ -55,6 +55,7 @@ type partitionCalls struct {
 	sinkRejected     router.Call[adminRequest, wire.RejectedChanges]
 	retrySink        router.Call[adminRequest, wire.Retry]
 	dropSinkRejected router.Call[adminRequest, wire.Retry]
+	export           router.Stream[exportRequest, struct{}]
 }
 
 // adminRequest is the argument of an administrative call. It is sent between nodes as JSON, and each call uses only
@@ -114,6 +115,7 @@ func (h *Hub) defineCalls() {
 		sinkRejected:     defineCall(h, "sink-rejected", (*LocalPartition).sinkRejected),
 		retrySink:        defineCall(h, "retry-sink", (*LocalPartition).retrySink),
 		dropSinkRejected: defineCall(h, "drop-sink-rejected", (*LocalPartition).dropSinkRejected),
+		export:           router.DefineStream(h.partitions, "export", h.exportHere),
 	}
 }
 

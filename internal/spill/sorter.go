@@ -13,6 +13,9 @@ import (
 // merged in several passes.
 const minReadBytes = 16 << 10
 
+// mergeBytes is the memory of a merge of few runs. It is small because a merge may have to wait for a client.
+const mergeBytes = 1 << 20
+
 // Sorter sorts any number of records by the bytes of their keys, within a fixed amount of memory. Records that fit
 // that memory never reach the disk.
 //
@@ -175,7 +178,7 @@ func (s *Sorter) fanIn() int {
 
 // readBytes returns the size of the blocks in which a merge of some runs reads each of them.
 func (s *Sorter) readBytes(runs int) int {
-	return min(max(s.memory/4/runs, minReadBytes), blockBytes)
+	return min(max(min(s.memory, mergeBytes)/runs, minReadBytes), blockBytes)
 }
 
 func (s *Sorter) mergeRuns(ctx context.Context, runs []run) *Iterator {
@@ -234,10 +237,15 @@ func (s *Sorter) removeUnusedFiles() (err error) {
 	return err
 }
 
-// Close removes the sorter's files and frees its memory. Further calls do nothing.
-func (s *Sorter) Close() error {
+// Reset drops all records, removes the sorter's files and frees its memory.
+func (s *Sorter) Reset() error {
 	s.runs = nil
 	err := s.removeUnusedFiles()
-	s.workers = nil
+	for _, w := range s.workers {
+		*w = worker{}
+	}
 	return err
 }
+
+// Close is Reset for a sorter that is not used again. Further calls do nothing.
+func (s *Sorter) Close() error { return s.Reset() }

@@ -3,7 +3,9 @@ package export
 import (
 	"slices"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/expr"
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/query"
 )
@@ -17,6 +19,10 @@ const (
 	JSONLines Format = "jsonl"
 	Parquet   Format = "parquet"
 )
+
+// maxGuessedColumns bounds the columns that a guess has the column cache build. Rows with more probably use their
+// members as a map, so that later rows would have others.
+const maxGuessedColumns = 1000
 
 // Table describes an answer before its rows are read. It travels between nodes as JSON.
 type Table struct {
@@ -65,7 +71,7 @@ func OfStoredRows(format Format, plan *schema.Plan, fields []query.Path) *Table 
 		if f := plan.Field(path[0]); f != nil {
 			c = columnOf(f)
 		}
-		c.Partial = !slices.ContainsFunc(fields, func(p query.Path) bool { return len(p) == 1 && p[0] == c.Name })
+		c.Partial = isPartial(c.Name, fields)
 		t.Columns = append(t.Columns, c)
 	}
 	return t
@@ -99,6 +105,43 @@ func (t *Table) AddComputed(name string, typ expr.Type) {
 		}
 	}
 	t.Columns = append(t.Columns, c)
+}
+
+// Opened returns a table like t that takes rows with any members.
+func (t *Table) Opened() *Table {
+	opened := *t
+	opened.Closed = false
+	return &opened
+}
+
+// NeedsGuess reports whether the table would be written faster if its columns were known.
+func (t *Table) NeedsGuess() bool { return t.Format == CSV && !t.Closed }
+
+// Guessed returns a Closed table with the columns that the answer's first rows have, or t if it needs no guess.
+func (t *Table) Guessed(first []change.Change) *Table {
+	var header Header
+	for i := range first {
+		header.Cells(rawjson.Trim(first[i].Document()))
+	}
+	// Inputs would not notice a path that only later rows have, and a row that is no object has a column of its own.
+	noObject := func(row change.Change) bool { return rawjson.KindOf(rawjson.Trim(row.Document())) != rawjson.Object }
+	lacksField := func(path query.Path) bool { return !slices.Contains(header.Names, path[0]) }
+	if !t.NeedsGuess() || len(header.Names) == 0 || len(header.Names) > maxGuessedColumns ||
+		slices.ContainsFunc(first, noObject) || slices.ContainsFunc(t.Fields, lacksField) {
+		return t
+	}
+	guessed := &Table{Format: t.Format, Keyed: t.Keyed, Fields: t.Fields, Closed: true}
+	for _, name := range header.Names {
+		c := Column{Name: name, Kind: expr.Any, Partial: isPartial(name, t.Fields)}
+		guessed.Columns = append(guessed.Columns, c)
+	}
+	return guessed
+}
+
+// isPartial reports whether some fields are chosen, and a whole member is not among them.
+func isPartial(name string, fields []query.Path) bool {
+	isWhole := func(path query.Path) bool { return len(path) == 1 && path[0] == name }
+	return len(fields) > 0 && !slices.ContainsFunc(fields, isWhole)
 }
 
 // hasLines reports whether a record is a finished line.
