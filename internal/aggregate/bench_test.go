@@ -1,7 +1,11 @@
+//go:build unix
+
 package aggregate_test
 
 import (
 	"fmt"
+	"math"
+	"syscall"
 	"testing"
 
 	"github.com/freshet-hub/freshet/internal/aggregate"
@@ -64,6 +68,22 @@ func orderBatches(inputs []expr.Input) [][]expr.Column {
 	return batches
 }
 
+// measure also reports the least processor time of a run, which other load on the machine hardly changes.
+func measure(b *testing.B, run func()) {
+	used := func() int64 {
+		var usage syscall.Rusage
+		testkit.Must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return usage.Utime.Nano() + usage.Stime.Nano()
+	}
+	least := int64(math.MaxInt64)
+	for b.Loop() {
+		before := used()
+		run()
+		least = min(least, used()-before)
+	}
+	b.ReportMetric(float64(least)/1e6, "cpu-ms")
+}
+
 // BenchmarkFilters counts the matches among a million orders, on one core.
 func BenchmarkFilters(b *testing.B) {
 	for _, text := range []string{
@@ -75,14 +95,14 @@ func BenchmarkFilters(b *testing.B) {
 			testkit.Must(b, err)
 			batches := orderBatches(program.Inputs())
 			var selection expr.Bitmap
-			for b.Loop() {
+			measure(b, func() {
 				evaluator := program.NewBatchEvaluator()
 				for _, columns := range batches {
 					selection = selection.Reset(benchBatchRows, nil)
 					_, err := evaluator.Select(columns, benchBatchRows, selection)
 					testkit.Must(b, err)
 				}
-			}
+			})
 		})
 	}
 }
@@ -103,7 +123,7 @@ func BenchmarkGroups(b *testing.B) {
 		b.Run(c[1]+" by "+c[0], func(b *testing.B) {
 			plan := compile(b, specOf(c[0], c[1], ""), orderFields)
 			batches := orderBatches(plan.Inputs())
-			for b.Loop() {
+			measure(b, func() {
 				table := plan.NewTable(1<<30, nil)
 				for _, columns := range batches {
 					testkit.Must(b, table.Add(columns, benchBatchRows, nil))
@@ -111,12 +131,12 @@ func BenchmarkGroups(b *testing.B) {
 				ignore := func(int, []byte, []expr.Value) error { return nil }
 				_, err := aggregate.FinishTables(b.Context(), []*aggregate.Table{table}, ignore)
 				testkit.Must(b, err)
-			}
+			})
 		})
 	}
 }
 
-// BenchmarkContribution adds one record to a view's state.
+// BenchmarkContribution adds 100,000 records to a view's state.
 func BenchmarkContribution(b *testing.B) {
 	spec := specOf("country; date_trunc('minute', placed_at)", "count(); sum(quantity * price)", "")
 	spec.Retractable = true
@@ -127,9 +147,13 @@ func BenchmarkContribution(b *testing.B) {
 	state := plan.NewState()
 	var contribution []byte
 	b.ReportAllocs()
-	for b.Loop() {
-		contribution, _, _ = contributor.Append(contribution[:0], record)
-		_, arguments := aggregate.Split(contribution)
-		testkit.Must(b, state.Add(arguments, 1))
-	}
+	measure(b, func() {
+		for range 100_000 {
+			contribution, _, _ = contributor.Append(contribution[:0], record)
+			_, arguments := aggregate.Split(contribution)
+			if err := state.Add(arguments, 1); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
 }

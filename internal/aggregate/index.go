@@ -6,27 +6,24 @@ import (
 	"math/bits"
 )
 
-// keyList is a list of byte strings without pointers, which the garbage collector need not scan.
+// keyList is a list of byte strings without pointers, which the garbage collector need not scan. It must be reset
+// before its first use.
 type keyList struct {
 	bytes []byte
-	ends  []uint32
+	// offsets starts with zero, and then has the end of each key.
+	offsets []uint32
 }
 
-func (l *keyList) len() int { return len(l.ends) }
+func (l *keyList) len() int { return len(l.offsets) - 1 }
 
-func (l *keyList) at(i uint32) []byte {
-	if i == 0 {
-		return l.bytes[:l.ends[0]]
-	}
-	return l.bytes[l.ends[i-1]:l.ends[i]]
-}
+func (l *keyList) at(i uint32) []byte { return l.bytes[l.offsets[i]:l.offsets[i+1]] }
 
 // end makes a key of the bytes that were appended since the last one.
-func (l *keyList) end() { l.ends = append(l.ends, uint32(len(l.bytes))) }
+func (l *keyList) end() { l.offsets = append(l.offsets, uint32(len(l.bytes))) }
 
 func (l *keyList) reset() {
 	l.bytes = l.bytes[:0]
-	l.ends = l.ends[:0]
+	l.offsets = append(l.offsets[:0], 0)
 }
 
 // keyIndex numbers distinct keys from zero. It is a hash table with linear probing, which is at most half full.
@@ -36,13 +33,15 @@ type keyIndex struct {
 	// A slot is zero, or has 32 bits of a key's hash above the key's number plus one. The first bits of the hash are
 	// the slot's place, so the table grows without reading any key.
 	slots []uint64
-	// hashes is memory for number.
-	hashes []uint32
-	// touched keeps the compiler from dropping the reads that fetch slots ahead of their use.
-	touched uint64
+	// touched keeps the compiler from dropping the reads that prefetch makes.
+	touched byte
 }
 
-func newKeyIndex() keyIndex { return keyIndex{seed: maphash.MakeSeed()} }
+func newKeyIndex() keyIndex {
+	x := keyIndex{seed: maphash.MakeSeed()}
+	x.reset()
+	return x
+}
 
 func (x *keyIndex) size() int { return len(x.keys.bytes) + (4+2*8)*x.keys.len() }
 
@@ -52,24 +51,50 @@ func (x *keyIndex) reset() {
 }
 
 // number appends the number of each key of a list to dst, and adds the keys that are new.
-//
-// In a large table, each key costs a cache miss. Reading all their slots first lets the processor overlap those.
 func (x *keyIndex) number(dst []uint32, list *keyList) []uint32 {
-	x.reserve(list.len(), len(list.bytes))
+	x.reserve(list.len(), len(list.bytes)+1)
 	shift := x.shift()
-	x.hashes = x.hashes[:0]
-	for i := range uint32(list.len()) {
-		x.hashes = append(x.hashes, uint32(maphash.Bytes(x.seed, list.at(i))))
-	}
-	var touched uint64
-	for _, hash := range x.hashes {
-		touched += x.slots[hash>>shift]
-	}
-	x.touched = touched
-	for i, hash := range x.hashes {
-		dst = append(dst, x.find(list.at(uint32(i)), hash, hash>>shift))
+	var buffer [prefetchKeys]uint32
+	for start := 0; start < list.len(); start += prefetchKeys {
+		hashes := buffer[:min(prefetchKeys, list.len()-start)]
+		for i := range hashes {
+			hashes[i] = uint32(maphash.Bytes(x.seed, list.at(uint32(start+i))))
+		}
+		if len(x.slots) > cachedSlots {
+			x.prefetch(hashes, shift)
+		}
+		for i, hash := range hashes {
+			dst = append(dst, x.find(list.at(uint32(start+i)), hash, hash>>shift))
+		}
 	}
 	return dst
+}
+
+const (
+	prefetchKeys = 128
+	// cachedSlots is about the largest table that stays in the processor's own cache.
+	cachedSlots = 1 << 15
+)
+
+// prefetch reads what find will need for some hashes. In a large table, a key costs three cache misses, each of which
+// depends on the last. Taking one step for all keys at a time, without branches, lets the processor overlap them.
+func (x *keyIndex) prefetch(hashes []uint32, shift int) {
+	var buffer [prefetchKeys]uint32
+	found := buffer[:len(hashes)]
+	for i, hash := range hashes {
+		slot := x.slots[hash>>shift]
+		matches := uint32(((slot>>32 ^ uint64(hash)) - 1) >> 32) // All bits are set if the hashes are equal.
+		found[i] = (max(uint32(slot), 1) - 1) & matches
+	}
+	for i, number := range found {
+		found[i] = x.keys.offsets[number]
+	}
+	all := x.keys.bytes[:cap(x.keys.bytes)]
+	var touched byte
+	for _, offset := range found {
+		touched += all[offset]
+	}
+	x.touched = touched
 }
 
 // shift returns the number of a hash's bits that are not a part of its place.
@@ -93,7 +118,7 @@ func (x *keyIndex) find(key []byte, hash, place uint32) uint32 {
 // reserve makes room for some more keys, which have a size together.
 func (x *keyIndex) reserve(keys, size int) {
 	x.keys.bytes = reserve(x.keys.bytes, size)
-	x.keys.ends = reserve(x.keys.ends, keys)
+	x.keys.offsets = reserve(x.keys.offsets, keys)
 	needed := 2 * (x.keys.len() + keys)
 	if needed < len(x.slots) {
 		return

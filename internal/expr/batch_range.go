@@ -104,10 +104,10 @@ func markRange(out Bitmap, ranks []int64, wanted Bitmap, passing rankRange) {
 		}
 		chunk := (*[64]int64)(ranks[row:])
 		var word uint64
-		for i := 63; i >= 3; i -= 4 {
-			high := 2*bit(uint64(chunk[i]-first) <= width) + bit(uint64(chunk[i-1]-first) <= width)
-			low := 2*bit(uint64(chunk[i-2]-first) <= width) + bit(uint64(chunk[i-3]-first) <= width)
-			word = word<<4 + 4*high + low
+		for i := 0; i <= 60; i += 4 {
+			low := bit(uint64(chunk[i]-first) <= width) + 2*bit(uint64(chunk[i+1]-first) <= width)
+			high := bit(uint64(chunk[i+2]-first) <= width) + 2*bit(uint64(chunk[i+3]-first) <= width)
+			word = word>>4 | (low+4*high)<<60
 		}
 		out[row>>6] |= word
 	}

@@ -44,11 +44,11 @@ func AppendSortKey(dst []byte, v Value, kind Kind) []byte {
 	case Int, Decimal, Double:
 		return appendNumberKey(dst, v, kind)
 	case Date:
-		return append(appendSigned(append(dst, tagInstant), v.n), 0, 0, 0, 0)
+		return appendTimeKey(dst, tagInstant, v.n, -1)
 	case Timestamp:
-		return binary.BigEndian.AppendUint32(appendSigned(append(dst, tagInstant), v.n), uint32(v.nanos)+1)
+		return appendTimeKey(dst, tagInstant, v.n, int64(v.nanos))
 	case Duration:
-		return binary.BigEndian.AppendUint32(appendSigned(append(dst, tagDuration), v.n), uint32(v.nanos)+1)
+		return appendTimeKey(dst, tagDuration, v.n, int64(v.nanos))
 	}
 	return append(dst, rawjson.TagComposite)
 }
@@ -62,6 +62,8 @@ func (c *Column) AppendSortKey(dst []byte, row int, kind Kind) []byte {
 		return rawjson.AppendOrderedString(dst, c.TextAt(i))
 	case c.Layout == IntLayout && kind == Int:
 		return appendSigned(append(dst, tagInt), c.Ints[i])
+	case c.Layout == IntLayout && c.Kind == Timestamp && c.Ints[i] >= 0:
+		return appendTimeKey(dst, tagInstant, c.Ints[i]/1e9, c.Ints[i]%1e9)
 	case c.Layout == FloatLayout && kind == Double:
 		return appendSigned(append(dst, tagDouble), RankOfDouble(c.Floats[i]))
 	default:
@@ -71,6 +73,11 @@ func (c *Column) AppendSortKey(dst []byte, row int, kind Kind) []byte {
 
 // InvertSortKey turns a key, in place, into one for the opposite order.
 func InvertSortKey(key []byte) { rawjson.Invert(key) }
+
+// appendTimeKey appends the key of a time. The nanos of a date are -1.
+func appendTimeKey(dst []byte, tag byte, seconds, nanos int64) []byte {
+	return binary.BigEndian.AppendUint32(appendSigned(append(dst, tag), seconds), uint32(nanos+1))
+}
 
 func appendSigned(dst []byte, n int64) []byte {
 	return binary.BigEndian.AppendUint64(dst, uint64(n)^1<<63)
