@@ -1,8 +1,6 @@
 package server
 
 import (
-	"fmt"
-
 	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/internal/store/columns"
 )
@@ -13,22 +11,17 @@ const (
 	columnDiskFactor     = 16
 )
 
-// openColumnCache sets n.Columns, and removes the files that a crash has left.
-func (n *Node) openColumnCache() error {
+func (n *Node) newColumnCache() *columns.Cache {
 	space := spill.NewSpace(spill.Options{
 		FS:    n.options.FS,
 		Dir:   n.options.FS.PathJoin(n.config.Path(n.config.Data), columnsFolder),
 		Limit: n.resources.Memory * columnDiskFactor,
 		Spare: n.disk.Spare,
 	})
-	if err := space.Clear(); err != nil {
-		return fmt.Errorf("the data folder: %w", err)
-	}
-	n.Columns = columns.New(columns.Options{
+	return columns.New(columns.Options{
 		Memory: n.resources.Memory / columnMemoryFraction,
 		Space:  space,
 		Cores:  n.resources.Cores,
 		Logger: n.options.Logger,
 	})
-	return nil
 }

@@ -181,8 +181,8 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.spill.Clear(); err != nil {
 		return fmt.Errorf("the data folder: %w", err)
 	}
-	if err := n.openColumnCache(); err != nil {
-		return err
+	if err := n.Columns.RemoveFiles(); err != nil {
+		return fmt.Errorf("the data folder: %w", err)
 	}
 	if err := n.deployment.join(ctx, n); err != nil {
 		return err
@@ -214,6 +214,7 @@ func (n *Node) openDataFolder() error {
 		Limit: int64(n.config.SpillLimit.Value),
 		Spare: disk.Spare,
 	})
+	n.Columns = n.newColumnCache()
 	return nil
 }
 

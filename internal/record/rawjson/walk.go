@@ -76,15 +76,27 @@ func Members(object []byte) iter.Seq2[[]byte, []byte] {
 			return
 		}
 		for at := skipSpace(object, 1); at < len(object) && object[at] == '"'; {
-			nameEnd := stringEnd(object, at)
+			name, nameEnd := nameAt(object, at)
 			start := skipPunctuation(object, nameEnd)
 			end, _ := valueEnd(object, start)
-			if !yield(Unquote(object[at:nameEnd]), object[start:end]) {
+			if !yield(name, object[start:end]) {
 				return
 			}
 			at = skipPunctuation(object, end)
 		}
 	}
+}
+
+// nameAt returns the text of the string that opens at data[at], and the offset after it. It reads a string without an
+// escape only once.
+func nameAt(data []byte, at int) (name []byte, end int) {
+	for end = at + 1; end < len(data) && data[end] != '\\'; end++ {
+		if data[end] == '"' {
+			return data[at+1 : end], end + 1
+		}
+	}
+	end = stringEnd(data, at)
+	return Unquote(data[at:end]), end
 }
 
 // AppendNames appends a JSON string that lists the names of a trimmed object's members, each followed by a comma. It

@@ -59,6 +59,9 @@ func New(options Options) *Cache {
 	}
 }
 
+// RemoveFiles removes the files that a crash has left. It must be called before the first scan.
+func (c *Cache) RemoveFiles() error { return c.space.Clear() }
+
 // Status returns the present figures.
 func (c *Cache) Status() wire.ColumnCacheStatus {
 	disk := c.space.Usage()
