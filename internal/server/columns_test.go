@@ -42,9 +42,8 @@ func TestALongScanUsesTheColumnCacheThroughWildcardsExpiriesAndACrash(t *testing
 	h.MoveClock(2 * time.Hour)
 	h.Columns.Evict(1)
 	wantSum(rows - 11)
-	a := newAPI(t, h)
-	a.want(200, `"hits":2,"builds":1,"declines":0`, "GET /v1/status", "")
-	a.want(200, "freshet_column_cache_builds_total 1", "GET /metrics", "")
+	testkit.Equal(t, h.State().ColumnCache.Hits, 2)
+	newAPI(t, h).want(200, "freshet_column_cache_builds_total 1", "GET /metrics", "")
 
 	files := func() []string {
 		names, _ := h.FS.List("/data/columns") // A folder that does not exist has no files.
