@@ -312,7 +312,7 @@ components:
     Status:
       type: object
       additionalProperties: false
-      required: [ready, log, storages, streams, sources, sinks]
+      required: [ready, log, storages, streams, views, sources, sinks]
       properties:
         ready: {type: boolean}
         log:
@@ -345,6 +345,7 @@ components:
               type: array
               items: {type: object, properties: {number: {type: integer}, owner: {type: string}, error: {type: string}, commits: {type: integer}, bytes: {type: integer}}}
             spread: {$ref: "#/components/schemas/Texts"}
+        views: {type: array, items: {$ref: "#/components/schemas/View"}}
         sources: {type: array, items: {$ref: "#/components/schemas/Source"}}
         sinks: {type: array, items: {$ref: "#/components/schemas/Sink"}}
         streams: {type: array, items: {type: object, additionalProperties: false, properties: {name: {type: string}, keys: {type: string}, error: {type: string}, has_rejected: {type: boolean}}}}

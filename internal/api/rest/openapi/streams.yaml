@@ -273,6 +273,7 @@ components:
             name: {type: string, readOnly: true}
             keys: {type: string, readOnly: true}
             declared: {type: boolean, readOnly: true}
+            view: {type: boolean, readOnly: true, description: "The name belongs to a view, whose rows the schema and the key describe. It takes no input."}
     MemberRun:
       type: object
       description: How many of the latest sampled records in a row had a member.
