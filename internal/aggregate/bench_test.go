@@ -3,6 +3,7 @@
 package aggregate_test
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"syscall"
@@ -11,6 +12,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/aggregate"
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/expr/exprtest"
+	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 )
 
@@ -134,6 +136,29 @@ func BenchmarkGroups(b *testing.B) {
 			})
 		})
 	}
+}
+
+// BenchmarkSpilledGroups takes 650,000 groups through small tables and the external sort, on one core.
+func BenchmarkSpilledGroups(b *testing.B) {
+	plan := compile(b, specOf("customer", "sum(price)", ""), orderFields)
+	batches := orderBatches(plan.Inputs())
+	measure(b, func() {
+		sorter := spill.InMemory(1<<30).NewSorter(256<<20, 1)
+		defer sorter.Close()
+		table := plan.NewTable(16<<20, aggregate.SinkFunc(func(k, v []byte) error { return sorter.Add(0, k, v) }))
+		for _, columns := range batches {
+			testkit.Must(b, table.Add(columns, benchBatchRows, nil))
+		}
+		testkit.Must(b, table.Flush())
+		sorted, err := sorter.Sort(b.Context())
+		testkit.Must(b, err)
+		finisher := plan.NewFinisher(func([]byte, []expr.Value) error { return nil })
+		combiner := plan.NewCombiner(finisher)
+		for sorted.Next() && err == nil {
+			err = combiner.Add(sorted.Key(), sorted.Value())
+		}
+		testkit.Must(b, errors.Join(err, sorted.Err(), combiner.Close(), finisher.Close()))
+	})
 }
 
 // BenchmarkContribution adds 100,000 records to a view's state.

@@ -23,7 +23,6 @@ func (r *groupReader) continues(key []byte) bool { return r.open && bytes.HasPre
 func (r *groupReader) start(group []byte) {
 	r.open = true
 	r.group = append(r.group[:0], group...)
-	r.state.Reset()
 }
 
 // readCount reads the value of a set's entry.
@@ -40,10 +39,11 @@ func readCount(value []byte) (int64, error) {
 type Combiner struct {
 	sink   Sink
 	reader groupReader
-	// key is that of the entry which is being merged, and count is its count if it is in a set.
-	key   []byte
-	count int64
-	value []byte
+	// key and value are those of the entry that is being read. Most keys occur once, so the value is decoded only when
+	// its key comes again. Then merged is set, and the sum is in reader.state or, for an entry of a set, in count.
+	key, value []byte
+	merged     bool
+	count      int64
 }
 
 // NewCombiner returns a Combiner that passes the merged entries on to a sink.
@@ -53,17 +53,31 @@ func (p *Plan) NewCombiner(sink Sink) *Combiner {
 
 // Add takes the next entry.
 func (c *Combiner) Add(key, value []byte) error {
-	if !c.reader.open || !bytes.Equal(key, c.key) {
-		if err := c.Close(); err != nil {
+	if c.reader.open && bytes.Equal(key, c.key) {
+		return c.merge(value)
+	}
+	if err := c.Close(); err != nil {
+		return err
+	}
+	if !c.reader.continues(key) {
+		c.reader.start(key)
+	}
+	c.key = append(c.key[:0], key...)
+	c.value = append(c.value[:0], value...)
+	c.merged = false
+	return nil
+}
+
+func (c *Combiner) merge(value []byte) error {
+	if !c.merged {
+		c.merged = true
+		c.count = 0
+		c.reader.state.Reset()
+		if err := c.merge(c.value); err != nil {
 			return err
 		}
-		if !c.reader.continues(key) {
-			c.reader.start(key)
-		}
-		c.key = append(c.key[:0], key...)
-		c.count = 0
 	}
-	if len(key) == len(c.reader.group) {
+	if len(c.key) == len(c.reader.group) {
 		return c.reader.state.Merge(value)
 	}
 	count, err := readCount(value)
@@ -76,6 +90,7 @@ func (c *Combiner) Close() error {
 	switch {
 	case !c.reader.open:
 		return nil
+	case !c.merged:
 	case len(c.key) == len(c.reader.group):
 		c.value = c.reader.state.Append(c.value[:0])
 	default:
@@ -123,6 +138,7 @@ func (f *Finisher) Add(key, value []byte) error {
 			return err
 		}
 		f.reader.start(key)
+		f.reader.state.Reset()
 		f.last = f.last[:0]
 	}
 	rest := key[len(f.reader.group):]

@@ -20,19 +20,18 @@ const chunkSize = 4096
 // a Finisher does, but in no order and from several goroutines, whose numbers are below that of the tables. The tables
 // cannot be used afterwards.
 //
-// It does nothing and returns false if a table has moved entries to its sink, or if merging the tables could pass their
-// memory. The caller then flushes them, and uses a Finisher.
+// It does nothing and returns false if a table has moved entries to its sink. The caller then flushes them all, and
+// uses a Finisher. Merging the tables may briefly take half as much memory again as they have.
 func FinishTables(ctx context.Context, tables []*Table,
 	emit func(worker int, group []byte, values []expr.Value) error) (finished bool, err error) {
-	var size, limit int
+	size := 0
 	for _, t := range tables {
 		if t.flushed {
 			return false, nil
 		}
 		size += t.size()
-		limit += t.limit
 	}
-	if len(tables) == 0 || size > min(limit/4*3, maxTableBytes) {
+	if len(tables) == 0 || size > maxTableBytes {
 		return false, nil
 	}
 	all := tables[0]

@@ -35,6 +35,10 @@ func (m *rowMaker) row(key []byte, state *states, group uint32, sets []Set) (_ [
 	// A column that fails matters only if having needs it, or if the group passes without it.
 	var failure error
 	for i, selected := range plan.selects {
+		if slot, isInput := selected.program.Slot(); isInput {
+			m.values[plan.groups+i] = m.values[selected.inputs[slot]]
+			continue
+		}
 		m.values[plan.groups+i], err = m.eval(i, selected)
 		if err != nil {
 			m.values[plan.groups+i] = failedValue
@@ -59,9 +63,6 @@ func (m *rowMaker) row(key []byte, state *states, group uint32, sets []Set) (_ [
 var failedValue = expr.FromJSON([]byte("true"), expr.Int)
 
 func (m *rowMaker) eval(i int, g *groupProgram) (expr.Value, error) {
-	if slot, isInput := g.program.Slot(); isInput && !m.values[g.inputs[slot]].Failed() {
-		return m.values[g.inputs[slot]], nil
-	}
 	if m.evaluators[i] == nil {
 		m.evaluators[i] = g.program.NewEvaluator()
 	}

@@ -134,6 +134,10 @@ type decoder struct {
 }
 
 func (d *decoder) varint() int64 {
+	if rest := d.rest; len(rest) > 0 && rest[0] < 0x80 {
+		d.rest = rest[1:]
+		return int64(rest[0]>>1) ^ -int64(rest[0]&1)
+	}
 	n, size := binary.Varint(d.rest)
 	if size <= 0 {
 		d.damaged = true

@@ -133,6 +133,20 @@ func (b *buffer) key(e entry) []byte {
 	return data[key:value]
 }
 
+const prefetchEntries = 64
+
+// prefetch reads the first byte of the records of the first few entries. Sorted entries point all over the buffer, and
+// a loop that does nothing else lets the processor overlap those cache misses. It returns their sum and is not inlined,
+// so that the compiler keeps the reads.
+//
+//go:noinline
+func (b *buffer) prefetch(entries []entry) (touched byte) {
+	for _, e := range entries[:min(len(entries), prefetchEntries)] {
+		touched += b.chunks[e.chunk][e.offset]
+	}
+	return touched
+}
+
 // sort orders the entries by key.
 func (b *buffer) sort() {
 	if !b.unsorted {
@@ -151,6 +165,9 @@ const maxWordDepth = 256
 func (b *buffer) sortFrom(entries []entry, depth int) {
 	longest := 0
 	for i := range entries {
+		if i%prefetchEntries == 0 && depth > 0 {
+			b.prefetch(entries[i:])
+		}
 		key := b.key(entries[i])
 		longest = max(longest, len(key))
 		entries[i].word = wordAt(key, depth)
@@ -228,6 +245,9 @@ type bufferReader struct {
 func (r *bufferReader) Read() (key, value []byte, ok bool, err error) {
 	if r.next == len(r.buffer.entries) {
 		return nil, nil, false, nil
+	}
+	if r.next%prefetchEntries == 0 {
+		r.buffer.prefetch(r.buffer.entries[r.next:])
 	}
 	key, value, _ = CutRecord(r.buffer.from(r.buffer.entries[r.next]))
 	r.next++

@@ -1,21 +1,18 @@
 package router
 
 // This file runs aggregates. Each partition streams its partial result in the order of the groups, and the asking node
-// merges those streams and finishes one group at a time. So no node holds all groups in memory.
+// merges those streams and finishes one group at a time. So no node holds all groups in memory. As a shortcut, a page
+// of groups that are all on this node and fit its memory is made without sorting them.
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/aggregate"
 	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/expr"
-	"github.com/freshet-hub/freshet/internal/store"
 	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -58,6 +55,11 @@ func (r *Router) groupsHere(
 	if err != nil {
 		return nil, err
 	}
+	if finish := request.reader.finishGroups; finish != nil && request.Parts == 1 {
+		if finished, err := finish(ctx, grouping); finished || err != nil {
+			return scans, err
+		}
+	}
 	return scans, grouping.Emit(ctx, aggregate.SinkFunc(emit))
 }
 
@@ -77,73 +79,28 @@ func (r *Router) EachGroup(
 	if err != nil {
 		return nil, err
 	}
-	return r.eachGroup(ctx, q, reader, plan, visit)
-}
-
-func (r *Router) eachGroup(
-	ctx context.Context, q *query.Query, reader Reader, plan *aggregate.Plan,
-	visit func(rank []byte, values []expr.Value) error,
-) ([]wire.Scan, error) {
-	outputs := plan.Outputs()
-	columns := make([]int, len(q.Sort))
-	for i, term := range q.Sort {
-		columns[i] = ColumnOf(outputs, term)
-	}
-	var rank []byte
+	ranker := newGroupRanker(q, plan)
 	finisher := plan.NewFinisher(func(group []byte, values []expr.Value) error {
-		rank = rank[:0]
-		for i, column := range columns {
-			start := len(rank)
-			rank = expr.AppendSortKey(rank, values[column], outputs[column].Type.Kind)
-			if q.Sort[i].Desc {
-				expr.InvertSortKey(rank[start:])
-			}
-		}
-		// The last byte keeps the rank from being empty when there is no group_by.
-		rank = append(append(rank, group...), 0)
-		return visit(rank, values)
+		return visit(ranker.rank(group, values), values)
 	})
-	request := r.NewQueryRequest(q, reader)
-	answers, err := r.calls.groups.Merge(ctx, r.Placement().In(q.Keys), request, finisher.Add)
+	scans, err := r.mergeGroups(ctx, q, reader, finisher)
 	if err == nil {
 		err = finisher.Close()
 	}
-	if _, isUsers := errors.AsType[*aggregate.Error](err); isUsers {
-		err = wire.AsProblem(err, wire.Invalid)
-	}
+	return scans, blameQuery(err)
+}
+
+func (r *Router) mergeGroups(
+	ctx context.Context, q *query.Query, reader Reader, sink aggregate.Sink,
+) ([]wire.Scan, error) {
+	answers, err := r.calls.groups.Merge(ctx, r.Placement().In(q.Keys), r.NewQueryRequest(q, reader), sink.Add)
 	return slices.Concat(answers...), err
 }
 
-// errPageFull stops the groups of a query that has no sort, once they no longer fit its page.
-var errPageFull = errors.New("the page is full")
-
-// Groups returns one page of the groups that EachGroup gives, in the query's order. Its rows have no key.
-func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*store.Result, error) {
-	plan, err := reader.Binding.Compile(r.Secrets)
-	if err != nil {
-		return nil, err
+// blameQuery marks the failure of an expression on a group as the user's mistake.
+func blameQuery(err error) error {
+	if _, isUsers := errors.AsType[*aggregate.Error](err); isUsers {
+		return wire.AsProblem(err, wire.Invalid)
 	}
-	ranker, err := query.NewOpaqueRanker(q.Token, fmt.Sprint("groups", q.Sort, q.GroupBy))
-	if err != nil {
-		return nil, wire.AsProblem(err, wire.Invalid)
-	}
-	page := query.NewPage(q, ranker)
-	row := change.Change{Op: change.Put, JSON: true, ContentType: change.JSONType}
-	scans, err := r.eachGroup(ctx, q, reader, plan, func(rank []byte, values []expr.Value) error {
-		switch cutoff := page.Cutoff(); {
-		case cutoff != nil && len(q.Sort) == 0 && !q.Explain:
-			return errPageFull
-		case cutoff != nil && bytes.Compare(rank, cutoff) >= 0, bytes.Compare(rank, ranker.After()) <= 0:
-			return nil
-		}
-		row.Value = plan.AppendRow(row.Value[:0], values)
-		page.OfferRanked(&row, rank)
-		return reader.hold(page.Bytes())
-	})
-	if err != nil && !errors.Is(err, errPageFull) {
-		return nil, err
-	}
-	result := &store.Result{Scans: scans}
-	result.Rows, result.Token = page.Finish()
-	return result, nil
+	return err
 }

@@ -18,7 +18,8 @@ import (
 type Grouping struct {
 	plan  *aggregate.Plan
 	space *spill.Space
-	// memory is shared equally by the tables and the sort.
+	// memory is shared by the tables and the sort, which gets a quarter. A larger table combines more rows, while a
+	// larger sort only writes fewer runs.
 	memory int
 
 	sorter  *spill.Sorter
@@ -46,7 +47,7 @@ func (g *Grouping) Scan() Scan {
 func (g *Grouping) start() (batch.Visit, error) {
 	err := g.Close()
 	g.workers = make([]groupWorker, Workers())
-	g.sorter = g.space.NewSorter(g.memory/2, len(g.workers))
+	g.sorter = g.space.NewSorter(g.memory/4, len(g.workers))
 	return g.visit, err
 }
 
@@ -54,7 +55,7 @@ func (g *Grouping) visit(worker int, b *batch.Batch) error {
 	w := &g.workers[worker]
 	if w.table == nil {
 		sink := aggregate.SinkFunc(func(key, value []byte) error { return g.sorter.Add(worker, key, value) })
-		w.table = g.plan.NewTable(g.memory/2/len(g.workers), sink)
+		w.table = g.plan.NewTable(g.memory/4*3/len(g.workers), sink)
 	}
 	w.columns = b.AppendColumns(w.columns[:0], 0, len(g.plan.Inputs()))
 	w.rows = w.rows.Reset(b.Rows, b.Live)
@@ -71,6 +72,20 @@ func RowFailure(b *batch.Batch, err error) error {
 		return wire.AsProblem(failure.Cause, wire.Invalid) // The database has counted the rows, and all are alike.
 	}
 	return FailureOn(string(b.Data.AppendKey(nil, failure.Row)), failure.Cause)
+}
+
+// Finish makes the rows of the whole result without a sort, for a scan that has read all of a query's rows. It calls
+// emit as aggregate.FinishTables does. If the groups do not fit the memory it returns false, and Emit must be used.
+func (g *Grouping) Finish(ctx context.Context, emit func(worker int, group []byte, values []expr.Value) error) (
+	finished bool, err error,
+) {
+	var tables []*aggregate.Table
+	for _, w := range g.workers {
+		if w.table != nil {
+			tables = append(tables, w.table)
+		}
+	}
+	return aggregate.FinishTables(ctx, tables, emit)
 }
 
 // Emit passes the partial result to a sink, in key order. The scan must have succeeded.
