@@ -187,15 +187,14 @@ func TestOneGroupWithManyDistinctValuesSpills(t *testing.T) {
 	testkit.Equal(t, rows, []string{`{"n":20000,"p":18000}`})
 }
 
-func TestALongSharedStringDoesNotFillATableManyTimesOver(t *testing.T) {
-	plan := compile(t, specOf("long; id", "", ""), nil)
-	const rows = 64
-	long := expr.ConstantColumn(expr.StringValue([]byte(strings.Repeat("x", 1<<20))))
+// groupsAtFirstFlush returns how many groups of one batch a table of 1 MiB takes before it first spills.
+func groupsAtFirstFlush(t *testing.T, plan *aggregate.Plan, rows int, more ...expr.Column) int {
+	t.Helper()
 	ids := expr.Column{Layout: expr.IntLayout, Kind: expr.Int}
 	for id := range int64(rows) {
 		ids.Ints = append(ids.Ints, id)
 	}
-	// The sink stops the first flush at once, so the second shows how many groups the table had taken by then.
+	// The sink stops the first flush at once, so the second shows what the table had by then.
 	stop := errors.New("stop")
 	flushed := -1
 	table := plan.NewTable(1<<20, aggregate.SinkFunc(func(_, _ []byte) error {
@@ -205,9 +204,27 @@ func TestALongSharedStringDoesNotFillATableManyTimesOver(t *testing.T) {
 		}
 		return nil
 	}))
-	testkit.Equal(t, errors.Is(table.Add([]expr.Column{long, ids}, rows, nil), stop), true)
+	testkit.Equal(t, errors.Is(table.Add(append([]expr.Column{ids}, more...), rows, nil), stop), true)
 	testkit.Must(t, table.Flush())
-	testkit.Equal(t, flushed, 4)
+	return flushed
+}
+
+func TestOneBatchDoesNotFillATableManyTimesOver(t *testing.T) {
+	long := expr.ConstantColumn(expr.StringValue([]byte(strings.Repeat("x", 1<<20))))
+	testkit.Equal(t, groupsAtFirstFlush(t, compile(t, specOf("id; long", "", ""), nil), 64, long), 4)
+
+	var sums strings.Builder
+	for i := range 200 {
+		fmt.Fprintf(&sums, "sum(id + %d);", i)
+	}
+	testkit.Equal(t, groupsAtFirstFlush(t, compile(t, specOf("id", sums.String(), ""), nil), 4096), 512)
+}
+
+func TestComputedColumnsShareTheLimitOnText(t *testing.T) {
+	plan := compile(t, specOf("", "a=upper(x); b=lower(x); c=concat(x, 1)", ""), nil)
+	values := slices.Repeat([]expr.Value{expr.StringValue([]byte(strings.Repeat("xY", 1<<19)))}, 6)
+	_, err := plan.NewProjector().Eval([]expr.Column{{Values: values}}, len(values), expr.Bitmap{0b111111})
+	testkit.Equal(t, errors.Is(err, expr.ErrBatchTooLarge), true)
 }
 
 // Views store these bytes. If this test has to change, so does aggregate.Version.

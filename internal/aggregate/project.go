@@ -26,6 +26,7 @@ func (p *Plan) NewProjector() *Projector {
 //
 // The error is a *RowError, or expr.ErrBatchTooLarge, which expr.InParts handles.
 func (j *Projector) Eval(columns []expr.Column, rows int, selection expr.Bitmap) ([]*expr.Column, error) {
+	made := 0
 	for i, r := range j.plan.programs {
 		for slot, input := range r.inputs {
 			j.inputs[i][slot] = columns[input]
@@ -33,6 +34,11 @@ func (j *Projector) Eval(columns []expr.Column, rows int, selection expr.Bitmap)
 		result, err := j.evaluators[i].Eval(j.inputs[i], rows, selection)
 		if err != nil {
 			return nil, err
+		}
+		// The results of all programs are held at once, so they share the limit that each has alone.
+		made += j.evaluators[i].MadeBytes()
+		if made > expr.MaxScratchBytes && selection.Count() > 1 {
+			return nil, expr.ErrBatchTooLarge
 		}
 		if err := checkColumn(r, result, selection); err != nil {
 			return nil, err

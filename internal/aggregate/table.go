@@ -30,6 +30,9 @@ type Table struct {
 	limit     int
 	sink      Sink
 	projector *Projector
+	// rowBytes is about the most that one row adds to the table, besides its text. With many calls, a batch of new
+	// groups would pass the limit many times over, so it is taken in parts.
+	rowBytes int
 
 	groups keyIndex
 	states states
@@ -57,6 +60,8 @@ func (p *Plan) NewTable(memory int, sink Sink) *Table {
 		groups:    newKeyIndex(),
 		states:    p.newStates(),
 	}
+	const cellBytes = 40
+	t.rowBytes = cellBytes * (len(p.sets) + min(p.groups, 1)*len(p.parts))
 	for _, r := range p.programs[:p.groups] {
 		t.grouper.kinds = append(t.grouper.kinds, r.kind)
 	}
@@ -91,6 +96,9 @@ func (t *Table) add(columns []expr.Column, rows int, selection expr.Bitmap) erro
 		t.addOnlyGroup()
 		t.states.accumulators[0].(*counts).cells[0] += int64(count)
 		return nil
+	}
+	if count > 1 && count*t.rowBytes > max(t.limit, maxCopiedBytes) {
+		return expr.ErrBatchTooLarge
 	}
 	results, err := t.projector.Eval(columns, rows, selection)
 	if err != nil {

@@ -86,6 +86,9 @@ func (b *BatchEvaluator) Eval(inputs []Column, rows int, selection Bitmap) (*Col
 	return result, nil
 }
 
+// MadeBytes returns the size of the strings that the last evaluation made.
+func (b *BatchEvaluator) MadeBytes() int { return len(b.scratch.bytes) }
+
 // Select removes from a selection the rows for which a condition is not true. If the condition fails on a selected row,
 // it returns that row and an *Error. The row is -1 with any other error.
 func (b *BatchEvaluator) Select(inputs []Column, rows int, selection Bitmap) (failedRow int, err error) {
