@@ -90,6 +90,9 @@ func describeChange(name string, all []wire.StorageStatus) (progress string, obs
 		if (st.State == wire.Down || st.State == wire.Failed) && (awaited || backfillSource && obstacle == nil) {
 			obstacle = &all[i]
 		}
+		if obstacle == nil && st.History != nil && st.History.State == wire.Down && awaited {
+			obstacle = &wire.StorageStatus{Name: st.Name, Volume: st.Volume, State: wire.Down, Error: storageError(st)}
+		}
 	}
 	return strings.Join(parts, "; "), obstacle
 }

@@ -74,6 +74,7 @@ func (r *recorder) attach(ctx context.Context) error {
 	r.trimCursor = ""
 	r.next.begun = len(c.Parts) > 0 || c.Backfill != nil
 	r.next.blocked = false
+	r.next.complete = false
 	r.next.attached = true
 	r.next.fault = nil
 	r.publish()

@@ -45,7 +45,7 @@ func (r *recorder) beginBackfill(ctx context.Context) (due <-chan struct{}, err 
 	job := backfill{Keys: spec.Keys, After: r.next.applied}
 	for _, other := range r.service.list() {
 		otherSpec := other.spec.Load()
-		if other == r || !otherSpec.Settled.Intersects(spec.Keys) && !otherSpec.Keys.Intersects(spec.Keys) {
+		if other == r || !otherSpec.meets(spec.Keys) {
 			continue
 		}
 		v := other.view.Load()

@@ -14,9 +14,10 @@
 //     the storage's present rows. The start of the history moves, and no answer is partial.
 //   - No write relies on a transaction. Where the order of two writes matters, they are separate batches.
 //
-// The files fit together as follows. row.go and checkpoint.go have the stored formats. recorder.go applies the log,
-// and between batches does one step of backfill.go, erase.go, prune.go or trim.go. attach.go decides where it goes on
-// after a start or a fault. select.go finds the companions that answer a read, which changes.go and at.go then run.
+// The files fit together as follows. row.go and checkpoint.go have the stored formats. The loop in recorder.go
+// applies the log (apply.go), and between batches does one step of backfill.go, erase.go, prune.go, rewrite.go or
+// trim.go. attach.go decides where it goes on after a start or a fault. select.go finds the companions that answer a
+// read, which changes.go or at.go then runs with the verified scans of scan.go.
 package history
 
 import (
@@ -96,10 +97,17 @@ type Spec struct {
 	Traceable bool
 }
 
+// meets reports whether the storage may have some of the keys.
+func (s *Spec) meets(keys keyexpr.Expr) bool {
+	return s.Keys.Intersects(keys) || s.Settled.Intersects(keys)
+}
+
 // Service is the histories of one partition's storages.
 type Service struct {
 	options  Options
 	erasures erasures
+	// rewriting is held during a Rewrite.
+	rewriting sync.Mutex
 
 	background context.Context
 	stop       context.CancelFunc

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/store"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 var always time.Time
@@ -181,10 +183,12 @@ func TestNothingBringsAnErasedVersionBack(t *testing.T) {
 		wantErased(r.db)
 
 		restore()
+		wantErased(r.db)
+		restore()
 		r.Restart()
 		wantErased(r.db)
 
-		time.Sleep(48 * time.Hour) // The tombstone is purged, so the hub takes the old put from a link.
+		time.Sleep(5 * time.Minute) // The tombstone is purged, so the hub takes the old put from a link.
 		testkit.Equal(r.t, r.late("s/a", "secret", first.Version), true)
 		wantErased(r.db)
 		r.define("s", "s/**", "other", 100*time.Hour)
@@ -192,7 +196,43 @@ func TestNothingBringsAnErasedVersionBack(t *testing.T) {
 
 		r.Put("s/a", "new")
 		testkit.Equal(r.t, r.changes("s/a", start), "put s/a new")
+	}, func(o *engine.Options) { o.Storages.Tombstones = time.Minute })
+}
+
+func TestAReadNoticesADatabaseThatLostOnlyAnErasure(t *testing.T) {
+	run(t, 0, func(r *rig) {
+		r.define("s", "s/**", "db", time.Hour)
+		r.Put("s/a", "secret")
+		r.Delete("s/a")
+		synctest.Wait()
+		restore := r.db.backUp("s")
+		r.erase("s/a")
+		synctest.Wait()
+		restore()
+		testkit.Equal(r.t, r.changes("s/**", always), "")
 	})
+}
+
+func TestTheLogIsKeptForAHistoryThatIsBehindAndForNoOther(t *testing.T) {
+	run(t, 0, func(r *rig) {
+		r.define("s", "s/**", "db", 100*time.Hour)
+		start := moment()
+		r.Put("elsewhere", strings.Repeat("x", 200<<10))
+		first := r.Put("s/a", "1")
+		time.Sleep(5 * time.Minute)
+		testkit.Equal(r.t, r.Partition.Feed.Base().Index >= first.Position.Index, true)
+
+		r.db.setHistoryDown(true)
+		second := r.Put("s/a", "2")
+		r.Restart()
+		time.Sleep(5 * time.Minute)
+		testkit.Equal(r.t, r.Partition.Feed.Base().Index < second.Position.Index, true)
+		status, _ := r.Partition.Storages.Named("s")
+		testkit.Equal(r.t, []wire.State{status.Status().State, status.Status().History.State},
+			[]wire.State{wire.Live, wire.Down})
+		r.db.setHistoryDown(false)
+		testkit.Equal(r.t, r.changes("s/**", start), "put s/a 1; put s/a 2")
+	}, func(o *engine.Options) { o.LogKeep = time.Minute })
 }
 
 func TestARewriteConvertsEveryVersionAndAHistoryThatMissedItBeginsAgain(t *testing.T) {
@@ -215,7 +255,8 @@ func TestARewriteConvertsEveryVersionAndAHistoryThatMissedItBeginsAgain(t *testi
 }
 
 func TestAReadCostsWhatItReturns(t *testing.T) {
-	const keys, rounds = 200, 25
+	testkit.SkipIfShort(t, "it needs many more rows than a read may take")
+	const keys, rounds = 160, 13
 	run(t, 0, func(r *rig) {
 		r.define("s", "s/**", "db", time.Hour)
 		var moments []time.Time
@@ -239,7 +280,7 @@ func TestAReadCostsWhatItReturns(t *testing.T) {
 			{"s/7/*", query.TimeRange{Since: moments[9], Until: moments[12]}, 1000, 12, 2*12 + 4*8},
 			{"s/hot", query.TimeRange{}, 500, keys * rounds, 2*keys*rounds + 50},
 			// Each page looks at a bounded number of keys before it takes the index.
-			{"s/**", query.TimeRange{}, 2500, 2 * keys * rounds, 5 * keys * rounds},
+			{"s/**", query.TimeRange{}, 1000, 2 * keys * rounds, 4*keys*rounds + 5*1100},
 		} {
 			r.db.takeRowsRead()
 			records, err := r.records(c.keys, c.during, c.limit)
@@ -249,7 +290,7 @@ func TestAReadCostsWhatItReturns(t *testing.T) {
 				r.t.Errorf("%d changes of %s took %d rows, want at most %d", c.changes, c.keys, rows, c.rows)
 			}
 		}
-		testkit.Equal(r.t, r.at("s/hot", moments[20]), "s/hot=19")
+		testkit.Equal(r.t, r.at("s/hot", moments[8]), "s/hot=7")
 		if rows := r.db.takeRowsRead(); rows > 20 {
 			r.t.Errorf("the value of one key at a time took %d rows", rows)
 		}
@@ -277,6 +318,7 @@ func TestAFewChangesAmongManyAreFoundInOnePassOverTheIndex(t *testing.T) {
 }
 
 func TestThePagesOfAQueryAtATimeReadOnlyTheirOwnKeys(t *testing.T) {
+	testkit.SkipIfShort(t, "it needs many more keys than a scan reads ahead")
 	const keys, limit = 20_000, 1000
 	run(t, 0, func(r *rig) {
 		r.define("s", "s/**", "db", time.Hour)

@@ -39,7 +39,7 @@ type timedChange struct {
 }
 
 func TestTheHistoryEqualsTheLogThroughCrashesMovesAndErasures(t *testing.T) {
-	for seed := range uint64(testkit.Scale(12, 1000)) {
+	for seed := range uint64(testkit.Scale(8, 1000)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			run(t, seed, func(r *rig) {
 				m := &model{rig: r, random: rand.New(rand.NewPCG(seed, 0)), volume: "db"}

@@ -32,21 +32,25 @@ type Convert func(put *change.Change) []byte
 // Rewrite converts every kept version of some keys. The storages' present rows must have been converted already. It may
 // be repeated after an error.
 func (s *Service) Rewrite(ctx context.Context, keys keyexpr.Expr, convert Convert) error {
-	recorders := s.list()
+	// A checkpoint names only its last rewrite, so they have to end in the order of their versions.
+	s.rewriting.Lock()
+	defer s.rewriting.Unlock()
+	recorders := s.recorders.Load()
 	stored := catalog.Pager[change.Point]{Catalog: s.options.Catalog, Table: companions}
-	if len(recorders) == 0 && !stored.Any() {
+	if len(*recorders) == 0 && !stored.Any() {
 		return nil
 	}
+	unconcerned := func(r *recorder) bool { return !r.spec.Load().meets(keys) }
+	concerned := slices.DeleteFunc(slices.Clone(*recorders), unconcerned)
 	version := s.options.Clock.Reserve(1)
-	for _, r := range recorders {
-		if spec := r.spec.Load(); spec.Keys.Intersects(keys) || spec.Settled.Intersects(keys) {
-			if err := r.rewrite(ctx, keys, convert, version); err != nil {
-				return err
-			}
+	for _, r := range concerned {
+		if err := r.rewrite(ctx, keys, convert, version); err != nil {
+			return err
 		}
 	}
-	if !slices.Equal(recorders, s.list()) {
-		// A new history may have copied one that was not converted yet.
+	beganAgain := func(r *recorder) bool { return r.view.Load().checkpoint.Rewritten != version }
+	if recorders != s.recorders.Load() || slices.ContainsFunc(concerned, beganAgain) {
+		// One history may have copied another that was not converted yet.
 		return wire.Errorf(wire.Unavailable, "the storages changed meanwhile; try again")
 	}
 	return s.options.Sequencer.Write(ctx, nil, rewrites.Put(keys.String(), rewrite{Keys: keys, Version: version}))

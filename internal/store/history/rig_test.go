@@ -28,7 +28,7 @@ type rig struct {
 	db, other *volume
 }
 
-func run(t *testing.T, seed uint64, test func(r *rig)) {
+func run(t *testing.T, seed uint64, test func(r *rig), edits ...func(*engine.Options)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, db: newVolume(seed), other: newVolume(seed)}
@@ -36,6 +36,9 @@ func run(t *testing.T, seed uint64, test func(r *rig)) {
 			o.Storages.Volumes["db"] = r.db
 			o.Storages.Volumes["other"] = r.other
 			o.Storages.Timeout = time.Minute
+			for _, edit := range edits {
+				edit(o)
+			}
 		})
 		test(r)
 	})

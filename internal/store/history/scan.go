@@ -89,7 +89,8 @@ func (r *reader) verify(mark storage.Mark) error {
 	}
 	sameHistory := latest.epoch == r.view.epoch && found.Began == promised.Began
 	wentBack := found.Position.Log != promised.Position.Log || found.Position.Index < promised.Position.Index ||
-		promised.Rewritten.After(found.Rewritten) || found.Trimmed < promised.Trimmed
+		promised.Rewritten.After(found.Rewritten) || found.Trimmed < promised.Trimmed ||
+		promised.Erased.After(found.Erased) || found.Pruning && !promised.Pruning
 	switch {
 	case !sameHistory || wentBack:
 		return errWentBack

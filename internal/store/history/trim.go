@@ -29,7 +29,7 @@ func trimSlack(keep time.Duration) time.Duration {
 func (r *recorder) trimStep(ctx context.Context) error {
 	slack := trimSlack(r.fitted.Keep)
 	c := r.next.checkpoint
-	c.Trimmed = max(c.Trimmed, instantOf(r.options.Clock.Now().Add(-r.fitted.Keep-slack)))
+	c.Trimmed = max(c.Trimmed, instantOf(r.options.Clock.Now().Add(-r.fitted.Keep).Add(-slack)))
 	if err := r.write(ctx, storage.Batch{}, c); err != nil {
 		return err
 	}

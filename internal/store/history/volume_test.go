@@ -24,8 +24,9 @@ type volume struct {
 	mu         sync.Mutex
 	companions map[string]*companion
 	// fuse is the number of batches until the next crash, or zero.
-	fuse     int
-	rowsRead int
+	fuse        int
+	rowsRead    int
+	historyDown bool
 }
 
 func newVolume(seed uint64) *volume {
@@ -57,6 +58,9 @@ func (v *volume) locked(work func()) {
 
 // crashAfter makes the database crash during one of the next batches.
 func (v *volume) crashAfter(batches int) { v.locked(func() { v.fuse = batches }) }
+
+// setHistoryDown makes every batch and sync of a companion fail, or work again.
+func (v *volume) setHistoryDown(down bool) { v.locked(func() { v.historyDown = down }) }
 
 // takeRowsRead returns how many rows were read since the last call.
 func (v *volume) takeRowsRead() (rows int) {
@@ -132,6 +136,9 @@ func (c *companion) Apply(ctx context.Context, batch storage.Batch) error {
 	if len(batch.To) > 4096 {
 		panic("the mark is too long")
 	}
+	if v.historyDown {
+		return enginetest.ErrDown
+	}
 	if err := c.Driver.Apply(ctx, batch); err != nil {
 		return err
 	}
@@ -146,8 +153,11 @@ func (c *companion) Apply(ctx context.Context, batch storage.Batch) error {
 
 func (c *companion) Sync(ctx context.Context) (err error) {
 	c.volume.locked(func() {
-		c.synced = len(c.journal)
-		err = c.Driver.Sync(ctx)
+		err = enginetest.ErrDown
+		if !c.volume.historyDown {
+			c.synced = len(c.journal)
+			err = c.Driver.Sync(ctx)
+		}
 	})
 	return err
 }
