@@ -173,8 +173,8 @@ func (g generator) filter(depth int) (text string, passes func(document any) boo
 	}
 }
 
-// query returns a random query without its closing brace, and the keys that the query must return, in order.
-func (g generator) query(rows []modelRow) (text string, want []string) {
+// selection returns the keys and the filter of a random query, without its closing brace, and the rows that pass.
+func (g generator) selection(rows []modelRow) (text string, selected []modelRow) {
 	keys := g.one(keyExprNames)
 	text = `{"keys":` + quote(keys)
 	passes := func(any) bool { return true }
@@ -183,6 +183,14 @@ func (g generator) query(rows []modelRow) (text string, want []string) {
 		filter, passes = g.filter(0)
 		text += `,"filter":` + filter
 	}
+	return text, slices.DeleteFunc(slices.Clone(rows), func(row modelRow) bool {
+		return !keyExprs[keys].MatchString(row.key) || !passes(row.document)
+	})
+}
+
+// query returns a random query without its closing brace, and the keys that the query must return, in order.
+func (g generator) query(rows []modelRow) (text string, want []string) {
+	text, rows = g.selection(rows)
 	var terms []modelTerm
 	text += `,"sort":[` + g.several(2, func() string {
 		path, name := g.path()
@@ -190,9 +198,6 @@ func (g generator) query(rows []modelRow) (text string, want []string) {
 		terms = append(terms, modelTerm{path, sign})
 		return fmt.Sprintf(`{"key":%s,"order":%q}`, name, map[int]string{1: "ASC", -1: "DESC"}[sign])
 	}) + "]"
-	rows = slices.DeleteFunc(slices.Clone(rows), func(row modelRow) bool {
-		return !keyExprs[keys].MatchString(row.key) || !passes(row.document)
-	})
 	sortRows(rows, terms)
 	for _, row := range rows {
 		want = append(want, row.key)
@@ -200,7 +205,8 @@ func (g generator) query(rows []modelRow) (text string, want []string) {
 	return text, want
 }
 
-// agreesWithModel runs 2,000 queries, or 100,000 in a soak run, each to its last page.
+// agreesWithModel runs 2,000 queries, or 100,000 in a soak run, each to its last page. A fifth of them aggregate.
+// Some go through the column cache too, which is by turns cold, warm and half evicted.
 func agreesWithModel(t *testing.T, h Harness) {
 	const queriesPerRound = 100
 	for round := range testkit.Scale(2000, 100_000) / queriesPerRound {
@@ -208,9 +214,28 @@ func agreesWithModel(t *testing.T, h Harness) {
 			g := generator{rand.New(rand.NewPCG(uint64(round), 0))}
 			s := open(t, h, [][]string{nil, {"a", "b,c"}, nil, {"a,b", "c", "a.b"}}[round%4]...)
 			rows := g.write(s)
-			for range queriesPerRound {
-				g.check(s, rows)
+			cache, source := newCache(s)
+			for n := range queriesPerRound {
+				check := g.rowCheck
+				if n%5 == 0 {
+					check = g.groupCheck
+				}
+				run := check(s, rows)
+				s.cache = nil
+				fromDriver := run()
+				if !h.Volume.Traits().InProcess && n%11 != 0 {
+					continue
+				}
+				switch n % 3 {
+				case 0:
+					cache.Clear()
+				case 2:
+					cache.Evict(0.5)
+				}
+				s.cache = source
+				testkit.Equal(t, run(), fromDriver)
 			}
+			testkit.Equal(t, cache.Status().Hits > 0, true)
 			testkit.Must(t, s.Reset(t.Context()))
 		})
 	}
@@ -236,28 +261,35 @@ func (g generator) write(s *store) (rows []modelRow) {
 	return rows
 }
 
-// check runs one random query, as a count or page by page, and compares the answer with the model's.
-func (g generator) check(s *store, rows []modelRow) {
-	text, want := g.query(rows)
+// rowCheck returns a function that runs one random query, as a count or page by page, and compares the answer with the
+// model's. It returns the page tokens, which must not depend on how the rows were read.
+func (g generator) rowCheck(s *store, rows []modelRow) func() []string {
+	text, all := g.query(rows)
 	if g.IntN(6) == 0 {
-		if got := s.query(text+`,"count":true}`, "").count; got != len(want) {
-			s.t.Fatalf("%s}\ncounts %d, want %d", text, got, len(want))
+		return func() []string {
+			if got := s.query(text+`,"count":true}`, "").count; got != len(all) {
+				s.t.Fatalf("%s}\ncounts %d, want %d", text, got, len(all))
+			}
+			return nil
 		}
-		return
 	}
-	limit := 1 + len(want)/5 + g.IntN(1+len(want))
+	limit := 1 + len(all)/5 + g.IntN(1+len(all))
 	text += fmt.Sprintf(`,"page":{"limit":%d}}`, limit)
-	for token := ""; ; {
-		page := s.query(text, token)
-		n := min(limit, len(want))
-		if !slices.Equal(page.keys, want[:n]) || (page.token == "") != (n == len(want)) {
-			s.t.Fatalf("%s\nafter token %q gives %q and token %q\nwant a page of %q",
-				text, token, page.keys, page.token, want)
-		}
-		token = page.token
-		want = want[n:]
-		if token == "" {
-			return
+	return func() (tokens []string) {
+		want := all
+		for token := ""; ; {
+			page := s.query(text, token)
+			n := min(limit, len(want))
+			if !slices.Equal(page.keys, want[:n]) || (page.token == "") != (n == len(want)) {
+				s.t.Fatalf("%s\nafter token %q, with cache %t, gives %q and token %q\nwant a page of %q",
+					text, token, s.cache != nil, page.keys, page.token, want)
+			}
+			token = page.token
+			want = want[n:]
+			if token == "" {
+				return tokens
+			}
+			tokens = append(tokens, token)
 		}
 	}
 }

@@ -6,7 +6,6 @@
 package storagetest
 
 import (
-	"context"
 	"crypto/rand"
 	"fmt"
 	"strings"
@@ -15,10 +14,8 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
-	"github.com/freshet-hub/freshet/internal/store/batch"
 	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
-	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -79,6 +76,8 @@ type store struct {
 	spec    storage.Spec
 	mark    storage.Mark
 	batches int
+	// cache, if it is set, answers the queries.
+	cache read.Cache
 }
 
 func open(t *testing.T, h Harness, indexes ...string) *store {
@@ -161,60 +160,6 @@ func (s *store) scan(plan storage.Plan) (rows []change.Change) {
 	testkit.Must(s.t, err)
 	testkit.Equal(s.t, report.Marks.Of(0), s.mark)
 	return rows
-}
-
-type answer struct {
-	keys           []string
-	token          string
-	count, fetched int
-}
-
-func (s *store) query(text, token string) answer {
-	s.t.Helper()
-	q, err := query.Parse([]byte(text))
-	testkit.Must(s.t, err)
-	q.Token = token
-	targets := []read.Target{searched{s}}
-	if q.Count {
-		return s.count(q, targets)
-	}
-	result, err := read.Query(s.t.Context(), targets, q, read.Reader{}, now)
-	if err != nil {
-		s.t.Fatalf("%s: %v", text, err)
-	}
-	return answer{keys: keysOf(result.Rows), token: result.Token, fetched: result.Scans[0].Fetched}
-}
-
-// count counts a query's rows as an aggregate does.
-func (s *store) count(q *query.Query, targets []read.Target) (a answer) {
-	s.t.Helper()
-	visit := func(_ int, b *batch.Batch) error {
-		a.count += b.Count()
-		return nil
-	}
-	scan := read.Scan{CountOnly: true, Workers: 1, Start: func() (batch.Visit, error) { return visit, nil }}
-	scans, err := read.ScanAll(s.t.Context(), targets, q, read.Reader{}, now, scan)
-	testkit.Must(s.t, err)
-	a.keys = keysOf(nil)
-	a.fetched = scans[0].Fetched
-	return a
-}
-
-// searched presents a store to the hub's queries.
-type searched struct{ store *store }
-
-func (t searched) Name() string        { return t.store.spec.Name }
-func (searched) Keys() keyexpr.Expr    { return keyexpr.Everything() }
-func (searched) Answers(string) bool   { return true }
-func (searched) Columns() read.Cache   { return nil }
-func (searched) Bookmark() read.Recent { return nil }
-
-func (t searched) Read(_ context.Context, run func(read.Handle) (storage.Marks, error)) error {
-	marks, err := run(read.Handle{Driver: t.store.Driver, Indexes: t.store.spec.Indexes, Exact: true})
-	if err == nil {
-		testkit.Equal(t.store.t, marks.Of(0), t.store.mark)
-	}
-	return err
 }
 
 // cloneRow copies a row, and makes an empty value nil.
