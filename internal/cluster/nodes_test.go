@@ -104,6 +104,12 @@ func TestAQueryOverPartitionsAnswersAsASingleHubWould(t *testing.T) {
 		`{"keys": "*/*", "filter": "n < 100", "sort": [{"key": "n", "order": "DESC"}],
 		  "page": {"limit": 7}, "fields": ["id"]}`,
 		`{"keys": "wide/77"}`,
+		`{"keys": "wide/*", "group_by": {"g": "n % 50"}, "having": "rows > 30", "page": {"limit": 20},
+		  "select": {"rows": "count()", "mean": "avg(id)", "kinds": "count_distinct(n)", "p": "quantile(id, 0.9)"}}`,
+		`{"keys": "**", "group_by": ["n"], "select": ["s=sum(id)"], "sort": [{"key": "s", "order": "DESC"}],
+		  "page": {"limit": 300}}`,
+		`{"keys": "wide/*", "filter": "n < 0", "select": ["count()", "min(n)"]}`,
+		`{"keys": "wide/*", "filter": "n < 100", "select": {"m": "n % 7"}, "sort": [{"key": "m"}], "page": {"limit": 40}}`,
 	} {
 		q, err := query.Parse([]byte(text))
 		testkit.Must(t, err)
@@ -116,7 +122,11 @@ func TestAQueryOverPartitionsAnswersAsASingleHubWould(t *testing.T) {
 			testkit.Must(t, err)
 			return append(rows, fmt.Sprint(*count.Count))
 		}
-		testkit.Equal(t, answer(c.all[1]), answer(single))
+		want := answer(single)
+		for _, cached := range []bool{false, true} {
+			c.all[0].Columns.Force(cached)
+			testkit.Equal(t, answer(c.all[1]), want)
+		}
 	}
 	for _, p := range c.all[0].State().Cluster.Partitions {
 		testkit.Equal(t, p.Bytes > 20_000, true)

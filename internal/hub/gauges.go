@@ -68,7 +68,8 @@ func (sc stateCollector) Collect(metrics chan<- prometheus.Metric) {
 		g.capture(s)
 	}
 	memory := sc.hub.Memory
-	for _, budget := range []*admission.Budget{memory.Writes, memory.Uploads, memory.Reads, memory.Watches} {
+	scans := sc.hub.partitions.ScanMemory
+	for _, budget := range []*admission.Budget{memory.Writes, memory.Uploads, memory.Reads, memory.Watches, scans} {
 		g := gauges{metrics, prometheus.Labels{"kind": budget.Name()}}
 		g.set("freshet_memory_leased_bytes", "Memory held by requests.", float64(budget.Used()))
 	}

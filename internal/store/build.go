@@ -92,7 +92,6 @@ func (b *tableBuilder) storageFor(role Storage) *Storage {
 	volume := b.set.Volumes[s.Volume]
 	if volume != nil {
 		s.valueBytes = volume.Traits().ValueBytes
-		s.inProcess = volume.Traits().InProcess
 	}
 	if keepsWorker {
 		s.worker = old.worker

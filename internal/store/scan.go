@@ -159,7 +159,7 @@ func (t *target) Answers(key string) bool {
 func (t *target) Read(ctx context.Context, run func(read.Handle) (storage.Marks, error)) error {
 	s := t.storage
 	_, err := s.worker.Read(ctx, s.set.terms(t.table, t.ready), func(v *worker.View) (storage.Marks, error) {
-		return run(read.Handle{Driver: v.Driver, Indexes: v.Indexes, Exact: t.exact(v), InProcess: s.inProcess})
+		return run(read.Handle{Driver: v.Driver, Indexes: v.Indexes, Exact: t.exact(v)})
 	})
 	return err
 }

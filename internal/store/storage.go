@@ -27,8 +27,6 @@ type Storage struct {
 	worker *worker.Worker
 	// valueBytes is the volume's limit on the size of a value, or zero.
 	valueBytes int
-	// inProcess says that the volume has no database server.
-	inProcess bool
 
 	// scope has the keys that the storage is configured to keep or, if it is leaving, has kept.
 	scope layout.Scope

@@ -30,7 +30,7 @@ const (
 	// sparseRows is how many rows a scan in the page's order may read for each that it keeps, and not be long.
 	sparseRows = 64
 	// slowPushdown is the time after which a database that yields few rows is suspected of having scanned many.
-	slowPushdown = 10 * time.Millisecond
+	slowPushdown = 20 * time.Millisecond
 	maxWorkers   = 16
 )
 
@@ -43,8 +43,9 @@ func cacheGaveUp(err error) bool {
 	return errors.Is(err, batch.ErrDeclined) || errors.Is(err, batch.ErrRestart)
 }
 
-// Workers returns how many goroutines work on one scan.
-func Workers() int { return min(runtime.GOMAXPROCS(0), maxWorkers) }
+// Workers returns how many goroutines work on one scan. On a small machine the hub has more threads than cores, and
+// leaves the spare ones to writes.
+func Workers() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU(), maxWorkers) }
 
 // planner has what all ways of reading one query's rows have in common.
 type planner struct {
@@ -76,20 +77,16 @@ func (p *planner) rowBudget(cache Cache, access query.Access) (rows int, long bo
 	return LongScanRows, false
 }
 
-// isWorthCaching reports whether a scan that has ended was long after all. A database that filters, counts or sorts by
+// isWorthCaching reports whether a scan that has ended was long after all. A driver that filters, counts or sorts by
 // itself does not tell how many rows it has read, so after a slow scan the range of keys is measured.
 func (p *planner) isWorthCaching(
 	ctx context.Context, target Target, cache Cache, scan wire.Scan, took time.Duration,
 ) bool {
-	if cache == nil || took < slowPushdown || scan.Index != "" || scan.Fetched > query.DefaultLimit+1 ||
-		cache.Has(p.query.Keys) {
+	if cache == nil || took < slowPushdown || scan.Index != "" || cache.Has(p.query.Keys) {
 		return false
 	}
 	rows := 0
 	err := target.Read(ctx, func(h Handle) (storage.Marks, error) {
-		if h.InProcess {
-			return h.Driver.Marks(ctx)
-		}
 		plan := storage.Plan{Want: LongScanRows + 1}
 		plan.From, plan.To = p.query.Keys.Bounds()
 		report, err := h.Driver.Scan(ctx, plan, func(*change.Change) bool {

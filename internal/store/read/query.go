@@ -81,7 +81,9 @@ func (p *pager) read(ctx context.Context, target Target) (wire.Scan, error) {
 	cache := p.cacheOf(target)
 	started := time.Now()
 	scan, err := p.fromDriver(ctx, target, cache)
-	if err == nil && p.isWorthCaching(ctx, target, cache, scan, time.Since(started)) {
+	// A page in key order takes time to fill even if no row is left out.
+	filledInOrder := len(p.query.Sort) == 0 && p.page.Cutoff() != nil
+	if err == nil && !filledInOrder && p.isWorthCaching(ctx, target, cache, scan, time.Since(started)) {
 		if order, err := NewOrder(p.query, p.reader); err == nil {
 			p.prepare(cache, p.request(order.Inputs()))
 		}

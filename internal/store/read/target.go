@@ -57,8 +57,6 @@ type Handle struct {
 	Indexes []query.Index
 	// Exact says that the storage answers for every row that it has among the keys that are read.
 	Exact bool
-	// InProcess says that the volume has no database server, and so yields every row that it reads.
-	InProcess bool
 }
 
 // both returns a test for the keys that pass two tests. The second may be nil, which passes every key.
