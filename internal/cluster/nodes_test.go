@@ -109,7 +109,8 @@ func TestAQueryOverPartitionsAnswersAsASingleHubWould(t *testing.T) {
 		`{"keys": "**", "group_by": ["n"], "select": ["s=sum(id)"], "sort": [{"key": "s", "order": "DESC"}],
 		  "page": {"limit": 300}}`,
 		`{"keys": "wide/*", "filter": "n < 0", "select": ["count()", "min(n)"]}`,
-		`{"keys": "wide/*", "filter": "n < 100", "select": {"m": "n % 7"}, "sort": [{"key": "m"}], "page": {"limit": 40}}`,
+		`{"keys": "wide/*", "filter": "n < 100", "select": {"m": "n % 7"}, "sort": [{"key": "m"}],
+		  "page": {"limit": 40}}`,
 	} {
 		q, err := query.Parse([]byte(text))
 		testkit.Must(t, err)

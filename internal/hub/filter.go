@@ -34,8 +34,8 @@ func bindFilter(q *query.Query, env query.Environment) (err error) {
 }
 
 // takeQueryTime returns the value of now() in a query, and the text with which its next page token must start. All
-// pages use the time of the first, so a query that has expressions carries that time in its tokens. The function removes
-// it from q's token.
+// pages use the time of the first, so a query that has expressions carries that time in its tokens. The function
+// removes it from q's token.
 func (h *Hub) takeQueryTime(q *query.Query) (now time.Time, tokenPrefix string, err error) {
 	if query.IsPlain(q.Filter) && !q.Computes() {
 		return now, "", nil

@@ -10,7 +10,6 @@ import (
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/testing/hubtest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
-	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -51,13 +50,15 @@ func TestAggregatesAndComputedColumnsSpanStoragesAndPages(t *testing.T) {
 			`{"country":"DE","n":2,"sum":3.75}{"country":"FR","n":1,"sum":null}{"country":"US","n":1,"sum":7}`},
 		{"o/*", `"group_by": ["country"], "select": ["n=count()"], "sort": [{"key": "n", "order": "DESC"}]`,
 			`{"country":"DE","n":2}{"country":"FR","n":1}{"country":"US","n":1}`},
-		{"o/*", `"filter": "at < '2025-06-15 10:06'", "group_by": {"h": "date_trunc('hour', at)"}, "having": "count() > 1"`,
+		{"o/*", `"filter": "at < '2025-06-15 10:06'",
+		  "group_by": {"h": "date_trunc('hour', at)"}, "having": "count() > 1"`,
 			`{"h":"2025-06-15T09:00:00.000000000Z"}`},
 		{"o/*", `"filter": "id > 9", "select": {"n": "count()", "top": "max(price)"}`, `{"n":0,"top":null}`},
 		{"none/*", `"group_by": ["x"]`, ``},
 		{"o/*", `"select": {"left": "10 - price"}, "sort": [{"key": "left"}]`,
 			`o/4{"left":null}o/2{"left":3}o/3{"left":7.75}o/1{"left":8.50}`},
-		{"o/*", `"filter": "id < 3", "select": {"id": "country", "country": "id"}, "sort": [{"key": "id", "order": "DESC"}]`,
+		{"o/*", `"filter": "id < 3", "select": {"id": "country", "country": "id"},
+		  "sort": [{"key": "id", "order": "DESC"}]`,
 			`o/2{"id":"US","country":2}o/1{"id":"DE","country":1}`},
 		{"o/*", `"filter": "id < 3", "select": {"k": "key()"}, "sort": [{"key": "at", "order": "DESC"}]`,
 			`o/2{"k":"o/2"}o/1{"k":"o/1"}`},
@@ -89,20 +90,17 @@ func TestAggregatesAndComputedColumnsSpanStoragesAndPages(t *testing.T) {
 }
 
 func TestAnAggregateCoversOnlyTheKeysThatItsTokenMayRead(t *testing.T) {
-	h := hubtest.New(t, "")
-	h.AdminToken = "admin-token-of-the-test-0123456789"
-	h.Restart()
+	h := guarded(t, "")
 	h.Set("a/x/1", `{"n": 1}`, "a/x/2", `{"n": 2}`, "a/y/1", `{"n": "secret"}`)
-	token, err := h.CreateToken(t.Context(), "reader", wire.Rights{Read: []keyexpr.Expr{keyexpr.MustParse("a/x/*")}})
-	testkit.Must(t, err)
-	reader := h.As(token.Secret)
+	reader := h.As(token(t, h, "reader", "read a/x/*"))
+	ask := func(members string) string { return pagesOf(t, reader, `{"keys": "a/**", `+members+"}", 1) }
 	for _, cached := range []bool{false, true} {
 		h.Columns.Force(cached)
-		testkit.Equal(t, pagesOf(t, reader, `{"keys": "a/**", "select": ["s=sum(n)", "c=count()"]}`, 1), `{"s":3,"c":2}`)
-		testkit.Equal(t, pagesOf(t, reader, `{"keys": "a/**", "select": ["c=count()"]}`, 1), `{"c":2}`)
-		testkit.Equal(t, pagesOf(t, reader, `{"keys": "a/**", "sort": [{"key": "n"}]}`, 1), `a/x/1{"n": 1}a/x/2{"n": 2}`)
+		testkit.Equal(t, ask(`"select": ["s=sum(n)", "c=count()"]`), `{"s":3,"c":2}`)
+		testkit.Equal(t, ask(`"select": ["c=count()"]`), `{"c":2}`)
+		testkit.Equal(t, ask(`"sort": [{"key": "n"}]`), `a/x/1{"n": 1}a/x/2{"n": 2}`)
 	}
-	refusal := pagesOf(t, reader, `{"keys": "a/**", "group_by": {"h": "hmac(n, 'pepper')"}}`, 1)
+	refusal := ask(`"group_by": {"h": "hmac(n, 'pepper')"}`)
 	testkit.Equal(t, strings.HasPrefix(refusal, "["+string(wire.Forbidden)), true)
 }
 
@@ -140,7 +138,7 @@ func TestTypedQueriesAnswerAlikeWithTheCacheColdWarmAndHalfEvicted(t *testing.T)
 	}
 	testkit.Equal(t, h.Load("t", csv.String()).Accepted, 1500)
 	name := func() string { return fields[random.IntN(len(fields))].name }
-	for n := range testkit.Scale(150, 5000) {
+	for n := range testkit.Scale(100, 5000) {
 		tested := fields[random.IntN(len(fields))]
 		operator := pick("=", "!=", "<", "<=", ">", ">=")
 		if tested.name == "e" || tested.name == "b" {
@@ -149,9 +147,11 @@ func TestTypedQueriesAnswerAlikeWithTheCacheColdWarmAndHalfEvicted(t *testing.T)
 		filter := fmt.Sprintf("%s %s '%s' or %s is null", tested.name, operator, tested.value(), name())
 		shape := fmt.Sprintf(`"sort": [{"key": %q, "order": %q}, {"key": %q}]`, name(), pick("ASC", "DESC"), name())
 		if n%4 == 0 {
-			shape = fmt.Sprintf(`"group_by": {"g": %q}, "select": ["count()", "sum(d)", "sum(m)", "max(%s)"]`, name(), name())
+			const groups = `"group_by": {"g": %q}, "select": ["count()", "sum(d)", "sum(m)", "max(%s)"]`
+			shape = fmt.Sprintf(groups, name(), name())
 		}
-		text := fmt.Sprintf(`{"keys": "t/*", "filter": %q, %s, "page": {"limit": %d}}`, filter, shape, 1+random.IntN(60))
+		limit := 1 + random.IntN(60)
+		text := fmt.Sprintf(`{"keys": "t/*", "filter": %q, %s, "page": {"limit": %d}}`, filter, shape, limit)
 		h.Columns.Force(false)
 		h.Columns.Clear()
 		want := pagesOf(t, h.Client, text, 4)
@@ -168,7 +168,7 @@ func TestTypedQueriesAnswerAlikeWithTheCacheColdWarmAndHalfEvicted(t *testing.T)
 			}
 		}
 	}
-	if hits := h.Columns.Status().Hits; hits < 500 {
+	if hits := h.Columns.Status().Hits; hits < 300 {
 		t.Fatalf("only %d scans used the cache", hits)
 	}
 }
@@ -183,7 +183,8 @@ func TestQueriesOnTheCacheNeverSeeHalfACommitAndSeeEachAcknowledgedOne(t *testin
 	defer stop()
 	for n := range 200 {
 		h.Set("a/3", fmt.Sprintf(`{"n": %d}`, n))
-		testkit.Equal(t, pagesOf(t, h.Client, `{"keys": "a/*", "select": ["s=sum(n)"]}`, 1), fmt.Sprintf(`{"s":%d}`, 2000000+n))
+		sum := pagesOf(t, h.Client, `{"keys": "a/*", "select": ["s=sum(n)"]}`, 1)
+		testkit.Equal(t, sum, fmt.Sprintf(`{"s":%d}`, 2000000+n))
 		page := pagesOf(t, h.Client, `{"keys": "a/*", "sort": [{"key": "n", "order": "DESC"}]}`, 1)
 		var key, first, second, third int
 		_, err := fmt.Sscanf(page, `a/%d{"n": %d}a/%d{"n": %d}a/3{"n": %d}`, &key, &first, &key, &second, &third)

@@ -139,12 +139,13 @@ func (g generator) groupCheck(s *store, rows []modelRow) func() []string {
 	q.Select = query.NamedList{{Name: "n", Expr: "count()"}}
 	calls := g.calls()
 	for i, call := range calls {
-		q.Select = append(q.Select, query.Named{Name: fmt.Sprint("s", i), Expr: fmt.Sprintf(call.format, call.argument.text)})
+		text := fmt.Sprintf(call.format, call.argument.text)
+		q.Select = append(q.Select, query.Named{Name: fmt.Sprint("s", i), Expr: text})
 	}
 	want := modelGroups(rows, by, calls)
 	if g.IntN(4) == 0 {
 		q.Having = "n > 1"
-		want = slices.DeleteFunc(want, func(group []any) bool { return compareValues(group[len(by)], big.NewRat(1, 1)) <= 0 })
+		want = slices.DeleteFunc(want, func(group []any) bool { return holds("LTE", group[len(by)], big.NewRat(1, 1)) })
 	}
 	return func() (lines []string) {
 		var got [][]any

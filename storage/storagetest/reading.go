@@ -58,7 +58,8 @@ func (s *store) count(q *query.Query) (a answer) {
 // aggregate passes each group of a query to visit, and returns how many rows the driver has fetched.
 func (s *store) aggregate(q *query.Query, visit func(*aggregate.Plan, []expr.Value)) (fetched int, err error) {
 	s.t.Helper()
-	plan, err := aggregate.Compile(aggregate.Spec{GroupBy: q.GroupBy, Select: q.Select, Having: q.Having}, expr.Options{})
+	spec := aggregate.Spec{GroupBy: q.GroupBy, Select: q.Select, Having: q.Having}
+	plan, err := aggregate.Compile(spec, expr.Options{})
 	testkit.Must(s.t, err)
 	grouping := read.NewGrouping(plan, spill.InMemory(1<<30), 1<<20)
 	defer grouping.Close()

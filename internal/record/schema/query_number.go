@@ -39,11 +39,12 @@ func (c *queryChecker) numberRange(t pathTarget, f query.Compare) query.Filter {
 	case f.Operand.Kind() != query.String:
 		return f
 	case f.Operand == outside:
-		parts = query.Or{
+		numbers := query.Or{
 			query.Compare{Op: query.GTE, Path: f.Path, Operand: "0"},
 			query.Compare{Op: query.LT, Path: f.Path, Operand: "0"},
-			equals(inside),
 		}
+		// In a column of doubles, unlike in JSON, the infinities are numbers. The filter must suit both.
+		parts = query.Or{query.And{numbers, query.Not{Filter: equals(outside)}}, equals(inside)}
 	case f.Operand != inside:
 		c.fail(t, "can be compared with NaN only for equality")
 	}

@@ -118,11 +118,11 @@ func (c *fakeCache) Scan(ctx context.Context, request batch.Request, visit batch
 	c.built = true
 	c.scans++
 	request.Filter = nil
-	rows := batch.FromRows(func(ctx context.Context, _ batch.Request, yield func(*change.Change) bool) (wire.Scan, error) {
+	rows := func(ctx context.Context, _ batch.Request, yield func(*change.Change) bool) (wire.Scan, error) {
 		_, err := (&table{rows: c.table.rows}).Scan(ctx, storage.Plan{}, yield)
 		return wire.Scan{}, err
-	})
-	scan, err := rows.Scan(ctx, request, func(worker int, b *batch.Batch) error {
+	}
+	scan, err := batch.FromRows(rows).Scan(ctx, request, func(worker int, b *batch.Batch) error {
 		return visit(worker, &batch.Batch{Rows: b.Rows, Data: columnsOnly{b.Data, c.size}})
 	})
 	if err == nil && c.afterScan != nil {
@@ -244,7 +244,8 @@ func countAll(t *testing.T, reader Reader, targets ...Target) (int64, error) {
 			return nil
 		}, nil
 	}
-	_, err := ScanAll(t.Context(), targets, parse(t, "t/*", `"filter": "n >= 10"`), reader, time.Now(), Scan{Start: start})
+	q := parse(t, "t/*", `"filter": "n >= 10"`)
+	_, err := ScanAll(t.Context(), targets, q, reader, time.Now(), Scan{Start: start})
 	return count.Load(), err
 }
 
