@@ -71,6 +71,8 @@ type MemberRun struct {
 	Run int `json:"run"`
 	// Optional says that a record has lacked the member since it first appeared.
 	Optional bool `json:"optional,omitzero"`
+	// EventTypes has, up to a limit, a hash of each event type among the records of the run.
+	EventTypes []uint32 `json:"event_types,omitempty"`
 	// Members has the members of the objects that this one holds, by name.
 	Members map[string]*MemberRun `json:"members,omitempty"`
 }

@@ -212,7 +212,8 @@ func (s *Stream) checkDrop(path string) error {
 // has extended it, the two are merged.
 func (s *Stream) rename(editor *schema.Editor, path string, f *schema.Field, name string) error {
 	if !protoreflect.Name(name).IsValid() {
-		return fmt.Errorf(`%.80q cannot name a field; use letters, digits and "_", and no path`, name)
+		return fmt.Errorf(`%.80q cannot name a field; use letters, digits and "_", and no path. `+
+			`A header matches whatever its case and punctuation, so "Zip Code" fills zip_code`, name)
 	}
 	prefix, _ := schema.SplitPath(path)
 	message := s.Plan.MessageAt(prefix)

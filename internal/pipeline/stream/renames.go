@@ -6,13 +6,13 @@ package stream
 // regularly have (infer.Members), and those that the transform of the stream or of a sink hides.
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/reflect/protoreflect"
+
 	"github.com/freshet-hub/freshet/internal/record/infer"
 	"github.com/freshet-hub/freshet/internal/record/schema"
-	"github.com/freshet-hub/freshet/table"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -48,7 +48,7 @@ func (c RenameCheck) Watch(inference *infer.Inference) {
 		inference.WatchMembers(c.Members)
 	}
 	if !c.isFirstInput() {
-		inference.WatchRenames(c.hidden(c.Stream))
+		inference.WatchHidden(c.hidden(c.Stream))
 	}
 }
 
@@ -86,29 +86,39 @@ func (c RenameCheck) Check(next *Stream, inference *infer.Inference) error {
 		return c.checkFirstInput(next, inference)
 	}
 	s := c.Stream
-	if hidden := inference.PossibleRename(); hidden != "" && hasNewField(next.Output.Plan, s.Output.Plan) {
+	if hidden := inference.PossiblyExposed(); hidden != "" && hasNewField(next.Output.Plan, s.Output.Plan) {
 		transform := "a sink's transform"
 		if s.Hides() && !s.Program.Keeps(hidden) {
 			transform = "the transform"
 		}
 		return &RenamedError{Hidden: true, problem: wire.Errorf(wire.Unreadable,
-			"%s hides %s, and a new column may be that field under another name. "+
-				"If it is, run: freshet stream rename-field %s %[2]s NAME. "+
+			"%s hides %s, and a new column may be that field under another name, or hold a copy of it. "+
+				"If it was renamed, run: freshet stream rename-field %s %[2]s NAME. "+
 				"Otherwise add the field to the schema yourself, or set new_columns to ignore",
 			transform, hidden, s.Name)}
 	}
-	for _, rename := range inference.Renames() {
-		top, _, _ := strings.Cut(rename.From, ".")
-		isUsed := s.Plan.PresentPath(rename.From) != "" && (s.Program == nil || s.Program.Needs(top))
-		if isUsed && hasNewField(next.Plan, s.Plan) {
-			return &RenamedError{problem: wire.Errorf(wire.Unreadable,
-				"line %d: the record lacks %s, which the stream's earlier records had, and has the new member %.80q. "+
-					"If it was renamed, run: freshet stream rename-field %s %[2]s NAME. "+
-					"To store null in its place, set missing_columns to allow (--missing-columns allow)",
-				rename.Line, rename.From, rename.To, s.Name)}
-		}
+	renames := slices.DeleteFunc(inference.Renames(), func(rename infer.Rename) bool {
+		return rename.OtherEventType || !s.usesField(rename.From)
+	})
+	if len(renames) == 0 || !hasNewField(next.Plan, s.Plan) {
+		return nil
 	}
-	return nil
+	first := renames[0]
+	newName := "NAME"
+	if len(renames) == 1 && protoreflect.Name(first.To).IsValid() {
+		newName = first.To // with several members at stake, nothing says which has become which
+	}
+	return &RenamedError{problem: wire.Errorf(wire.Unreadable,
+		"line %d: the record lacks %s, which the stream's earlier records had, and has the new member %.80q. "+
+			"If it was renamed, run: freshet stream rename-field %s %[2]s %.80[5]s. "+
+			"If not, set missing_columns to allow (--missing-columns allow), which stores null for %[2]s",
+		first.Line, first.From, first.To, s.Name, newName)}
+}
+
+// usesField reports whether a path of the input is a field that has an effect on what the stream stores.
+func (s *Stream) usesField(path string) bool {
+	top, _, _ := strings.Cut(path, ".")
+	return s.Plan.PresentPath(path) != "" && (s.Program == nil || s.Program.Needs(top))
 }
 
 // checkFirstInput is Check for a stream that has no stored value to blank, so that only hidden fields are at stake.
@@ -136,51 +146,4 @@ func (c RenameCheck) checkFirstInput(next *Stream, inference *infer.Inference) e
 
 func hasNewField(plan, old *schema.Plan) bool {
 	return slices.ContainsFunc(leafPaths(plan, "", nil), func(path string) bool { return old.PresentPath(path) == "" })
-}
-
-// possibleRenames returns the possible renames of a captured table after a new description of it. Nothing says which
-// column was renamed, so each column that the description brings may be any of those that it lacks.
-func possibleRenames(old, next *wire.CapturedTable, described []table.Column) []wire.PossibleRename {
-	var rename wire.PossibleRename
-	for _, c := range next.Columns {
-		if !hasColumn(old.Columns, c.Name) {
-			rename.To = append(rename.To, c.Name)
-		}
-	}
-	for _, c := range old.Columns {
-		// In ORM capture, a column that has gone stays in the stream until a resync.
-		isListed := func(earlier wire.PossibleRename) bool { return slices.Contains(earlier.From, c.Name) }
-		wentEarlier := hasColumn(next.Columns, c.Name) && slices.ContainsFunc(old.Renames, isListed)
-		if !hasColumn(described, c.Name) && !wentEarlier {
-			rename.From = append(rename.From, c.Name)
-		}
-	}
-	isSame := func(earlier wire.PossibleRename) bool { return reflect.DeepEqual(earlier, rename) }
-	if rename.From == nil || rename.To == nil || slices.ContainsFunc(old.Renames, isSame) {
-		return old.Renames
-	}
-	return append(slices.Clip(old.Renames), rename)
-}
-
-// NewNames returns the paths that a field of the stored records may have got since it had some path.
-func (s *Stream) NewNames(path string) (paths []string) {
-	if s.Table == nil {
-		if len(s.Former) == 0 || s.Output.Plan.PresentPath(path) == "" {
-			return nil
-		}
-		return []string{s.Output.Plan.PresentPath(path)}
-	}
-	column, _, _ := strings.Cut(path, ".")
-	for _, rename := range s.Table.Renames {
-		if slices.Contains(rename.From, column) {
-			for _, name := range rename.To {
-				paths = append(paths, name+path[len(column):])
-			}
-		}
-	}
-	return paths
-}
-
-func hasColumn(columns []table.Column, name string) bool {
-	return slices.ContainsFunc(columns, func(c table.Column) bool { return c.Name == name })
 }

@@ -65,6 +65,25 @@ func TestAHiddenFieldThatTheSenderRenamesIsNeverStored(t *testing.T) {
 	}
 }
 
+func TestANewMemberWithACopyOfAHiddenValueIsNeverStored(t *testing.T) {
+	const hidden = `"email":"ann@example.com","phones":["555-0100","555-0101"]`
+	runInferred(t, `[{"drop":["email","phones"]}]`, `{"id":1,`+hidden+`}`, func(t *testing.T, r *streamtest.Rig) {
+		for _, added := range []string{
+			`"contact":{"name":"Ann","email":"Ann@example.com"}`,
+			`"emails":["ann\u0040example.com","other@example.com"]`,
+			`"from":"Ann <ann@example.com>"`,
+			`"phone":"555-0100"`,
+			`"numbers":["555-0100","555-0101"]`,
+			`"type":"invite","to":"ann@example.com"`,
+		} {
+			result := loadJSON(t, r, `{"id":2,`+hidden+`,`+added+`}`)
+			mustMention(t, result.Errors, "or hold a copy of it")
+		}
+		loadJSON(t, r, `{"id":2,`+hidden+`,"plan":{"tags":["a"]}}`)
+		testkit.Equal(t, r.Values()["s/2"], `{"id":2,"plan":{"tags":["a"]}}`)
+	})
+}
+
 func TestANewColumnPassesATransformUnlessThatKeepsOthers(t *testing.T) {
 	for steps, want := range map[string]string{
 		`[{"drop":["email"]}]`:  `{"id":2,"n":2,"note":"x"}`,

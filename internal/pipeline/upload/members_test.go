@@ -26,7 +26,7 @@ func TestJSONWithARenamedMemberIsHeldUntilTheFieldIsRenamed(t *testing.T) {
 		r.Restart()
 		const renamed = `{"id":1,"postcode":"c","by":{"n":1}}` + "\n" + `{"id":3,"postcode":"d","by":{"n":3}}`
 		_, err := r.Upload(upload.Uploader{}, jsonLines(renamed))
-		mustMention(t, err, "rename-field s zip")
+		mustMention(t, err, "rename-field s zip postcode")
 		testkit.Equal(t, r.Values()["s/1"], `{"id":1,"zip":"a","by":{"n":1}}`)
 		testkit.Equal(t, len(r.Stream().Plan.Fields), 3)
 
@@ -115,6 +115,58 @@ func TestAMemberThatIsRenamedBetweenTwoRecordsBlanksNoField(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+// events returns some records of one event type, which has one member of its own.
+func events(shape string, firstID, count int, eventType, member string) (records []string) {
+	for id := firstID; id < firstID+count; id++ {
+		records = append(records, fmt.Sprintf(shape, id, eventType, member))
+	}
+	return records
+}
+
+func TestANewTypeOfEventBringsItsOwnMembers(t *testing.T) {
+	for way, send := range waysIn {
+		for _, shape := range []string{
+			`{"id":%d,"type":"%s","%s":"x"}`,
+			`{"id":%d,"type":"track","event":"%s","properties":{"%s":"x"}}`,
+			`{"id":%d,"parts":[{"partType":"%s","%s":"x"}]}`,
+		} {
+			t.Run(way+" "+shape, func(t *testing.T) {
+				streamtest.Run(t, func(t *testing.T, r *streamtest.Rig) {
+					defineAs(t, r, wire.Stream{Inferred: true, Key: "s/{id}"})
+					send(t, r, events(shape, 0, 3, "view", "url"))
+					send(t, r, events(shape, 3, 3, "scroll", "url"))
+					r.Restart()
+					send(t, r, events(shape, 6, 1, "click", "target"))
+					// This run makes url regular again, but not for clicks.
+					for id := 7; id < 119; id += 16 {
+						send(t, r, events(shape, id, 16, "view", "url"))
+					}
+					send(t, r, events(shape, 119, 1, "click", "button"))
+					testkit.Equal(t, len(r.Values()), 120)
+				})
+			})
+		}
+	}
+}
+
+func TestARenameIsNoticedAmongEventsEvenIfANewTypeShowsItFirst(t *testing.T) {
+	const shape = `{"id":%d,"type":"%s","%s":"x"}`
+	for name, renamed := range map[string][]string{
+		"a known type":           events(shape, 1, 1, "view", "page"),
+		"a new and a known type": append(events(shape, 1, 40, "click", "page"), events(shape, 0, 1, "view", "page")...),
+		"the type itself":        {`{"id":1,"category":"view","url":"x"}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			streamtest.Run(t, func(t *testing.T, r *streamtest.Rig) {
+				defineAs(t, r, wire.Stream{Inferred: true, Key: "s/{id}"})
+				loadJSON(t, r, strings.Join(events(shape, 0, 120, "view", "url"), "\n"))
+				_, err := r.Upload(upload.Uploader{}, jsonLines(strings.Join(renamed, "\n")))
+				mustMention(t, err, "rename-field s ")
+			})
+		})
 	}
 }
 

@@ -10,8 +10,8 @@
 //     and question.go has the two readings of each kind and their names in the options.
 //  3. It chooses the types (types.go) and the field names (names.go), and writes the .proto text (proto_text.go).
 //
-// Extend (extend.go) takes the place of step 3 for a stream that extends its own schema. renames.go and members.go
-// tell whether a new column may be an old one.
+// Extend (extend.go) takes the place of step 3 for a stream that extends its own schema. members.go, event_type.go and
+// renames.go tell whether a new member may be a renamed one, and hidden.go whether it may expose a hidden field.
 //
 // For a file that already has a schema, Columns (declared.go) applies only the rule of step 2.
 package infer
@@ -55,9 +55,9 @@ type Inference struct {
 	statsCount int
 	file       fileEvidence
 	// at is the location of the record that is being observed.
-	at      location
-	notes   []string
-	renames renameWatch
+	at     location
+	notes  []string
+	hidden hiddenWatch
 	// members is set by WatchMembers.
 	members  *Members
 	suspects []suspect
@@ -200,7 +200,7 @@ func (in *Inference) eachRecord(next nextRecord, observe func(*format.Record) er
 			}
 			continue
 		}
-		in.renames.endRecord(in.root)
+		in.hidden.endRecord(in.root)
 		count++
 		in.file.records++
 		if len(in.root.members) > maxFields {

@@ -5,6 +5,8 @@ package infer
 //
 //	A new member is no rename once a record has it together with all regular members.
 //
+// event_type.go has the one exception, which is a new type of event.
+//
 // Comparing each input with the previous one would be simpler, but would miss a rename in the middle of an input, and
 // one among inputs of a single record. So members are counted record by record, over all of a stream's inputs. Only a
 // sample is counted, since walking every record would slow each load down.
@@ -20,12 +22,11 @@ import (
 const (
 	// longRun is the number of records in a row that make any member regular.
 	longRun = 100
-	// The sample is a stream's first longRun records, the first records of each input, and then one in so many.
+	// The sample is a stream's first longRun records, the first sampleFirst of each input, and then one in sampleEvery.
 	sampleFirst = 16
 	sampleEvery = 256
-	// maxMembers bounds the members that are counted in one object, and maxSuspects the possible renames.
-	maxMembers  = 2 * MaxExtendedFields
-	maxSuspects = 100
+	// maxMembers bounds the members that are counted in one object.
+	maxMembers = 2 * MaxExtendedFields
 )
 
 // Members counts which members the records of a stream have.
@@ -43,6 +44,8 @@ type sighting struct {
 	parent, run *wire.MemberRun
 	// prefix is the path of the parent.
 	prefix, name string
+	// eventType is that of the object.
+	eventType eventType
 }
 
 // NewMembers goes on from a copy of some earlier counts, which may be nil. The plan is nil before the first input.
@@ -55,7 +58,7 @@ func NewMembers(plan *schema.Plan, earlier *wire.MemberRun) *Members {
 
 // withPresentNames copies some counts. It follows the fields that have been renamed, and forgets the dropped ones.
 func withPresentNames(plan *schema.Plan, run *wire.MemberRun) *wire.MemberRun {
-	copied := &wire.MemberRun{Run: run.Run, Optional: run.Optional}
+	copied := &wire.MemberRun{Run: run.Run, Optional: run.Optional, EventTypes: slices.Clone(run.EventTypes)}
 	for given, member := range run.Members {
 		name, f := fieldOf(plan, given)
 		isMerged := name != given && run.Members[name] != nil
@@ -103,11 +106,11 @@ func (m *Members) Due() bool {
 }
 
 // Add counts the members of a JSON record, unless it has a new member and lacks a regular one.
-func (m *Members) Add(plan *schema.Plan, record []byte) { m.add(plan, record) }
+func (m *Members) Add(plan *schema.Plan, record []byte) { m.count(plan, record) }
 
 // AddHeader is Add for a table, which counts as one record.
 func (m *Members) AddHeader(plan *schema.Plan, header []schema.Cell) {
-	m.add(plan, headerObject(plan, header))
+	m.count(plan, headerObject(plan, header))
 }
 
 // headerObject returns a JSON object with a member for each top-level field or new column of a table.
@@ -130,8 +133,8 @@ func headerObject(plan *schema.Plan, header []schema.Cell) []byte {
 	return append(object, '}')
 }
 
-// add is Add. If the record is not counted, it returns the regular members that this lacks.
-func (m *Members) add(plan *schema.Plan, record []byte) (gone []sighting) {
+// count does the work of Add. If it does not count the record, it returns the regular members that the record lacks.
+func (m *Members) count(plan *schema.Plan, record []byte) (gone []sighting) {
 	record = rawjson.Trim(record)
 	if rawjson.KindOf(record) != rawjson.Object {
 		return nil
@@ -139,7 +142,7 @@ func (m *Members) add(plan *schema.Plan, record []byte) (gone []sighting) {
 	m.present = append(m.present[:0], sighting{run: m.root})
 	m.absent = m.absent[:0]
 	m.added = m.added[:0]
-	m.walkObject(plan, record, m.root, "", 0)
+	m.walkObject(plan, record, m.present[0], 0)
 	if len(m.added) > 0 {
 		gone = slices.DeleteFunc(slices.Clone(m.absent), func(s sighting) bool { return !s.isRegular() })
 		if len(gone) > 0 {
@@ -151,23 +154,31 @@ func (m *Members) add(plan *schema.Plan, record []byte) (gone []sighting) {
 			setMember(s.parent, s.name, s.run)
 		}
 		s.run.Run = min(s.run.Run+1, longRun)
+		addEventType(s.run, s.eventType)
 	}
 	for _, s := range m.absent {
 		s.run.Run = 0
+		s.run.EventTypes = nil
 		s.run.Optional = true
 	}
 	return nil
 }
 
-// walkObject lists the members that an object has and lacks. A nil plan stands for a schema that is yet to be made.
-func (m *Members) walkObject(plan *schema.Plan, object []byte, parent *wire.MemberRun, prefix string, depth int) {
+// walkObject lists the members that an object has and lacks. Holder is the member whose value has the object. A nil
+// plan stands for a schema that is yet to be made.
+func (m *Members) walkObject(plan *schema.Plan, object []byte, holder sighting, depth int) {
+	parent := holder.run
+	inside := sighting{parent: parent, eventType: eventTypeOf(object, holder.eventType)}
+	if depth > 0 {
+		inside.prefix = holder.path() + "."
+	}
 	known := make([]*wire.MemberRun, 0, 32)
 	for given, value := range rawjson.Members(object) {
 		name, f := fieldOf(plan, string(given))
 		if f == nil && plan != nil && plan.Dropped(name) {
 			continue
 		}
-		s := sighting{parent: parent, run: parent.Members[name], prefix: prefix, name: name}
+		s := inside.of(name)
 		if s.run != nil {
 			known = append(known, s.run)
 		} else {
@@ -187,7 +198,7 @@ func (m *Members) walkObject(plan *schema.Plan, object []byte, parent *wire.Memb
 	}
 	for name, run := range parent.Members {
 		if !slices.Contains(known, run) {
-			m.absent = append(m.absent, sighting{parent: parent, run: run, prefix: prefix, name: name})
+			m.absent = append(m.absent, inside.of(name))
 		}
 	}
 }
@@ -200,7 +211,7 @@ func (m *Members) walkValue(f *schema.Field, value []byte, s sighting, depth int
 	}
 	walk := func(object []byte) {
 		if rawjson.KindOf(object) == rawjson.Object && depth < maxDepth {
-			m.walkObject(plan, object, s.run, s.path()+".", depth+1)
+			m.walkObject(plan, object, s, depth+1)
 		}
 	}
 	if f != nil && f.MapKey != nil {
@@ -215,76 +226,27 @@ func (m *Members) walkValue(f *schema.Field, value []byte, s sighting, depth int
 	}
 }
 
+// of returns the sighting of a member in the same object as s. Its run is nil if the member has never been counted.
+func (s sighting) of(name string) sighting {
+	s.name = name
+	s.run = s.parent.Members[name]
+	return s
+}
+
 func (s sighting) path() string { return s.prefix + s.name }
 
 // isRegular reports whether the absence of a member would be a change. That is so after a long run. A member that has
-// never been absent needs only two records, and two more for each member beside it that has not been in them all,
-// since among sparse records a short run is chance.
+// never been absent needs only two records, and two more for each optional member beside it, since among sparse records
+// a short run is chance.
 func (s sighting) isRegular() bool {
-	longest, others := 0, 0
+	var longest, optional int
 	for _, run := range s.parent.Members {
 		longest = max(longest, run.Run)
 	}
 	for _, run := range s.parent.Members {
 		if run.Run < longest && run != s.run {
-			others++
+			optional++
 		}
 	}
-	return s.run.Run >= longRun || !s.run.Optional && s.run.Run >= 2+2*others
-}
-
-// Rename is a regular member that an input lacks, and a new one that may have taken its place.
-type Rename struct {
-	// From is a path, and To is a name as the input spells it.
-	From, To string
-	// Line is that of the first record with the new member.
-	Line int
-}
-
-// suspect is a new member whose records have all lacked a regular one so far.
-type suspect struct {
-	added sighting
-	gone  []sighting
-	line  int
-}
-
-// WatchMembers prepares for Renames, before any file is read. The counts, which may be nil, are left as they are.
-func (in *Inference) WatchMembers(earlier *wire.MemberRun) {
-	in.members = NewMembers(in.prior, earlier)
-}
-
-// countMembers is given each JSON record, and the headerObject of each table.
-func (in *Inference) countMembers(record []byte, mayHaveNew bool) {
-	if in.members == nil || !in.members.Due() && !mayHaveNew && len(in.suspects) == 0 {
-		return
-	}
-	gone := in.members.add(in.prior, record)
-	if gone == nil {
-		isCounted := func(s suspect) bool { return s.added.parent.Members[s.added.name] != nil }
-		in.suspects = slices.DeleteFunc(in.suspects, isCounted)
-		return
-	}
-	for _, added := range in.members.added {
-		isSame := func(s suspect) bool { return s.added.parent == added.parent && s.added.name == added.name }
-		if len(in.suspects) < maxSuspects && !slices.ContainsFunc(in.suspects, isSame) {
-			in.suspects = append(in.suspects, suspect{added: added, gone: gone, line: in.at.line})
-		}
-	}
-}
-
-// Renames returns what seems to have been renamed in the files. A member that has turned out to be optional has not.
-func (in *Inference) Renames() (renames []Rename) {
-	for _, s := range in.suspects {
-		var paths []string
-		for _, gone := range s.gone {
-			if gone.isRegular() {
-				paths = append(paths, gone.path())
-			}
-		}
-		slices.Sort(paths)
-		for _, path := range paths {
-			renames = append(renames, Rename{From: path, To: s.added.name, Line: s.line})
-		}
-	}
-	return renames
+	return s.run.Run >= longRun || !s.run.Optional && s.run.Run >= 2+2*optional
 }

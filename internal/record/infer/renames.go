@@ -1,98 +1,86 @@
 package infer
 
-// A new column may be an old one under another name. That matters if the old one must stay hidden. It is ruled out only
-// by a record that has a value in each of the two, and not the same.
+// This file finds the members that seem to have been renamed in the files of one inference. members.go has the rule.
 
 import (
-	"bytes"
+	"slices"
 	"strings"
+
+	"github.com/freshet-hub/freshet/wire"
 )
 
-// fieldPair is a new field and a watched one.
-type fieldPair struct{ added, watched *fieldStats }
+// maxSuspects bounds the possible renames that an inference follows.
+const maxSuspects = 100
 
-// renameWatch is the state of WatchRenames.
-type renameWatch struct {
-	paths  []string
-	fields []*fieldStats
-	// counted has the number of each field's values before the present record.
-	counted map[*fieldStats]int
-	// distinct has the pairs for which a rename is ruled out.
-	distinct map[fieldPair]bool
+// Rename is a regular member that an input lacks, and a new one that may have taken its place.
+type Rename struct {
+	// From is a path, and To is a name as the input spells it.
+	From, To string
+	// Line is that of the first record that shows the rename.
+	Line int
+	// OtherEventType says that only records of an event type that is not known to have the old member show it.
+	OtherEventType bool
 }
 
-// WatchRenames names, before any file is read, the fields of the prior plan that PossibleRename is about.
-func (in *Inference) WatchRenames(paths []string) {
-	in.renames = renameWatch{counted: map[*fieldStats]int{}, distinct: map[fieldPair]bool{}}
-	for _, path := range paths {
-		s := in.root
-		for name := range strings.SplitSeq(path, ".") {
-			if s.element != nil {
-				s = s.element
-			}
-			if s.freeForm {
-				break
-			}
-			s = s.members[s.prior.Plan.Field(name).Index()]
-		}
-		in.renames.paths = append(in.renames.paths, path)
-		in.renames.fields = append(in.renames.fields, s)
-	}
+// suspect is a new member whose records have all lacked a regular one so far.
+type suspect struct {
+	added sighting
+	// gone has the regular members that the record at line lacked.
+	gone []sighting
+	line int
 }
 
-// PossibleRename returns the path of a watched field that some new column may be, or "". A new column with no
-// values is suspect only if the watched field has none either.
-func (in *Inference) PossibleRename() string {
-	for _, added := range in.root.newFields(nil) {
-		for i, field := range in.renames.fields {
-			suspect := added.values() > 0 || field.values() == 0
-			if suspect && !in.renames.distinct[fieldPair{added, field}] {
-				return in.renames.paths[i]
-			}
-		}
-	}
-	return ""
+// WatchMembers prepares for Renames, before any file is read. The counts, which may be nil, are left as they are.
+func (in *Inference) WatchMembers(earlier *wire.MemberRun) {
+	in.members = NewMembers(in.prior, earlier)
 }
 
-// endRecord is called after a record has been observed, while its text is still valid.
-func (w *renameWatch) endRecord(root *fieldStats) {
-	if len(w.fields) == 0 {
+// countMembers is given each JSON record, and the headerObject of each table.
+func (in *Inference) countMembers(record []byte, mayHaveNew bool) {
+	if in.members == nil || !in.members.Due() && !mayHaveNew && len(in.suspects) == 0 {
 		return
 	}
-	added := w.filled(root.newFields(nil))
-	for _, watched := range w.filled(w.fields) {
-		for _, s := range added {
-			if s.scalars == 0 || !bytes.EqualFold(s.lastText, watched.lastText) {
-				w.distinct[fieldPair{s, watched}] = true
+	gone := in.members.count(in.prior, record)
+	if gone == nil {
+		isCounted := func(s suspect) bool { return s.added.parent.Members[s.added.name] != nil }
+		in.suspects = slices.DeleteFunc(in.suspects, isCounted)
+		return
+	}
+	for _, added := range in.members.added {
+		in.addSuspect(suspect{added: added, gone: gone, line: in.at.line})
+	}
+}
+
+// addSuspect keeps one suspect for each new member: that of its first record, unless only a later record is of an event
+// type that should have had a missing member.
+func (in *Inference) addSuspect(next suspect) {
+	at := slices.IndexFunc(in.suspects, func(s suspect) bool {
+		return s.added.parent == next.added.parent && s.added.name == next.added.name
+	})
+	switch {
+	case at < 0 && len(in.suspects) < maxSuspects:
+		in.suspects = append(in.suspects, next)
+	case at >= 0 && next.lacksExpected() && !in.suspects[at].lacksExpected():
+		in.suspects[at] = next
+	}
+}
+
+func (s suspect) lacksExpected() bool { return slices.ContainsFunc(s.gone, sighting.isExpected) }
+
+// Renames returns what seems to have been renamed in the files. A member that has turned out to be optional has not.
+func (in *Inference) Renames() (renames []Rename) {
+	for _, s := range in.suspects {
+		slices.SortFunc(s.gone, func(a, b sighting) int { return strings.Compare(a.path(), b.path()) })
+		for _, gone := range s.gone {
+			if gone.isRegular() {
+				renames = append(renames, Rename{
+					From:           gone.path(),
+					To:             s.added.name,
+					Line:           s.line,
+					OtherEventType: !gone.isExpected(),
+				})
 			}
 		}
 	}
-}
-
-// filled returns those of some fields that have got a value since it was last asked about them.
-func (w *renameWatch) filled(fields []*fieldStats) (filled []*fieldStats) {
-	for _, s := range fields {
-		if s.values() > w.counted[s] {
-			w.counted[s] = s.values()
-			filled = append(filled, s)
-		}
-	}
-	return filled
-}
-
-func (s *fieldStats) values() int { return s.scalars + s.objects + s.arrays }
-
-// newFields appends the members of the prior plan's messages under s that are not in that plan.
-func (s *fieldStats) newFields(found []*fieldStats) []*fieldStats {
-	if s.element != nil {
-		return s.element.newFields(found)
-	}
-	for _, member := range s.members {
-		if member.prior == nil {
-			found = append(found, member)
-		} else {
-			found = member.newFields(found)
-		}
-	}
-	return found
+	return renames
 }

@@ -35,7 +35,8 @@ type fieldStats struct {
 	objects      int
 	arrays       int
 
-	// lastText is the last scalar. It is valid only until the next record is read.
+	// lastText is the last scalar, or the JSON of the last object or array. It is valid only until the next record
+	// is read.
 	lastText []byte
 
 	// nullMarker is the first cell such as NA, which means no value unless the field is text.
@@ -175,11 +176,13 @@ func (s *fieldStats) observeJSON(in *Inference, value []byte, depth int) {
 		s.observeText(in, value)
 	case rawjson.Object:
 		s.objects++
+		s.lastText = value
 		if s.tracksContent(in, depth) {
 			s.observeMembers(in, value, depth)
 		}
 	case rawjson.Array:
 		s.arrays++
+		s.lastText = value
 		if s.tracksContent(in, depth) {
 			s.observeElements(in, value, depth)
 		}

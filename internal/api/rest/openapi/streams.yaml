@@ -281,6 +281,7 @@ components:
       properties:
         run: {type: integer}
         optional: {type: boolean}
+        event_types: {type: array, items: {type: integer}, description: A hash of each event type among those records.}
         members: {type: object, additionalProperties: {$ref: "#/components/schemas/MemberRun"}}
     RecordErrors:
       type: array
