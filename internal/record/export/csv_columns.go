@@ -65,9 +65,30 @@ func (w *cellWriter) appendEntry(dst []byte, entry int) []byte {
 	case c.Layout == expr.IntLayout && c.Kind == expr.Timestamp:
 		return unquote(schema.AppendTimestamp(dst, time.Unix(0, c.Ints[entry])), len(dst))
 	case c.Layout == expr.FloatLayout && math.Abs(c.Floats[entry]) <= math.MaxFloat64:
-		return rawjson.AppendFloat(dst, c.Floats[entry], 64)
+		return appendDouble(dst, c.Floats[entry])
 	}
 	return appendValue(dst, c.Entry(entry), w.asJSON)
+}
+
+// appendDouble appends a finite double as its JSON. Many are amounts with two places, for which integer arithmetic
+// takes less than half the time.
+func appendDouble(dst []byte, f float64) []byte {
+	// No two numbers of up to 15 digits have the same double, so these digits are the shortest that give f.
+	cents := int64(math.Abs(f)*100 + 0.5)
+	if cents <= 0 || cents >= 1e15 || float64(cents)/100 != math.Abs(f) {
+		return rawjson.AppendFloat(dst, f, 64)
+	}
+	if f < 0 {
+		dst = append(dst, '-')
+	}
+	dst = strconv.AppendInt(dst, cents/100, 10)
+	switch fraction := byte(cents % 100); {
+	case fraction%10 != 0:
+		return append(dst, '.', '0'+fraction/10, '0'+fraction%10)
+	case fraction != 0:
+		return append(dst, '.', '0'+fraction/10)
+	}
+	return dst
 }
 
 // unquote removes the quotes around the end of dst, which begins at start.

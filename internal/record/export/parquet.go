@@ -110,6 +110,9 @@ func (f *typeFinder) holds(c *candidate, cell []byte) bool {
 	if c.only == rawjson.Number && isShortNumber(cell) {
 		return c.column.Type != column.Int || !slices.Contains(cell, '.')
 	}
+	if c.column.Type == column.String && !c.column.Repeated && cell[0] == '"' && !slices.Contains(cell, '\\') {
+		return true
+	}
 	fits, cuts := f.reader.Fits(c.column, cell)
 	c.cuts = c.cuts || cuts
 	if fits && c.only == rawjson.Number && c.column.Type == column.Float {
