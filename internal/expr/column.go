@@ -60,6 +60,10 @@ type Column struct {
 	Nulls   Bitmap
 	Missing Bitmap
 
+	// Respelled says that Value.AppendJSON may spell an entry otherwise than the JSON that it was read from, as it
+	// spells 1e2 or "\u0061".
+	Respelled bool
+
 	// constant says that every row has the first of Values.
 	constant bool
 }

@@ -110,7 +110,7 @@ func (e *Export) run(ctx context.Context) error {
 	table := e.table.Guessed(rows)
 	e.lease.Release()
 	err = e.write(ctx, table, e.scanned)
-	if errors.Is(err, export.ErrOtherColumn) {
+	if errors.Is(err, export.ErrIrregular) {
 		return e.write(ctx, e.table.Opened(), e.scanned)
 	}
 	return err
@@ -196,7 +196,7 @@ func (e *Export) scanned(ctx context.Context, table *export.Table, add func([]by
 	asked := partitions.Placement().In(q.Keys)
 	_, err := e.hub.calls.export.Merge(ctx, asked, request, func(rank, record []byte) error {
 		if len(rank) == 0 {
-			return export.ErrOtherColumn
+			return export.ErrIrregular
 		}
 		return add(record)
 	})

@@ -82,7 +82,9 @@ func (e *batchEncoder) encode(b *batch.Batch) error {
 	if e.projector != nil {
 		return expr.InParts(e.selection, func(part expr.Bitmap) error { return e.emitComputed(b, part) })
 	}
-	e.encoder.Load(e.columns, live)
+	if err := e.encoder.Load(e.columns, live); err != nil {
+		return err
+	}
 	return e.emitRows(e.selection, func(row int) ([]byte, error) {
 		e.key = b.Data.AppendKey(e.key[:0], row)
 		return e.encoder.LoadedRow(e.key, row)

@@ -59,7 +59,7 @@ func (h *Hub) exportHere(
 	}
 	scan := read.Scan{Inputs: plan.inputs, Whole: plan.whole, Workers: workers, Start: start}
 	_, err = p.Storages.Scan(ctx, q, reader, scan)
-	if errors.Is(err, export.ErrOtherColumn) {
+	if errors.Is(err, export.ErrIrregular) {
 		return none, emit(nil, nil)
 	}
 	if err != nil {

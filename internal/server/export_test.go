@@ -101,9 +101,15 @@ func TestAnExportHasTheRowsOfThePagesInEveryFormat(t *testing.T) {
 		compare(members)
 	}
 
-	// The first exports have filled the column cache. A stray member makes the hub read whole rows instead.
+	// The first exports have filled the column cache. An odd row makes the hub read whole rows instead.
 	q := parsedQuery(t, `"filter": null`)
 	fromColumns := exported(t, h.Client, q, wire.CSV)
+	h.Set("orders/z", `{"price": -0, "at": "2025-06-15T12:00:00+02:00", "weight": 1.50}`)
+	h.Restart() // This empties the cache, so that its next build has the row.
+	for range 2 {
+		got := exported(t, h.Client, q, wire.CSV)
+		testkit.Equal(t, strings.TrimPrefix(got, fromColumns), "orders/z,,,-0,2025-06-15T12:00:00+02:00,1.50,\n")
+	}
 	h.Set("orders/z", `{"id": "text", "stray": 1}`)
 	want := strings.Replace(strings.ReplaceAll(fromColumns, "\n", ",\n"), "note,\n", "note,stray\n", 1)
 	testkit.Equal(t, exported(t, h.Client, q, wire.CSV) == want+"orders/z,text,,,,,,1\n", true)

@@ -12,9 +12,9 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// ErrOtherColumn says that a row does not fit the columns of a Closed table. The caller then starts again with a table
-// that is not Closed.
-var ErrOtherColumn = errors.New("a row has a member that is not among the expected columns")
+// ErrIrregular says that a row has a member which a Closed table lacks, or that a batch's columns have lost the
+// spelling of a value. The caller then starts again with the table Opened.
+var ErrIrregular = errors.New("a row cannot be written from the expected columns")
 
 // Encoder turns rows into the records that a Writer takes. A record is valid until the next call. An Encoder is not
 // safe for concurrent use.
@@ -69,7 +69,7 @@ func (e *Encoder) Row(row *change.Change) ([]byte, error) {
 	}
 	cells := e.header.Cells(object)
 	if len(cells) > len(e.table.Columns) {
-		return nil, ErrOtherColumn
+		return nil, ErrIrregular
 	}
 	e.record = appendLine(e.record[:0], e.key, cells, e.table.Columns)
 	return e.record, nil
@@ -99,9 +99,12 @@ func (e *Encoder) Values(key []byte, version change.Version, values []expr.Value
 }
 
 // Load takes a batch's columns for the table's Inputs, of which some rows will be passed to LoadedRow.
-func (e *Encoder) Load(columns []expr.Column, rows int) {
+func (e *Encoder) Load(columns []expr.Column, rows int) error {
 	for i := range e.cells {
 		e.cells[i].load(&columns[i], rows)
+		if !e.cells[i].keepsSpelling() {
+			return ErrIrregular
+		}
 	}
 	e.names = nil
 	if len(columns) > len(e.cells) {
@@ -110,12 +113,13 @@ func (e *Encoder) Load(columns []expr.Column, rows int) {
 			e.names = nil
 		}
 	}
+	return nil
 }
 
 // LoadedRow encodes a row of the columns that Load was given.
 func (e *Encoder) LoadedRow(key []byte, row int) ([]byte, error) {
 	if e.names != nil && !e.fits(e.names.At(row)) {
-		return nil, ErrOtherColumn
+		return nil, ErrIrregular
 	}
 	line := appendKey(e.record[:0], key)
 	for i := range e.cells {

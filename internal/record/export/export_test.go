@@ -110,7 +110,7 @@ func TestARowBeyondTheSchemaIsNeverCutShort(t *testing.T) {
 	testkit.Equal(t, mustWrite(t, table), "freshet:key,a,v\n")
 	rows := []string{`{"v":"x"}`, `{"extra":true,"a":"text"}`}
 	_, err := write(t, table, rows...)
-	testkit.Equal(t, errors.Is(err, export.ErrOtherColumn), true)
+	testkit.Equal(t, errors.Is(err, export.ErrIrregular), true)
 	table.Closed = false
 	testkit.Equal(t, mustWrite(t, table, rows...), "freshet:key,a,v,extra\nk/0,,\"\"\"x\"\"\",\nk/1,text,,true\n")
 }
@@ -142,7 +142,7 @@ func TestColumnsGiveTheLinesThatRowsDo(t *testing.T) {
 		expr.ConstantColumn(expr.StringValue([]byte("a b"))),
 	} {
 		fromColumns := table.NewEncoder()
-		fromColumns.Load([]expr.Column{column}, 4)
+		testkit.Must(t, fromColumns.Load([]expr.Column{column}, 4))
 		for row := range 4 {
 			got, err := fromColumns.LoadedRow([]byte("k"), row)
 			testkit.Must(t, err)

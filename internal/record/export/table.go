@@ -33,7 +33,7 @@ type Table struct {
 	Fields []query.Path `json:"fields,omitzero"`
 	// Columns are the columns that are known. Unless the table is Closed, the rows' other members follow them.
 	Columns []Column `json:"columns,omitzero"`
-	// Closed says that the rows are expected to have no other members. An Encoder fails with ErrOtherColumn if one has.
+	// Closed says that the rows are expected to have no other members. An Encoder fails with ErrIrregular if one has.
 	Closed bool `json:"closed"`
 }
 

@@ -30,6 +30,9 @@ type encoder struct {
 	entries        texts
 	unquoted       texts
 	spare          buffer
+	spelling       []byte
+	// respelled says that the vector being made does not keep the spelling of some cell.
+	respelled bool
 }
 
 // encode returns a part with a copy of a draft's rows, of which there is at least one.
@@ -102,11 +105,16 @@ func (e *encoder) textual(cells *texts, kind expr.Kind, store func([]byte) *blob
 		return textVector(expr.JSONLayout, kind, cells, store)
 	}
 	e.resetNulls(cells.len())
+	e.respelled = false
 	e.unquoted.reset()
 	for row := range cells.len() {
 		switch cell := cells.at(row); rawjson.KindOf(cell) {
 		case rawjson.String:
-			addText(&e.unquoted, rawjson.Unquote(cell))
+			text := rawjson.Unquote(cell)
+			addText(&e.unquoted, text)
+			if len(text) != len(cell)-len(`""`) {
+				e.checkSpelling(expr.StringValue(text), cell)
+			}
 		case rawjson.Null:
 			e.noteNull(row, cell)
 			addText(&e.unquoted, "")
@@ -115,6 +123,7 @@ func (e *encoder) textual(cells *texts, kind expr.Kind, store func([]byte) *blob
 		}
 	}
 	v := textVector(expr.StringLayout, expr.String, &e.unquoted, store)
+	v.respelled = e.respelled
 	e.storeNulls(&v, store)
 	return v
 }
@@ -147,6 +156,7 @@ func (e *encoder) numeric(cells *texts, kind expr.Kind, store func([]byte) *blob
 		}
 		v.numbers = packInts(e.numbers, &e.spare, store)
 	}
+	v.respelled = e.respelled
 	e.storeNulls(&v, store)
 	return v, true
 }
@@ -157,6 +167,7 @@ func (e *encoder) readNumbers(cells *texts, kind expr.Kind) (common expr.Kind, o
 	e.resetNulls(cells.len())
 	e.numbers = resize(e.numbers, cells.len())
 	e.places = resize(e.places, cells.len())
+	e.respelled = false
 	mixable := true
 	for row := range e.numbers {
 		cell := cells.at(row)
@@ -171,6 +182,9 @@ func (e *encoder) readNumbers(cells *texts, kind expr.Kind) (common expr.Kind, o
 			return common, false
 		}
 		e.numbers[row], e.places[row] = n, uint8(scale)
+		if value.Kind() != expr.Int || n == 0 {
+			e.checkSpelling(value, cell)
+		}
 		mixable = mixable && (value.Kind() == expr.Int || value.Kind() == expr.Decimal && scale > 0)
 		if common == expr.Null {
 			common = value.Kind()
@@ -179,6 +193,14 @@ func (e *encoder) readNumbers(cells *texts, kind expr.Kind) (common expr.Kind, o
 		}
 	}
 	return common, common != expr.Null && (common != expr.Any || mixable)
+}
+
+// checkSpelling notes if a value would not be written as the cell that it was read from.
+func (e *encoder) checkSpelling(value expr.Value, cell []byte) {
+	if !e.respelled {
+		e.spelling = value.AppendJSON(e.spelling[:0])
+		e.respelled = string(e.spelling) != string(cell)
+	}
 }
 
 // padToScale brings all numbers to one scale, and reports whether any had fewer places, and whether all still fit.

@@ -8,6 +8,8 @@ type vector struct {
 	layout expr.Layout
 	kind   expr.Kind
 	scale  int
+	// respelled is the column's Respelled.
+	respelled bool
 	// dictionary says that offsets, data, nulls and missing describe the entries that codes refer to.
 	dictionary bool
 	// codes is nil if the dictionary has only one entry.
@@ -65,6 +67,7 @@ func (r *vectorReader) open(v *vector, now uint64) error {
 		Missing: arrayOf[uint64](arrays[5]),
 		Codes:   arrayOf[uint16](arrays[6]),
 	}
+	r.whole.Respelled = v.respelled
 	switch data := arrays[1]; v.layout {
 	case expr.FloatLayout:
 		r.whole.Floats = arrayOf[float64](data)
