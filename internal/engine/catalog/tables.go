@@ -77,10 +77,13 @@ const (
 	Sinks           = "sinks"         // the definitions of sinks
 )
 
-// Tables of the definitions of views.
+// Tables of views.
 const (
-	ViewClaims = "view-claims" // the keys of the view that is being defined
-	Views      = "views"       // the definitions of views
+	ViewInputs  = "view-inputs"  // the checkpoint of each view
+	ViewOutputs = "view-outputs" // the build of each view, and the deltas that it has
+	ViewStates  = "view-states"  // what the rows have contributed to views, and their groups, in binary
+	ViewClaims  = "view-claims"  // the keys of the view that is being defined
+	Views       = "views"        // the definitions of views
 )
 
 // Tables of the hub as a whole.

@@ -1,0 +1,181 @@
+package viewrunner
+
+// A publication makes a view's stored rows equal to its groups. It first writes each row that differs, and then deletes
+// the keys that have no row. Deltas are applied between its steps, and write their own rows as usual.
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/engine"
+	"github.com/freshet-hub/freshet/internal/engine/commitlog"
+	"github.com/freshet-hub/freshet/keyexpr"
+)
+
+// publication says how far one has come. The JSON names are stored.
+type publication struct {
+	// Cursor is that of a scan of the groups, until Sweep is set.
+	Cursor uint64 `json:"cursor,omitzero"`
+	Sweep  *sweep `json:"sweep,omitzero"`
+}
+
+// sweep says how far a walk over all the keys of View.owned has come.
+type sweep struct {
+	Expression int    `json:"expression"`
+	From       string `json:"from"`
+}
+
+func (s *sweep) done(v *View) bool { return s.Expression >= len(v.owned()) }
+
+// next returns the next keys that have a value as of an index of the log, or later.
+func (s *sweep) next(ctx context.Context, p *engine.Partition, v *View, after uint64) (keys []string, err error) {
+	if s.done(v) {
+		return nil, nil
+	}
+	from := s.From
+	s.From = ""
+	seen := 0
+	err = p.Storages.Walk(ctx, "", v.owned()[s.Expression], from, "", after, func(row *change.Change) bool {
+		if row.Op == change.Put {
+			keys = append(keys, row.Key)
+		}
+		seen++
+		if seen == engine.BulkChanges {
+			s.From = keyexpr.Successor(row.Key)
+		}
+		return s.From == ""
+	})
+	if s.From == "" {
+		s.Expression++
+	}
+	return keys, err
+}
+
+// publishSome does one step of the publication.
+func (o *output) publishSome(ctx context.Context) error {
+	step := o.differingRows
+	if o.state.Publication.Sweep != nil {
+		step = o.staleRows
+	}
+	changes, err := step(ctx)
+	if err != nil {
+		return err
+	}
+	return o.commit(ctx, changes, nil)
+}
+
+// differingRows returns the puts for the next groups whose rows are not stored as they should be.
+func (o *output) differingRows(ctx context.Context) (changes []change.Change, err error) {
+	entries, cursor, err := o.groups.Scan(o.state.Publication.Cursor)
+	if err != nil {
+		return nil, err
+	}
+	o.state.Publication.Cursor = cursor
+	if cursor == 0 {
+		o.state.Publication.Sweep = new(sweep)
+	}
+	var rows []change.Change
+	var keys []string
+	for _, e := range entries {
+		result, err := o.editor.edit(e.Key, e.Value, nil)
+		if err != nil {
+			return nil, err
+		}
+		if result.row.Op == change.Put {
+			rows = append(rows, changeTo(e.Key, result.row))
+			keys = append(keys, result.row.Key)
+		}
+	}
+	stored, err := o.engine.Storages.GetAll(ctx, keys, o.written)
+	if err != nil {
+		return nil, err
+	}
+	for i, row := range rows {
+		same := bytes.Equal(stored[i].Value, row.Value) && stored[i].ContentType == row.ContentType
+		if !same || stored[i].Op != change.Put || stored[i].Expires != 0 {
+			changes = append(changes, row)
+		}
+	}
+	return changes, nil
+}
+
+// staleRows returns the deletes for the next stored keys that no group gives.
+func (o *output) staleRows(ctx context.Context) (changes []change.Change, err error) {
+	walk := o.state.Publication.Sweep
+	keys, err := walk.next(ctx, o.engine, o.view, o.written)
+	if err != nil {
+		return nil, err
+	}
+	if walk.done(o.view) {
+		o.state.Publication = nil
+	}
+	keyOf := func(i int) []byte { return []byte(keys[i]) }
+	_, err = o.groups.Update(len(keys), keyOf, func(key, stored []byte, _ []int) ([]byte, error) {
+		if groupEntry(stored).rowHash() == 0 {
+			changes = append(changes, change.Change{Op: change.Delete, Key: string(key)})
+		}
+		return stored, nil
+	})
+	return changes, err
+}
+
+// removeView deletes all that a partition has of a view. The output stage's record goes last, since it shows that the
+// view's keys are still its own. The stages cannot be resumed once this has begun.
+func removeView(ctx context.Context, p *engine.Partition, v *View) error {
+	var last []commitlog.Record
+	in, err := inputStates.Read(p.Catalog, v.Name)
+	if err != nil {
+		return err
+	}
+	if in.Value != nil {
+		last = append(last, inputStates.Delete(v.Name))
+	}
+	out, err := outputStates.Get(p.Catalog, v.Name, time.Time{})
+	if err != nil {
+		return err
+	}
+	if out != nil {
+		last = append(last, outputStates.Delete(v.Name))
+		if err := deleteRows(ctx, p, v); err != nil {
+			return err
+		}
+	}
+	for _, stage := range []string{inputStage, outputStage} {
+		if err := deleteOtherBuilds(ctx, p, v.Name, stage, ""); err != nil {
+			return err
+		}
+	}
+	if len(last) > 0 {
+		_, err = writeRows(ctx, p, v, 0, nil, last)
+	}
+	return err
+}
+
+// deleteRows deletes all of a view's rows, and returns once readers no longer see them.
+func deleteRows(ctx context.Context, p *engine.Partition, v *View) error {
+	written := p.Feed.End().Index
+	for walk := new(sweep); !walk.done(v); {
+		keys, err := walk.next(ctx, p, v, written)
+		if err != nil {
+			return err
+		}
+		if len(keys) == 0 {
+			continue
+		}
+		changes := make([]change.Change, len(keys))
+		for i, key := range keys {
+			changes[i] = change.Change{Op: change.Delete, Key: key}
+		}
+		if written, err = writeRows(ctx, p, v, written, changes, nil); err != nil {
+			return err
+		}
+	}
+	for _, keys := range v.owned() {
+		if err := p.WaitReadable(ctx, keys, written); err != nil {
+			return err
+		}
+	}
+	return nil
+}
