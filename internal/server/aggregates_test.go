@@ -138,7 +138,13 @@ func TestTypedQueriesAnswerAlikeWithTheCacheColdWarmAndHalfEvicted(t *testing.T)
 	}
 	testkit.Equal(t, h.Load("t", csv.String()).Accepted, 1500)
 	name := func() string { return fields[random.IntN(len(fields))].name }
-	for n := range testkit.Scale(100, 5000) {
+	rounds := testkit.Scale(120, 5000)
+	for n := range rounds {
+		if n == rounds*2/3 {
+			// A direct put need not have the spellings and the types of the schema.
+			h.Set("t/9001", `{"at": "2025-06-15T17:06:40+02:00", "f": 0.10000000000000001}`,
+				"t/9002", `{"at": "2025-06-15T16:00:00.000000000Z", "i": "many", "f": 0.1, "s": 1, "b": []}`)
+		}
 		tested := fields[random.IntN(len(fields))]
 		operator := pick("=", "!=", "<", "<=", ">", ">=")
 		if tested.name == "e" || tested.name == "b" {
@@ -149,12 +155,18 @@ func TestTypedQueriesAnswerAlikeWithTheCacheColdWarmAndHalfEvicted(t *testing.T)
 		if n%4 == 0 {
 			const groups = `"group_by": {"g": %q}, "select": ["count()", "sum(d)", "sum(m)", "max(%s)"]`
 			shape = fmt.Sprintf(groups, name(), name())
+		} else if n%4 == 1 {
+			const computed = `"select": {"v": "coalesce(%s, null)"}, "sort": [{"key": "v", "order": %q}]`
+			shape = fmt.Sprintf(computed, name(), pick("ASC", "DESC"))
 		}
 		limit := 1 + random.IntN(60)
 		text := fmt.Sprintf(`{"keys": "t/*", "filter": %q, %s, "page": {"limit": %d}}`, filter, shape, limit)
 		h.Columns.Force(false)
 		h.Columns.Clear()
 		want := pagesOf(t, h.Client, text, 4)
+		if strings.Contains(want, `"t/900`) {
+			continue // An expression fails on such a put, and may name either.
+		}
 		if strings.HasPrefix(want, "[") && !strings.Contains(want, "stream t:") {
 			t.Fatalf("%s: %s", text, want)
 		}

@@ -1,11 +1,22 @@
 package batch
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/query"
 )
+
+// ErrMistyped is the ErrRestart for a value that only its JSON can filter or sort as a driver would. A scan whose
+// columns have the kind Any may succeed.
+var ErrMistyped = fmt.Errorf("%w: a value does not fit its column", ErrRestart)
+
+// Inexact reports whether some values of a column may not compare as their JSON does. Plain filters and sorts go by
+// the JSON, and a direct put can have a time with an offset, or a number with more digits than a double.
+func Inexact(column *expr.Column) bool {
+	return column.Respelled && (column.Kind == expr.Double || column.Kind == expr.Date || column.Kind == expr.Timestamp)
+}
 
 // Filter evaluates the filter of a request on columns, for a source that does not do so itself.
 type Filter struct {
@@ -46,8 +57,7 @@ func (f Filter) Extend(request Request) Request {
 // Apply returns the visitor for a scan of Extend(request). It passes the batches that have passing rows on to visit,
 // with only those rows live.
 //
-// If the filter fails on a row, the visitor returns ErrRestart. The failure may be due to the type of a column alone,
-// so only a scan of whole rows can tell whether the query has to fail.
+// If the filter fails on a row, the visitor returns ErrMistyped, because the type of a column may be the only cause.
 func (f Filter) Apply(request Request, visit Visit) Visit {
 	if f.program == nil {
 		return visit
@@ -66,9 +76,14 @@ func (f Filter) Apply(request Request, visit Visit) Visit {
 		}
 		w := workers[worker]
 		w.columns = b.AppendColumns(w.columns[:0], first, first+len(f.program.Inputs()))
+		for i := range w.columns {
+			if Inexact(&w.columns[i]) {
+				return ErrMistyped
+			}
+		}
 		w.selected = w.selected.Reset(b.Rows, b.Live)
 		if _, err := w.evaluator.Select(w.columns, b.Rows, w.selected); err != nil {
-			return ErrRestart
+			return ErrMistyped
 		}
 		if !slices.ContainsFunc(w.selected, func(word uint64) bool { return word != 0 }) {
 			return nil

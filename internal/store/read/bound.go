@@ -10,7 +10,7 @@ import (
 	"github.com/freshet-hub/freshet/query"
 )
 
-// bound is the value of a field in a rank, as a limit for the values of a column. Narrowing by a bound is only a
+// bound is the value of the first sort term in a rank, as a limit for a column. Narrowing by a bound is only a
 // shortcut: it may keep too many rows, and the ranks decide.
 type bound struct {
 	rank  []byte
@@ -19,15 +19,22 @@ type bound struct {
 }
 
 // set takes the value from the start of a rank, and reports whether that has one.
-func (b *bound) set(rank []byte, descending bool, kind expr.Kind) bool {
+func (b *bound) set(rank []byte, order *Order) bool {
 	if len(b.rank) == len(rank) && &b.rank[0] == &rank[0] {
 		return b.valid
 	}
 	b.rank = rank
-	if descending {
+	term := &order.terms[0]
+	if term.sort.Desc {
 		rank = slices.Clone(rank)
 		expr.InvertSortKey(rank)
 	}
+	if term.program != nil {
+		b.value, _ = expr.CutSortKey(rank, expr.Any)
+		b.valid = !b.value.Failed()
+		return b.valid
+	}
+	kind := order.inputs[term.from].Type.Kind
 	json, valid := query.FirstOrdered(rank)
 	if kind != expr.Date && kind != expr.Timestamp {
 		kind = expr.Any // The infinite numbers are stored as strings, and sort as those.
@@ -77,7 +84,9 @@ func isNumber(v expr.Value) bool {
 
 // excludes reports whether a value is surely on the side of the bound that sign gives.
 func (b *bound) excludes(v expr.Value, sign int) bool {
-	if v.Failed() || v.Kind() == expr.Double && !isFinite(v.Float()) {
+	// Ranks and expr.Order differ on where the infinite numbers of a field sort, and on lists against times.
+	composite := v.Kind() == expr.List || v.Kind() == expr.Object
+	if v.Failed() || v.Kind() == expr.Double && !isFinite(v.Float()) || composite && b.value.Kind() > expr.String {
 		return false
 	}
 	return expr.Order(v, b.value) == sign

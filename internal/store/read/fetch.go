@@ -41,7 +41,7 @@ func (p *pager) fromCache(ctx context.Context, target Target, cache Cache) (wire
 		}
 		scan.Fetched, err = p.fetch(ctx, target, top, recent)
 		if !errors.Is(err, errRowChanged) {
-			p.explainCache(&scan, sortStep(p.page), "fetch those rows")
+			p.explain(&scan, sortStep(p.page), "fetch those rows")
 			return scan, err
 		}
 		recent = bookmark
@@ -51,7 +51,7 @@ func (p *pager) fromCache(ctx context.Context, target Target, cache Cache) (wire
 
 // findInCache returns the keys and the versions of the page's rows.
 func (p *pager) findInCache(ctx context.Context, cache Cache) (*top, wire.Scan, error) {
-	top, err := p.newTop(&query.Query{Limit: p.query.Limit})
+	top, err := p.newTop(&query.Query{Limit: p.query.Limit}, p.reader)
 	if err != nil {
 		return nil, wire.Scan{}, err
 	}

@@ -72,7 +72,13 @@ type BatchRanker struct {
 	// evaluators has one for each term that is computed.
 	evaluators []*expr.Evaluator
 	slots      []expr.Value
-	json       []byte
+	// leading evaluates the first term on a whole batch, if that term is computed, and leadingInputs has its inputs.
+	leading       *expr.BatchEvaluator
+	leadingInputs []expr.Column
+	// picker finds the fields in whole rows, and picked has its slot for the input of each term that is a field.
+	picker rawjson.Picker
+	picked []int
+	json   []byte
 }
 
 // NewRanker returns a BatchRanker for one goroutine.
@@ -80,11 +86,14 @@ func (o *Order) NewRanker() *BatchRanker {
 	r := &BatchRanker{
 		order:      o,
 		columns:    make([]*expr.Column, len(o.inputs)),
+		picked:     make([]int, len(o.inputs)),
 		evaluators: make([]*expr.Evaluator, len(o.terms)),
 	}
 	for i, term := range o.terms {
 		if term.program != nil {
 			r.evaluators[i] = term.program.NewEvaluator()
+		} else {
+			r.picked[term.from] = r.picker.Add(term.sort.Path)
 		}
 	}
 	return r
@@ -101,6 +110,29 @@ func (r *BatchRanker) column(input int) *expr.Column {
 		r.columns[input] = r.batch.Column(input)
 	}
 	return r.columns[input]
+}
+
+// firstTerm returns the values of the first sort term in the live rows, or nil if they cannot be had all at once.
+func (r *BatchRanker) firstTerm(live expr.Bitmap) *expr.Column {
+	term := &r.order.terms[0]
+	if term.program == nil {
+		if column := r.column(term.from); !batch.Inexact(column) {
+			return column
+		}
+		return nil
+	}
+	if r.leading == nil {
+		r.leading = term.program.NewBatchEvaluator()
+	}
+	r.leadingInputs = r.leadingInputs[:0]
+	for input := term.from; input < term.to; input++ {
+		r.leadingInputs = append(r.leadingInputs, *r.column(input))
+	}
+	values, err := r.leading.Eval(r.leadingInputs, r.batch.Rows, live)
+	if err != nil {
+		return nil
+	}
+	return values
 }
 
 // AppendRank appends the rank of a live row: bytes that sort as the row does.
@@ -132,19 +164,16 @@ func (r *BatchRanker) appendTerms(dst []byte, row int) (_ []byte, err error) {
 	return dst, nil
 }
 
+// appendField ranks a field as its JSON sorts.
 func (r *BatchRanker) appendField(dst []byte, term *orderTerm, row int) ([]byte, error) {
-	value := r.column(term.from).At(row)
-	if value.Failed() {
-		// The value is not of the schema's kind, and only its JSON can tell where it sorts.
-		whole := r.batch.Data.Whole(row)
-		if whole == nil {
-			return dst, batch.ErrRestart
-		}
-		json := whole.Document()
-		for _, name := range term.sort.Path {
-			json = rawjson.Member(json, name)
-		}
-		return query.AppendOrdered(dst, json), nil
+	if whole := r.batch.Data.Whole(row); whole != nil {
+		r.picker.Pick(whole.Document())
+		return query.AppendOrdered(dst, r.picker.Value(r.picked[term.from])), nil
+	}
+	column := r.column(term.from)
+	value := column.At(row)
+	if value.Failed() || batch.Inexact(column) {
+		return dst, batch.ErrMistyped
 	}
 	r.json = value.AppendJSON(r.json[:0])
 	return query.AppendOrdered(dst, r.json), nil

@@ -63,6 +63,13 @@ func (p *planner) cacheOf(target Target) Cache {
 	return target.Columns()
 }
 
+// dropKinds makes the query's filter and sort read their columns as plain JSON, and reports whether that is a change.
+func (p *planner) dropKinds() bool {
+	had := len(p.reader.Binding.Kinds) > 0
+	p.reader.Binding.Kinds = nil
+	return had
+}
+
 // rowBudget returns the number of rows after which a scan of a driver is long, or zero for no limit. It returns true
 // if the scan is known to be long.
 func (p *planner) rowBudget(cache Cache, access query.Access) (rows int, long bool) {
@@ -162,23 +169,14 @@ func (p *planner) goal(answers func(key string) bool) *storage.Goal {
 	return &storage.Goal{Keys: shape, Now: p.now}
 }
 
-// explain lists the work that the hub has done on whole rows, if the query asks for that.
+// explain lists the work that the hub has done, if the query asks for that. The steps after the filter are given.
 func (p *planner) explain(scan *wire.Scan, last ...string) {
-	p.explainSteps(scan, "match keys and leave out expired rows", "evaluate the filter on each fetched row", last)
-}
-
-// explainCache is explain for a scan of the cache.
-func (p *planner) explainCache(scan *wire.Scan, last ...string) {
-	p.explainSteps(scan, "scan the column cache", "evaluate the filter on columns", last)
-}
-
-func (p *planner) explainSteps(scan *wire.Scan, first, filter string, last []string) {
 	if !p.query.Explain {
 		return
 	}
-	scan.Hub = append(scan.Hub, first)
+	scan.Hub = append(scan.Hub, "match keys and leave out expired rows")
 	if p.query.Filter != nil {
-		scan.Hub = append(scan.Hub, filter)
+		scan.Hub = append(scan.Hub, "evaluate the filter on each row")
 	}
 	scan.Hub = append(scan.Hub, last...)
 }

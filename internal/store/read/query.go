@@ -92,6 +92,9 @@ func (p *pager) read(ctx context.Context, target Target) (wire.Scan, error) {
 		return scan, err
 	}
 	scan, err = p.fromCache(ctx, target, cache)
+	if errors.Is(err, batch.ErrMistyped) && p.dropKinds() {
+		scan, err = p.fromCache(ctx, target, cache)
+	}
 	if !cacheGaveUp(err) {
 		return scan, err
 	}
@@ -119,7 +122,9 @@ func (p *pager) fromDriver(ctx context.Context, target Target, cache Cache) (sca
 
 // fromWholeRows reads the page from a source whose batches have whole rows.
 func (p *pager) fromWholeRows(ctx context.Context, source batch.Source) (wire.Scan, error) {
-	top, err := p.newTop(p.query)
+	untyped := p.reader
+	untyped.Binding.Kinds = nil // Parsing a value may lose the spelling by which it sorts.
+	top, err := p.newTop(p.query, untyped)
 	if err != nil {
 		return wire.Scan{}, err
 	}

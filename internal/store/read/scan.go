@@ -69,6 +69,7 @@ func ScanAll(
 			scans = append(scans, description)
 			s.visited.Store(false)
 			continue
+		case errors.Is(err, batch.ErrMistyped) && s.dropKinds():
 		case routes[i] == driverFirst && errors.Is(err, errLongScan), routes[i] == viaCache && cacheGaveUp(err):
 			routes[i]++
 		default:
@@ -113,7 +114,7 @@ func (s *scanner) read(ctx context.Context, target Target, way route, visit batc
 	}
 	if way == viaCache && cache != nil {
 		description, err := s.scanCache(ctx, cache, s.scanRequest(), visit, nil)
-		s.explainCache(&description, s.steps()...)
+		s.explain(&description, s.steps()...)
 		return description, err
 	}
 	started := time.Now()

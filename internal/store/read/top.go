@@ -33,6 +33,8 @@ type topWorker struct {
 	ranker *BatchRanker
 	// rows has the rows of the batch that may yet belong to the page.
 	rows expr.Bitmap
+	// first has the first sort term of those rows. It is nil if there is none to narrow them by.
+	first *expr.Column
 	// cutoff is the page's cutoff when the worker last saw it, and offers counts the offers since it last narrowed.
 	cutoff []byte
 	offers int
@@ -45,8 +47,8 @@ type topWorker struct {
 const renarrowOffers = 32
 
 // newTop returns a top whose page has the limit and the fields of q.
-func (p *pager) newTop(q *query.Query) (*top, error) {
-	order, err := NewOrder(p.query, p.reader)
+func (p *pager) newTop(q *query.Query, reader Reader) (*top, error) {
+	order, err := NewOrder(p.query, reader)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +63,10 @@ func (t *top) visit(worker int, b *batch.Batch) error {
 	}
 	w.ranker.Load(b)
 	w.rows = w.rows.Reset(b.Rows, b.Live)
+	w.first = nil
+	if len(t.order.terms) > 0 {
+		w.first = w.ranker.firstTerm(w.rows)
+	}
 	t.mu.Lock()
 	w.cutoff = t.page.Cutoff()
 	t.mu.Unlock()
@@ -90,12 +96,8 @@ func (t *top) visit(worker int, b *batch.Batch) error {
 // narrow removes the rows whose first term sorts after that of a rank, if isEnd is set, and otherwise before it.
 func (t *top) narrow(w *topWorker, limit *bound, rank []byte, isEnd bool) {
 	w.offers = 0
-	if rank == nil || len(t.order.terms) == 0 || t.order.terms[0].program != nil {
-		return
-	}
-	descending := t.order.terms[0].sort.Desc
-	if limit.set(rank, descending, t.order.inputs[0].Type.Kind) {
-		limit.narrow(w.rows, w.ranker.column(0), isEnd != descending)
+	if rank != nil && w.first != nil && limit.set(rank, t.order) {
+		limit.narrow(w.rows, w.first, isEnd != t.order.terms[0].sort.Desc)
 	}
 }
 
