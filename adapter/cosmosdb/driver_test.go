@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/store/read"
+	"github.com/freshet-hub/freshet/internal/testing/querytest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/internal/testing/testserver"
 	"github.com/freshet-hub/freshet/query"
@@ -74,19 +74,17 @@ func (s *store) search(members string) (answer string, fetched int) {
 	s.t.Helper()
 	q, err := query.Parse([]byte(`{"keys":"k/*",` + members + `}`))
 	testkit.Must(s.t, err)
-	run, err := read.NewSearch(q, time.Now())
-	testkit.Must(s.t, err)
-	scan, marks, err := run.Scan(s.t.Context(), read.SearchTarget{Driver: s.driver, Indexes: s.encoder.indexes})
-	testkit.Must(s.t, err)
-	testkit.Equal(s.t, marks.Of(s.partition), s.mark)
+	tested := querytest.Storage{Driver: s.driver, Indexes: s.encoder.indexes}
+	result := tested.Query(s.t, q, time.Now())
+	testkit.Equal(s.t, tested.Marks.Of(s.partition), s.mark)
+	scan := result.Scans[0]
 	if strings.Contains(scan.Native, "secret") {
 		s.t.Errorf("the native query shows an operand: %s", scan.Native)
 	}
 	if q.Count {
-		return strconv.Itoa(run.Count()), scan.Fetched
+		return strconv.Itoa(result.Count), scan.Fetched
 	}
-	rows, _ := run.Rows()
-	for _, row := range rows {
+	for _, row := range result.Rows {
 		answer += string(row.Value)
 	}
 	return answer, scan.Fetched

@@ -17,7 +17,7 @@ import (
 	"github.com/freshet-hub/freshet/adapter/mongodb"
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
-	"github.com/freshet-hub/freshet/internal/store/read"
+	"github.com/freshet-hub/freshet/internal/testing/querytest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/internal/testing/testserver"
 	"github.com/freshet-hub/freshet/query"
@@ -165,13 +165,11 @@ func (s *store) query(q query.Query) page {
 	all, err := query.Parse([]byte(`{"keys":"k/*"}`))
 	testkit.Must(s.t, err)
 	q.Keys = all.Keys
-	run, err := read.NewSearch(&q, time.Unix(1, 0))
-	testkit.Must(s.t, err)
-	scan, _, err := run.Scan(s.t.Context(), read.SearchTarget{Driver: s.Driver, Indexes: s.spec.Indexes})
-	testkit.Must(s.t, err)
-	rows, token := run.Rows()
-	p := page{token: token, native: scan.Native, count: run.Count(), fetched: scan.Fetched}
-	for _, row := range rows {
+	tested := querytest.Storage{Driver: s.Driver, Indexes: s.spec.Indexes}
+	result := tested.Query(s.t, &q, time.Unix(1, 0))
+	scan := result.Scans[0]
+	p := page{token: result.Token, native: scan.Native, count: result.Count, fetched: scan.Fetched}
+	for _, row := range result.Rows {
 		p.keys = append(p.keys, row.Key)
 	}
 	return p

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
-	"github.com/freshet-hub/freshet/internal/store/read"
+	"github.com/freshet-hub/freshet/internal/testing/querytest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/internal/testing/testserver"
 	"github.com/freshet-hub/freshet/query"
@@ -105,11 +105,9 @@ func TestQueriesAtTheLimits(t *testing.T) {
 	} {
 		q, err := query.Parse([]byte(`{"keys":"k/*","count":true,"filter":` + test.filter + `}`))
 		testkit.Must(t, err)
-		run, err := read.NewSearch(q, time.Now())
-		testkit.Must(t, err)
-		scan, _, err := run.Scan(t.Context(), read.SearchTarget{Driver: s.Driver, Indexes: []query.Index{byN}})
-		testkit.Must(t, err)
-		testkit.Equal(t, []int{run.Count(), scan.Fetched}, []int{test.count, test.fetched})
+		tested := querytest.Storage{Driver: s.Driver, Indexes: []query.Index{byN}}
+		result := tested.Query(t, q, time.Now())
+		testkit.Equal(t, []int{result.Count, result.Scans[0].Fetched}, []int{test.count, test.fetched})
 	}
 }
 

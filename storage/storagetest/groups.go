@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/freshet-hub/freshet/internal/aggregate"
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/query"
 )
@@ -127,7 +126,7 @@ func modelGroups(rows []modelRow, by []operand, calls []modelCall) (groups [][]a
 }
 
 // groupCheck returns a function that runs one random aggregate, and compares the answer with the model's. It returns
-// the groups as JSON, whose spelling must not depend on how the rows were read.
+// the values as JSON, whose spelling must not depend on how the rows were read.
 func (g generator) groupCheck(s *store, rows []modelRow) func() []string {
 	text, rows := g.selection(rows)
 	q := s.parse(text + "}")
@@ -147,20 +146,21 @@ func (g generator) groupCheck(s *store, rows []modelRow) func() []string {
 		q.Having = "n > 1"
 		want = slices.DeleteFunc(want, func(group []any) bool { return holds("LTE", group[len(by)], big.NewRat(1, 1)) })
 	}
-	return func() (lines []string) {
+	return func() (spellings []string) {
 		var got [][]any
-		_, err := s.aggregate(q, func(plan *aggregate.Plan, values []expr.Value) {
-			lines = append(lines, string(plan.AppendRow(nil, values)))
+		s.tested().Aggregate(s.t, q, now, func(values []expr.Value) {
 			var group []any
 			for _, value := range values {
-				group = append(group, decode(value.AppendJSON(nil)))
+				json := value.AppendJSON(nil)
+				spellings = append(spellings, string(json))
+				group = append(group, decode(json))
 			}
 			got = append(got, group)
 		})
 		same := func(a, b []any) bool { return slices.CompareFunc(a, b, compareValues) == 0 }
-		if err != nil || !slices.EqualFunc(got, want, same) {
-			s.t.Fatalf("%s}\ngrouped by %v for %v, with cache %t, gives %s and error %v\nwant %v",
-				text, q.GroupBy, q.Select, s.cache != nil, lines, err, want)
+		if !slices.EqualFunc(got, want, same) {
+			s.t.Fatalf("%s}\ngrouped by %v for %v, with cache %t, gives %s\nwant %v",
+				text, q.GroupBy, q.Select, s.cache != nil, spellings, want)
 		}
 		return lines
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/freshet-hub/freshet/adapter/sqldb/sqlstorage"
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
-	"github.com/freshet-hub/freshet/internal/store/read"
+	"github.com/freshet-hub/freshet/internal/testing/querytest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/internal/testing/testserver"
 	"github.com/freshet-hub/freshet/query"
@@ -187,17 +187,6 @@ func (s *store) get(key string) change.Change {
 	return rows[0]
 }
 
-// run runs one page of a query, and says how many rows it fetched.
-func (s *store) run(q *query.Query) (*read.Search, int) {
-	s.t.Helper()
-	run, err := read.NewSearch(q, time.Now())
-	testkit.Must(s.t, err)
-	scan, marks, err := run.Scan(s.t.Context(), read.SearchTarget{Driver: s.Driver, Indexes: s.spec.Indexes})
-	testkit.Must(s.t, err)
-	testkit.Equal(s.t, marks.Of(0), s.mark)
-	return run, scan.Fetched
-}
-
 // query returns the keys of all the pages of a query of every key, and the most
 // rows that one page fetched.
 func (s *store) query(members string) (keys []string, most int) {
@@ -205,13 +194,14 @@ func (s *store) query(members string) (keys []string, most int) {
 	q, err := query.Parse([]byte(`{"keys":"*",` + members + `}`))
 	testkit.Must(s.t, err)
 	for more := true; more; more = q.Token != "" {
-		run, fetched := s.run(q)
-		var rows []change.Change
-		rows, q.Token = run.Rows()
-		for _, row := range rows {
+		tested := querytest.Storage{Driver: s.Driver, Indexes: s.spec.Indexes}
+		page := tested.Query(s.t, q, time.Now())
+		testkit.Equal(s.t, tested.Marks.Of(0), s.mark)
+		q.Token = page.Token
+		for _, row := range page.Rows {
 			keys = append(keys, row.Key)
 		}
-		most = max(most, fetched)
+		most = max(most, page.Scans[0].Fetched)
 	}
 	return keys, most
 }
