@@ -18,15 +18,16 @@ import (
 
 const (
 	// A batch ends at batchBytes, or at a number of rows that makes its request about as large. A change can touch two
-	// groups, so maxBatchRows keeps the view's commit within the limits, unless one commit of the input alone is larger.
+	// groups, so maxBatchRows keeps the view's commit within the limit, unless one commit of the input is larger.
 	batchBytes   = 8 << 20
 	minBatchRows = 500
 	maxBatchRows = change.MaxCommitChanges / 2
 	// readBytes is how much of the log is read at a time.
 	readBytes = 1 << 20
 
-	// A batch that has loadRows is taken for a part of a load. It then waits up to loadPause for each further commit,
-	// until it is loadAge old. Otherwise a view that keeps up with a load would write its groups for every commit.
+	// Batches of loadRows that come less than loadAge apart are taken for a load. From the second one on, each waits up
+	// to loadPause for every further commit, until it is loadAge old. Otherwise a view that keeps up with a load would
+	// write its groups for every commit.
 	loadRows  = 500
 	loadPause = 25 * time.Millisecond
 	loadAge   = 500 * time.Millisecond
@@ -50,7 +51,9 @@ type input struct {
 	stored        commitlog.Point
 	contributions packed.Map
 	batch         batch
-	batchRows     int
+	// batchRows is the most rows that the next batch takes, and lastLoad is when one last had loadRows.
+	batchRows int
+	lastLoad  time.Time
 	// unsent says that the output stage has to get a delta, even an empty one.
 	unsent bool
 	// allStored says that no key of the input is on the volume "none".
@@ -192,7 +195,8 @@ func (in *input) readLog(ctx context.Context) error {
 
 // awaitLoad reports whether a load is under way, whose next commit has arrived.
 func (in *input) awaitLoad(ctx context.Context, grown <-chan struct{}) bool {
-	if in.batch.rows < loadRows || in.state.Backfill != nil || in.runner.waiters.Load() > 0 {
+	loading := in.batch.rows >= loadRows && time.Since(in.lastLoad) < loadAge
+	if !loading || in.state.Backfill != nil || in.runner.waiters.Load() > 0 {
 		return false
 	}
 	select {
@@ -226,7 +230,8 @@ func (in *input) addCommit(e *follow.Entry) error {
 // flush logs what the batch has changed, and has its delta applied.
 func (in *input) flush(ctx context.Context) error {
 	rows := in.batch.rows
-	failures := in.state.Build.Failures
+	// The count of failures can change without any record, once their list is full.
+	failing := rows > 0 && in.state.Build.Failures.Total > 0
 	groups, records, err := in.batch.finish(&in.contributions)
 	if err != nil {
 		return err
@@ -240,10 +245,13 @@ func (in *input) flush(ctx context.Context) error {
 		if rows >= minBatchRows/2 {
 			in.batchRows = min(max(rows*(batchBytes>>10)/(size>>10+1), minBatchRows), maxBatchRows)
 		}
-	case len(records) > 0 || failures.Total > 0 && rows > 0 || in.state.Backfill != nil || in.checkpointIsDue():
+	case len(records) > 0 || failing || in.state.Backfill != nil || in.checkpointIsDue():
 		if err := in.commit(ctx, records); err != nil {
 			return err
 		}
+	}
+	if rows >= loadRows {
+		in.lastLoad = time.Now()
 	}
 	in.report()
 	return nil

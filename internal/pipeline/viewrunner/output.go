@@ -226,7 +226,8 @@ func (o *output) commit(ctx context.Context, changes []change.Change, records []
 // writeRows logs changes of a view's keys with some records. It first waits until the homes of those keys have applied
 // the log up to an index, so a view goes no faster than its storage, and combines more changes meanwhile.
 func writeRows(
-	ctx context.Context, p *engine.Partition, v *View, after uint64, changes []change.Change, records []commitlog.Record,
+	ctx context.Context, p *engine.Partition, v *View, after uint64,
+	changes []change.Change, records []commitlog.Record,
 ) (index uint64, err error) {
 	request := &sequencer.Request{Records: records}
 	if len(changes) > 0 {

@@ -13,7 +13,8 @@ import (
 // idleInterval is how often a session that has nothing to do looks around. It never delays a change.
 const idleInterval = 2 * time.Second
 
-// session runs the stages that one partition has of a view. Any error ends it, and the next one starts from the catalog.
+// session runs the stages that one partition has of a view. Any error ends it, and the next one starts from the
+// catalog.
 type session struct {
 	runner *runner
 	engine *engine.Partition

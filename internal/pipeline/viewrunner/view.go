@@ -70,10 +70,4 @@ func (v *View) owned() []keyexpr.Expr { return append([]keyexpr.Expr{v.Keys}, v.
 func (v *View) source() string { return "view:" + v.Name }
 
 // isTotal reports whether the view is an aggregate without group_by, whose one group has no values.
-func (v *View) isTotal() bool {
-	if v.Plan == nil {
-		return false
-	}
-	values, err := v.Plan.AppendGroupValues(nil, nil)
-	return err == nil && len(values) == 0
-}
+func (v *View) isTotal() bool { return v.Plan != nil && len(v.Plan.Portable().Spec.GroupBy) == 0 }
