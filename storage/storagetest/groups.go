@@ -162,6 +162,6 @@ func (g generator) groupCheck(s *store, rows []modelRow) func() []string {
 			s.t.Fatalf("%s}\ngrouped by %v for %v, with cache %t, gives %s\nwant %v",
 				text, q.GroupBy, q.Select, s.cache != nil, spellings, want)
 		}
-		return lines
+		return spellings
 	}
 }
