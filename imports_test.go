@@ -26,7 +26,7 @@ var layers = []string{
 	"adapter/sqldb/sqloutbox",
 	"adapter/ internal/api/httpapi",
 	"adapter/internal/message adapter/sqldb/internal/sqlconn internal/hub",
-	"internal/pipeline/link internal/pipeline/removal",
+	"internal/pipeline/link internal/pipeline/removal internal/pipeline/view",
 	"internal/pipeline/sourcerunner internal/pipeline/sinkrunner internal/pipeline/viewrunner internal/cluster",
 	"internal/pipeline/upload internal/pipeline/watch internal/pipeline/owner internal/pipeline/sinkschema",
 	"internal/pipeline/mirror internal/pipeline/viewrunner/valueset",

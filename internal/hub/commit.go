@@ -142,6 +142,10 @@ func (h *Hub) prepareChanges(c *auth.Caller, w *router.Write) error {
 		if err := h.partitions.CheckValue(ch); err != nil {
 			return err
 		}
+		if err := h.views.Reserved(ch.Key); err != nil {
+			// The sequencer checks this too, but a batch on several partitions has to know beforehand where it ends.
+			w.Dedup.Refusal = wire.AsProblem(err, wire.Conflict)
+		}
 		engine.Classify(ch)
 	}
 	w.Dedup.Caller = c.Name

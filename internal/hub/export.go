@@ -88,6 +88,12 @@ func (e *Export) Run(ctx context.Context, lease *admission.Lease, out io.Writer)
 	defer release()
 	e.lease = lease
 	e.out = out
+	after, err := e.hub.afterViews(ctx, e.caller, e.page.Keys, e.page.After)
+	if err != nil {
+		return err
+	}
+	e.page.After = after
+	e.prepared.query.After = after
 	if err := e.run(ctx); err != nil {
 		return err
 	}

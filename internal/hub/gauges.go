@@ -42,6 +42,7 @@ func (sc stateCollector) Collect(metrics chan<- prometheus.Metric) {
 		g := gauges{metrics, prometheus.Labels{"stream": s.Name}}
 		g.flag("freshet_stream_has_rejected", "Whether a stream keeps rejected records.", s.HasRejected)
 	}
+	g.views(status.Views)
 	if status.Cluster != nil {
 		g.set("freshet_cluster_nodes", "Members of the cluster.", float64(len(status.Cluster.Nodes)))
 		for _, p := range status.Cluster.Partitions {

@@ -45,6 +45,10 @@ func (h *Hub) Get(
 	if err := requireKey(c, auth.Read, key); err != nil {
 		return change.Change{}, err
 	}
+	after, err := h.afterViewOfKey(ctx, c, key, after)
+	if err != nil {
+		return change.Change{}, err
+	}
 	for {
 		slot, tag, expected := h.sizes.lookup(key)
 		if expected > unleasedBytes {

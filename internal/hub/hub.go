@@ -25,6 +25,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/sinkrunner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/pipeline/upload"
+	"github.com/freshet-hub/freshet/internal/pipeline/view"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
@@ -56,6 +58,8 @@ type Hub struct {
 
 	partitions   *router.Router
 	streams      *stream.Registry
+	views        *view.Registry
+	viewRunner   *viewrunner.Service
 	uploads      *upload.Service
 	rejected     *rejected.Store
 	logger       *slog.Logger
@@ -83,12 +87,14 @@ type Memory struct {
 
 // Options are the collaborators and settings of a hub.
 type Options struct {
-	Router   *router.Router
-	Streams  *stream.Registry
-	Uploads  *upload.Service
-	Rejected *rejected.Store
-	Tokens   *Tokens
-	Metrics  *Metrics
+	Router     *router.Router
+	Streams    *stream.Registry
+	Views      *view.Registry
+	ViewRunner *viewrunner.Service
+	Uploads    *upload.Service
+	Rejected   *rejected.Store
+	Tokens     *Tokens
+	Metrics    *Metrics
 	// QueryTimeout is how long one page of a query may take.
 	QueryTimeout time.Duration
 	Resources    storage.Resources
@@ -102,6 +108,8 @@ func New(options Options) *Hub {
 		Metrics:      options.Metrics,
 		partitions:   options.Router,
 		streams:      options.Streams,
+		views:        options.Views,
+		viewRunner:   options.ViewRunner,
 		uploads:      options.Uploads,
 		rejected:     options.Rejected,
 		logger:       options.Router.Logger,

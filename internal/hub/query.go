@@ -76,6 +76,9 @@ func (h *Hub) Query(
 	if err != nil {
 		return nil, err
 	}
+	if prepared.query.After, err = h.afterViews(ctx, c, q.Keys, q.After); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, h.queryTimeout)
 	defer cancel()
 	result, err := admission.Fetch(ctx, lease, func(hold func(int) error) (*store.Result, error) {

@@ -11,6 +11,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/auth"
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/pipeline/sinkrunner"
+	"github.com/freshet-hub/freshet/internal/pipeline/view"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/internal/testing/enginetest"
 	"github.com/freshet-hub/freshet/internal/testing/hubtest"
 	"github.com/freshet-hub/freshet/internal/testing/streamtest"
@@ -22,7 +24,12 @@ import (
 // runInMemory runs a test in a synctest bubble, on a hub that has one partition in memory, no sinks and no APIs.
 func runInMemory(t *testing.T, test func(t *testing.T, h *hub.Hub, partition *enginetest.Rig)) {
 	streamtest.Run(t, func(t *testing.T, r *streamtest.Rig) {
+		runner := viewrunner.New(r.Router)
+		views, err := view.Open(r.Router, r.Streams, runner)
+		testkit.Must(t, err)
 		h := hub.New(hub.Options{
+			Views:        views,
+			ViewRunner:   runner,
 			Router:       r.Router,
 			Streams:      r.Streams,
 			Uploads:      r.Uploads,

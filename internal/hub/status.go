@@ -19,8 +19,8 @@ const statusTimeout = 2 * time.Second
 // Ready reports whether the hub should be sent requests.
 func (h *Hub) Ready() bool { return h.serving.Err() == nil && h.partitions.Topology.Ready() }
 
-// Status returns the status of the hub as the caller may see it. It includes a storage or a stream if the caller has
-// any right on any of its keys, and a source or a sink if the caller may read all of its keys.
+// Status returns the status of the hub as the caller may see it. It includes a storage, a stream or a view if the
+// caller has any right on any of its keys, and a source or a sink if the caller may read all of its keys.
 func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
 	ctx, cancel := context.WithTimeoutCause(ctx, statusTimeout, router.ErrNoOwner)
 	defer cancel()
@@ -32,6 +32,7 @@ func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
 	for number := range reports {
 		requests.Go(func() { reports[number], failures[number] = h.calls.status.Try(ctx, number, request) })
 	}
+	requests.Go(func() { status.Views = h.Views(ctx, c) })
 	status.Cluster = h.partitions.Topology.Status(ctx)
 	requests.Wait()
 
@@ -56,7 +57,7 @@ func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
 		}
 	}
 	for _, s := range h.streams.List() {
-		if c.MaySome(auth.Any, s.Keys) {
+		if !s.View && c.MaySome(auth.Any, s.Keys) {
 			status.Streams = append(status.Streams, wire.StreamStatus{
 				Name:        s.Name,
 				Keys:        s.Keys,

@@ -24,6 +24,9 @@ func (h *Hub) parseWildcard(c *auth.Caller, request wire.Write) (keys keyexpr.Ex
 	if !c.MayAll(auth.Write, keys) {
 		return keys, ch, c.Lacks(auth.Write, "all of "+keys.String())
 	}
+	if err := h.views.CheckWildcard(keys); err != nil {
+		return keys, ch, err
+	}
 	if err := c.Revoked(); err != nil {
 		return keys, ch, err
 	}

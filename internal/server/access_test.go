@@ -66,6 +66,7 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 	const rename = `{"field": "id", "rename_to": "no", "dry_run": true}`
 	t.Parallel()
 	stream := `{"schema": "syntax = 'proto3'; message M { int32 id = 1; }", "key": "a/s/{id}"}`
+	view := `{"from": "a/in/*", "key": "a/v/{id}"}`
 	commit := `{"changes": [{"op": "delete", "key": "a/s/1"}, {"op": "delete", "key": "a/k"}]}`
 	table := map[string]access{
 		"GET /v1/keys/{key}":    {"/v1/keys/a/k", "", 200, readers},
@@ -89,6 +90,11 @@ func TestEveryRouteAgainstEveryKindOfToken(t *testing.T) {
 		"DELETE /v1/streams/{name}/rejected":      {"/v1/streams/s/rejected", "", 200, writers},
 		"POST /v1/streams/{name}/rejected/retry":  {"/v1/streams/s/rejected/retry", "", 200, admins},
 		"POST /v1/infer":                          {"", `{"id": 2}`, 200, anyToken},
+
+		"GET /v1/views":           {"", "", 200, anyToken},
+		"GET /v1/views/{name}":    {"/v1/views/v", "", 200, "reader writer admin root"},
+		"PUT /v1/views/{name}":    {"/v1/views/v", view, 200, admins},
+		"DELETE /v1/views/{name}": {"/v1/views/v", "", 204, admins},
 
 		"GET /v1/sinks":                        {"", "", 200, anyToken},
 		"GET /v1/sinks/{name}":                 {"/v1/sinks/out", "", 200, readers},
@@ -145,6 +151,7 @@ sinks: [{name: out, keys: 'a/**', volume: out}]`)
 		for kind, secret := range secrets {
 			h.Set("a/k", "1")
 			a.want(200, "", "PUT /v1/streams/s", stream, "Authorization: Bearer "+rootSecret)
+			a.want(200, "", "PUT /v1/views/v", view, "Authorization: Bearer "+rootSecret)
 			for _, name := range []string{"made", "spare"} {
 				_ = h.RevokeToken(t.Context(), name) // The token may not exist.
 			}

@@ -13,6 +13,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/rejected"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/pipeline/upload"
+	"github.com/freshet-hub/freshet/internal/pipeline/view"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -43,7 +45,7 @@ func (n *Node) connectVolumes() error {
 
 // openHub builds the parts that all of a node's partitions share, and sets n.Hub, n.streams and n.pipelines. It checks
 // the streams, sources and sinks of the configuration file, but runs none of them.
-func (n *Node) openHub(declared map[string]*stream.Stream) error {
+func (n *Node) openHub(declared map[string]*stream.Stream, views declaredViews) error {
 	id := hubID(n.logIDs[0])
 	// A hub that was restored or copied is a fork of its parent. For any other hub both ids are empty.
 	var forkID, parentID string
@@ -63,6 +65,15 @@ func (n *Node) openHub(declared map[string]*stream.Stream) error {
 	if err != nil {
 		return err
 	}
+	n.viewRunner = viewrunner.New(n.router)
+	n.views, err = view.Open(n.router, n.streams, n.viewRunner)
+	if err != nil {
+		return err
+	}
+	if err := n.views.CheckPlacement(views.file.Placement); err != nil {
+		return err
+	}
+	n.views.Writers = views.file.Writers
 	uploads := upload.NewService(n.router, n.streams, rejectedRecords, n.embedded.OpenScratch)
 	if err := n.streams.CheckDeclared(declared); err != nil {
 		return err
@@ -70,6 +81,8 @@ func (n *Node) openHub(declared map[string]*stream.Stream) error {
 	n.Hub = hub.New(hub.Options{
 		Router:       n.router,
 		Streams:      n.streams,
+		Views:        n.views,
+		ViewRunner:   n.viewRunner,
 		Uploads:      uploads,
 		Rejected:     rejectedRecords,
 		Tokens:       tokens,
@@ -93,6 +106,7 @@ func (n *Node) openHub(declared map[string]*stream.Stream) error {
 		router:      n.router,
 		hub:         n.Hub,
 		streams:     n.streams,
+		views:       n.views,
 		uploads:     uploads,
 		openScratch: n.embedded.OpenScratch,
 		guard:       owner.NewGuard(identity, cmp.Or(n.options.Lease, owner.DefaultLease), n.mounts),
@@ -101,7 +115,8 @@ func (n *Node) openHub(declared map[string]*stream.Stream) error {
 	if err := n.pipelines.connectSources(); err != nil {
 		return err
 	}
-	return n.pipelines.loadSinks(declared)
+	n.views.CheckLoops = n.pipelines.checkLoopsWith
+	return n.pipelines.loadSinks(views.withStreams(declared))
 }
 
 // hubID returns the name by which outside resources know the hub, or the partition, that has a log.

@@ -7,6 +7,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
+	"github.com/freshet-hub/freshet/internal/engine/follow"
 	"github.com/freshet-hub/freshet/internal/store"
 	"github.com/freshet-hub/freshet/storage"
 )
@@ -31,6 +32,7 @@ func (n *Node) startPartition(
 		Resources: n.resources,
 		Storages:  n.storageOptions(number),
 		OnAppend:  n.Hub.Metrics.ObserveAppend,
+		Reserved:  n.views.Reserved,
 		OnFailure: life.fail,
 	})
 	if err != nil {
@@ -45,7 +47,10 @@ func (n *Node) startPartition(
 	if err != nil {
 		return nil, err
 	}
-	if err := partition.Start(local.Sinks.Followers); err != nil {
+	views := n.viewRunner.Attach(partition)
+	life.onStop(views.Close)
+	followers := func() []follow.Follower { return append(local.Sinks.Followers(), views.Followers()...) }
+	if err := partition.Start(followers); err != nil {
 		return nil, err
 	}
 	// The sources are registered last, so they stop first, and the sinks can deliver all that the sources have logged.
@@ -55,6 +60,7 @@ func (n *Node) startPartition(
 	life.spawnAfter(n.streamsDeclared, func(context.Context) { local.Sinks.Start() })
 	if number == 0 {
 		life.spawnAfter(n.streamsDeclared, n.streams.Rewrite)
+		life.spawnAfter(n.streamsDeclared, n.views.CleanUp)
 	}
 	for _, source := range local.Sources {
 		name, _ := source.Named()

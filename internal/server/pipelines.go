@@ -20,6 +20,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/sourcerunner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/pipeline/upload"
+	"github.com/freshet-hub/freshet/internal/pipeline/view"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -34,6 +35,7 @@ type pipelines struct {
 	router    *router.Router
 	hub       *hub.Hub
 	streams   *stream.Registry
+	views     *view.Registry
 	uploads   *upload.Service
 	// openScratch opens a temporary storage on this node's disk.
 	openScratch upload.OpenScratch
@@ -289,21 +291,27 @@ func (p *pipelines) connectLinks(partition *engine.Partition) (links []*sourceru
 }
 
 // checkLoops returns an error if any sink would be fed its own output.
-func (p *pipelines) checkLoops() error {
-	return findLoops(p.sourceLineages(), p.sinkLineages())
+func (p *pipelines) checkLoops() error { return p.checkLoopsWith(p.views.List()) }
+
+// checkLoopsWith is checkLoops for a hub that had these views.
+func (p *pipelines) checkLoopsWith(views []*view.View) error {
+	return findLoops(p.sourceLineages(views), p.sinkLineages())
 }
 
 // checkLoopThrough returns an error if one sink would be fed its own output. The sink replaces any other of its name.
 func (p *pipelines) checkLoopThrough(sink sinkrunner.Lineage) error {
 	isReplaced := func(other sinkrunner.Lineage) bool { return other.Name == sink.Name }
 	others := slices.DeleteFunc(p.sinkLineages(), isReplaced)
-	return findLoopThrough(sink, p.sourceLineages(), slices.Insert(others, 0, sink))
+	return findLoopThrough(sink, p.sourceLineages(p.views.List()), slices.Insert(others, 0, sink))
 }
 
-func (p *pipelines) sourceLineages() (lineages []sourcerunner.Lineage) {
+// sourceLineages counts the keys of each view that a source reaches among that source's own.
+func (p *pipelines) sourceLineages(views []*view.View) (lineages []sourcerunner.Lineage) {
 	for _, source := range p.sources {
 		if name, _ := source.Named(); !p.removals.IsRemoved(name) {
-			lineages = append(lineages, source.Lineage())
+			lineage := source.Lineage()
+			lineage.Keys = view.Fed(views, lineage.Keys)
+			lineages = append(lineages, lineage)
 		}
 	}
 	return lineages

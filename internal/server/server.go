@@ -7,7 +7,7 @@
 //  2. It connects the volumes, and builds the hub: tokens, streams, uploads, and the definitions of sources and sinks.
 //  3. It binds the API's port. No partition runs yet, so a hub that cannot listen has logged nothing.
 //  4. It starts its partitions. A single hub has one, and a cluster's node runs those that the cluster assigns to it.
-//  5. It declares the streams of the configuration file. Sources and sinks begin to run only after that.
+//  5. It declares the streams and views of the configuration file. Sources and sinks begin to run only after that.
 //  6. It serves Dapr's API, and then its own.
 //
 // Each step registers how it is undone, and a node stops by undoing the steps in reverse, whether it is closed or its
@@ -40,6 +40,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/hub"
 	"github.com/freshet-hub/freshet/internal/pipeline/owner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/pipeline/view"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/internal/store/columns"
 	"github.com/freshet-hub/freshet/storage"
@@ -111,9 +113,11 @@ type Node struct {
 	// onlyPartition is nil in a cluster. It is needed only by "freshet dapr", which is always a single hub.
 	onlyPartition *engine.Partition
 
-	streams   *stream.Registry
-	pipelines *pipelines
-	// streamsDeclared is closed once the hub's streams agree with the configuration file.
+	streams    *stream.Registry
+	views      *view.Registry
+	viewRunner *viewrunner.Service
+	pipelines  *pipelines
+	// streamsDeclared is closed once the hub's streams and views agree with the configuration file.
 	streamsDeclared chan struct{}
 }
 
@@ -159,6 +163,10 @@ func (n *Node) Close() (err error) {
 // start follows the order that the package comment gives.
 func (n *Node) start(ctx context.Context) error {
 	declared := compileStreams(ctx, n.config)
+	views, err := compileViews(n.config, declared)
+	if err != nil {
+		return err
+	}
 	if err := n.openDataFolder(); err != nil {
 		return err
 	}
@@ -168,7 +176,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.connectVolumes(); err != nil {
 		return err
 	}
-	if err := n.openHub(declared); err != nil {
+	if err := n.openHub(declared, views); err != nil {
 		return err
 	}
 	listener, err := n.listenForAPI(ctx)
@@ -190,10 +198,15 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.streams.Declare(ctx, declared); err != nil {
 		return err
 	}
+	retryViews, err := n.views.Declare(ctx, views.views)
+	if err != nil {
+		return err
+	}
 	if err := n.pipelines.checkLoops(); err != nil {
 		return err
 	}
 	close(n.streamsDeclared)
+	n.lifecycle.spawnAfter(n.streamsDeclared, retryViews)
 	err = n.serve(ctx, listener)
 	// Watches never end by themselves, so they are ended before the servers wait for their requests.
 	n.lifecycle.onStop(n.Hub.Drain)

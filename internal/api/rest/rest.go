@@ -36,8 +36,8 @@ type Route struct {
 
 // Routes returns every route of the API.
 func Routes() []Route {
-	return slices.Concat(keyRoutes, streamRoutes, storageRoutes, sinkRoutes, sourceRoutes, linkRoutes, backupRoutes,
-		browseRoutes, historyRoutes, adminRoutes)
+	return slices.Concat(keyRoutes, streamRoutes, viewRoutes, storageRoutes, sinkRoutes, sourceRoutes, linkRoutes,
+		backupRoutes, browseRoutes, historyRoutes, adminRoutes)
 }
 
 // match reports whether path matches the route, and sets the call's name and key from it. http.ServeMux cannot be

@@ -1,3 +1,36 @@
+paths:
+  /v1/views:
+    get:
+      operationId: listViews
+      summary: List the views, with their states
+      responses:
+        "200":
+          description: The views on whose keys the token has some right.
+          content: {application/json: {schema: {type: object, required: [views], properties: {views: {type: array, items: {$ref: "#/components/schemas/View"}}}}}}
+        default: {$ref: "#/components/responses/problem"}
+  /v1/views/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getView
+      summary: Read a view's definition and state, with some of the rows on which it fails
+      description: A token that may not read all of the view's input and output gets only its name, keys, state and lag.
+      responses:
+        "200": {description: The view., content: {application/json: {schema: {$ref: "#/components/schemas/View"}}}}
+        default: {$ref: "#/components/responses/problem"}
+    put:
+      operationId: defineView
+      summary: Add a view, or change one
+      description: The token needs the admin right on the view's keys, and the read right on all of its input. The rows are computed in the background. A changed view serves its old rows meanwhile.
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/View"}}}}
+      responses:
+        "200": {description: The view., content: {application/json: {schema: {$ref: "#/components/schemas/View"}}}}
+        default: {$ref: "#/components/responses/problem"}
+    delete:
+      operationId: removeView
+      summary: Delete a view and its rows
+      responses:
+        "204": {description: The view and its rows are gone.}
+        default: {$ref: "#/components/responses/problem"}
 components:
   schemas:
     ViewColumns:
