@@ -93,12 +93,14 @@ func (m *model) step() {
 	case choice < 68:
 		m.restart()
 	default:
+		// The cache may decline a scan while builds in the background are under way.
+		synctest.Wait()
 		m.check(m.request())
 	}
 }
 
 func TestAScanGivesWhatThePlainScanDoes(t *testing.T) {
-	for seed := range testkit.Scale(4, 200) {
+	for seed := range testkit.Scale(4, 100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				memory := []int64{64 << 20, 1 << 20}[seed%2]

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	// maxAttempts is how many tables a scan tries before it leaves the rows to the driver.
-	maxAttempts = 3
+	// maxWaits is how many builds a scan waits for before it leaves the rows to the driver. A table that is found
+	// outdated does not count, since it is retired, and costs the scan little.
+	maxWaits = 2
 	// A table is built afresh if the log that it has yet to read has more than half the bytes of its rows, and at least
 	// minRebuildBytes. A logged row costs about twice as much to apply as a stored one does to build.
 	rebuildFraction = 2
@@ -99,7 +100,7 @@ func (s *Source) demandOf(request *batch.Request) *demand {
 // Scan implements batch.Source.
 func (s *Source) Scan(ctx context.Context, request batch.Request, visit batch.Visit) (wire.Scan, error) {
 	d := s.demandOf(&request)
-	for range maxAttempts {
+	for d.waits < maxWaits {
 		description, err := s.attempt(ctx, d, &request, visit)
 		if errors.Is(err, batch.ErrDeclined) {
 			break

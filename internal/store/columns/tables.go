@@ -33,6 +33,8 @@ type demand struct {
 	now uint64
 	// outdated is the last table that the scan could not use, or nil.
 	outdated *table
+	// waits counts the builds that the scan has waited for.
+	waits int
 }
 
 // oversized remembers a table that did not fit.
@@ -65,6 +67,7 @@ func (c *Cache) acquire(d *demand) (t *table, built bool, err error) {
 	}
 	t.use(d)
 	t.waiting++
+	d.waits++
 	return t, false, nil
 }
 
