@@ -53,18 +53,18 @@ func parseAs(text []byte, kind Kind) Value {
 	if kind == Duration {
 		return parseDuration(text)
 	}
-	if seconds, ok := parseWholeSeconds(text); ok && kind == Timestamp {
-		return timeValue(Timestamp, seconds, 0)
+	if v, ok := parseStoredTimestamp(text); ok && kind == Timestamp {
+		return v
 	}
 	return parseInstant(text, kind, time.UTC)
 }
 
-// parseWholeSeconds reads a time such as 2025-06-15T17:06:40Z, which is how most stored timestamps are spelled. It
-// takes less than half the time of parseInstant, to which it leaves all other text.
-func parseWholeSeconds(text []byte) (seconds int64, ok bool) {
-	if len(text) != 20 || text[4] != '-' || text[7] != '-' || text[10] != 'T' || text[13] != ':' || text[16] != ':' ||
-		text[19] != 'Z' {
-		return 0, false
+// parseStoredTimestamp reads a time such as 2025-06-15T17:06:40.000000000Z, which is how typed JSON spells it. It takes
+// less than half the time of parseInstant, to which it leaves all other text.
+func parseStoredTimestamp(text []byte) (_ Value, ok bool) {
+	if len(text) != 30 || text[4] != '-' || text[7] != '-' || text[10] != 'T' || text[13] != ':' || text[16] != ':' ||
+		text[19] != '.' || text[29] != 'Z' {
+		return Value{}, false
 	}
 	ok = true
 	pair := func(at, least, most int) int {
@@ -76,7 +76,12 @@ func parseWholeSeconds(text []byte) (seconds int64, ok bool) {
 	month := time.Month(pair(5, 1, 12))
 	day := pair(8, 1, 31)
 	t := time.Date(year, month, day, pair(11, 0, 23), pair(14, 0, 59), pair(17, 0, 59), 0, time.UTC)
-	return t.Unix(), ok && (day <= 28 || t.Day() == day)
+	var nanos int64
+	for _, c := range text[20:29] {
+		ok = ok && isDigit(c)
+		nanos = 10*nanos + int64(c-'0')
+	}
+	return timeValue(Timestamp, t.Unix(), nanos), ok && (day <= 28 || t.Day() == day)
 }
 
 // timeScanner reads the parts of a time from the start of its text. Any mismatch sets bad.

@@ -20,6 +20,6 @@
 // cache.go has what the whole hub shares, and tables.go chooses the table for a scan. source.go, scan.go and
 // cursor.go run the scan. build.go and pipeline.go fill a table (table.go), apply.go and follow.go keep it current, and
 // retire.go ends it. Rows are gathered in a draft (draft.go), which becomes a segment (segment.go) of vectors
-// (encode.go, vector.go, ints.go). Their arrays are blobs (blob.go), which the pool (pool.go) evicts to a file
-// (file.go).
+// (encode.go, spelling.go, vector.go, ints.go). Their arrays are blobs (blob.go), which the pool (pool.go) evicts to a
+// file (file.go).
 package columns

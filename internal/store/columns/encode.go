@@ -182,7 +182,7 @@ func (e *encoder) readNumbers(cells *texts, kind expr.Kind) (common expr.Kind, o
 			return common, false
 		}
 		e.numbers[row], e.places[row] = n, uint8(scale)
-		if value.Kind() != expr.Int || n == 0 {
+		if !plainlySpelled(value.Kind(), cell) {
 			e.checkSpelling(value, cell)
 		}
 		mixable = mixable && (value.Kind() == expr.Int || value.Kind() == expr.Decimal && scale > 0)
