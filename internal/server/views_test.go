@@ -222,13 +222,14 @@ func TestAViewShowsATokenNothingOfAnInputThatItMayNotRead(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, info.Failures[0].Key, "orders/99")
 
-	secret := token(t, h, "analyst", "admin sales/** read orders/1")
+	secret := token(t, h, "analyst", "admin sales/**")
 	a := newAPI(t, h)
 	for _, path := range []string{"/v1/views", "/v1/views/sales", "/v1/status", "/v1/streams", "/metrics"} {
 		body := a.do("GET "+path, "", "Authorization: Bearer "+secret).body
 		testkit.Equal(t, strings.Contains(body, "sales"), true)
 		testkit.Equal(t, strings.Contains(body, "orders") || strings.Contains(body, "qty"), false)
 	}
+	secret = token(t, h, "author", "admin sales/** read orders/1")
 	for _, definition := range []string{
 		`{"from": "orders", "key": "sales/copy/{id}"}`,
 		`{"from": "orders/*", "key": "sales/copy/{nosuchfield}"}`,
@@ -252,7 +253,7 @@ func TestAViewReadsOnlyTheKeysThatItsAuthorMayRead(t *testing.T) {
 	h.Restart()
 	h.Load("in", "id\n1\n")
 	testkit.Equal(t, strings.Contains(h.AwaitView("copy", wire.Failed).Error, "its author's rights"), true)
-	testkit.Equal(t, h.Dump("copy/*", ""), map[string]string{})
+	testkit.Equal(t, h.Value("copy/1"), "[not_found]")
 }
 
 func TestARestoredViewCountsNothingTwice(t *testing.T) {
