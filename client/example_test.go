@@ -65,3 +65,33 @@ func Example() {
 	// shop/orders/1 {"total":120}
 	// put {"total":120}
 }
+
+func ExampleClient_Export() {
+	url, stop := startHub()
+	defer stop()
+	ctx := context.Background()
+	hub := must(client.New(url, client.Options{}))
+	defer hub.Close()
+	must(hub.Put(ctx, "orders/1", []byte(`{"country":"DE","total":30}`)))
+	must(hub.Put(ctx, "orders/2", []byte(`{"country":"FR","total":5}`)))
+	must(hub.Put(ctx, "orders/3", []byte(`{"country":"DE","total":12.5}`)))
+
+	sales := query.Query{
+		Keys:    keyexpr.MustParse("orders/*"),
+		GroupBy: query.ParseNamedList("country"),
+		Select:  query.ParseNamedList("n=count()", "revenue=sum(total)"),
+		Sort:    []query.Sort{query.ParseSort("-revenue")},
+	}
+	for group, err := range hub.ExportRows(ctx, sales) {
+		fmt.Println(must(group, err).Value)
+	}
+	if err := hub.Export(ctx, sales, wire.CSV, os.Stdout); err != nil {
+		fmt.Println(err)
+	}
+	// Output:
+	// {"country":"DE","n":2,"revenue":42.5}
+	// {"country":"FR","n":1,"revenue":5}
+	// country,n,revenue
+	// DE,2,42.5
+	// FR,1,5
+}

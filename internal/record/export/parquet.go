@@ -16,14 +16,23 @@ import (
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/internal/spill"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
-	// groupBytes bounds a row group before compression.
-	groupBytes = 8 << 20
+	// A row group is held in memory until it is written, and its description until the file ends. So the groups of a
+	// file with many columns are larger, which makes them fewer.
+	groupBytesPerColumn = 128 << 10
+	minGroupBytes       = 4 << 20
+	maxGroupBytes       = 16 << 20
+	// maxFooterBytes bounds those descriptions.
+	maxFooterBytes = 64 << 20
 	// maxBoundBytes is the size of the largest value that the file's footer may repeat as a column's bound.
 	maxBoundBytes = 1 << 10
 )
+
+var errLargeFooter = wire.Errorf(wire.LimitExceeded,
+	"the Parquet file's footer is past the limit of 64 MiB; export fewer rows or columns at a time")
 
 // candidate is a type that has held all values of a column so far.
 type candidate struct {
@@ -169,8 +178,10 @@ func (w *Writer) writeParquet(records *spill.Iterator) error {
 	if cuts {
 		columns = append(columns, &column.Column{Name: column.Remainders, Type: column.JSON})
 	}
-	options := parquetfile.Options{GroupBytes: groupBytes, NoBounds: w.types.largest > maxBoundBytes}
-	file := parquetfile.NewWriter(w.output.To, columns, options)
+	file := parquetfile.NewWriter(w.output.To, columns, parquetfile.Options{
+		GroupBytes: min(max(groupBytesPerColumn*len(columns), minGroupBytes), maxGroupBytes),
+		NoBounds:   w.types.largest > maxBoundBytes,
+	})
 	var row []column.Value
 	for records.Next() {
 		values, err := w.types.reader.Read(members, w.header.Cells(records.Value()))
@@ -185,6 +196,9 @@ func (w *Writer) writeParquet(records *spill.Iterator) error {
 		rejection, err := file.Add(row)
 		if err := errors.Join(rejection, err); err != nil {
 			return err
+		}
+		if file.FooterBytes() > maxFooterBytes {
+			return errLargeFooter
 		}
 		if err := w.output.Hold(w.bytes() + file.Bytes()); err != nil {
 			return err
