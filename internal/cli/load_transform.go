@@ -68,7 +68,7 @@ func (l *load) checkTransform(old *stream.Stream, definition *wire.Stream) error
 	given := old.Stream
 	given.Transform = steps
 	compiled, err := stream.Compile(l.session.ctx, l.name, given)
-	if err == nil && compiled.Program != nil && sameJSON(compiled.Program.Respelled(steps), old.Transform) {
+	if err == nil && compiled.Program != nil && sameJSON(compiled.Program.WithPresentNames(steps), old.Transform) {
 		definition.Transform = old.Transform
 		return nil
 	}

@@ -256,7 +256,8 @@ func (c *checker) addSink(name string, definition wire.Sink) error {
 			return c.awaitedStreamNote(ctx, capturing, definition.Stream), nil
 		}
 	case described != nil && described.AwaitsSchema() && err == nil:
-		finding.Note = fmt.Sprintf("it waits until stream %s has inferred its schema from an input", described.Name)
+		finding.Note = fmt.Sprintf("the file has no schema for stream %s, so the hub checks the sink's fields "+
+			"once it has inferred one", described.Name)
 	case described == nil && definition.Stream != "":
 		finding.Note = undeclaredStreamNote(definition.Stream)
 	case described == nil && err != nil:

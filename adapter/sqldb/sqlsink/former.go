@@ -34,6 +34,11 @@ func (w *tableWriter) followRenames(
 				// The field was merged into another.
 				steps = append(steps, sqlconn.Compose("UPDATE ? SET ? = ? WHERE ? IS NULL AND ? IS NOT NULL",
 					w.table.quoted, now, old, now, old))
+				if w.table.history {
+					// Under its own name the column would be merged again, by a scan of the table, at each start.
+					steps = append(steps, w.table.setAside(have, kept))
+					continue
+				}
 			}
 		}
 		gone := *have

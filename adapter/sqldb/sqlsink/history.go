@@ -14,7 +14,8 @@ import (
 	mapping "github.com/freshet-hub/freshet/internal/record/column"
 )
 
-// oldSuffix ends the name of a column whose field has since got a type that the column cannot take.
+// oldSuffix ends the name of a column whose field has since been merged into another, or got a type that the column
+// cannot take.
 const oldSuffix = "_old"
 
 // rowID identifies a row of a history.
@@ -31,8 +32,8 @@ func (w *tableWriter) appendRows(tx *sqlconn.Tx, rows []*typedRow, rewrite bool)
 	}
 	var known, fresh []*typedRow
 	for _, row := range rows {
-		switch has := stored[rowID{row.Key, row.Version.String()}]; {
-		case !has:
+		switch {
+		case !stored[rowID{row.Key, row.Version.String()}]:
 			fresh = append(fresh, row)
 		case rewrite && row.Op == change.Put:
 			known = append(known, row)
@@ -51,8 +52,8 @@ func (w *tableWriter) appendRows(tx *sqlconn.Tx, rows []*typedRow, rewrite bool)
 	return len(fresh), tx.Run()
 }
 
-// storedRows returns a set that includes those of some rows which the table has. The rows must be sorted by key. It
-// asks only for their range of versions, so that its work does not grow with the length of a key's history.
+// storedRows returns the table's rows that have the key of one of the given rows, which must be sorted by key. It asks
+// only for the range of their versions, so that its work does not grow with the length of a key's history.
 func (w *tableWriter) storedRows(tx *sqlconn.Tx, rows []*typedRow) (map[rowID]bool, error) {
 	if none, err := w.hasNoKeyAmong(tx, rows); none || err != nil {
 		return nil, err
@@ -74,25 +75,31 @@ func (w *tableWriter) storedRows(tx *sqlconn.Tx, rows []*typedRow) (map[rowID]bo
 	return stored, tx.Run()
 }
 
-// keepOutdated takes the columns that a table of the latest rows would drop. A history keeps them, so it returns them
-// with the others. Where the stream needs a column's name for another type, it returns a statement that renames it.
+// keepOutdated returns the found columns together with the outdated ones, which a table of the latest rows would drop.
+// It sets an outdated column aside if the stream needs its name for another type.
 func (t *typedTable) keepOutdated(found, outdated foundColumns) (all foundColumns, renames []sqlconn.Fragment) {
-	isWanted := func(name string) bool {
-		return slices.ContainsFunc(t.Columns, func(c *mapping.Column) bool { return strings.EqualFold(c.Name, name) })
-	}
 	all = slices.Concat(found, outdated)
-	isTaken := func(name string) bool { return isWanted(name) || all.find(name) != nil }
 	for i := len(found); i < len(all); i++ {
-		c := &all[i]
-		if !isWanted(c.name) {
-			continue
+		if t.needsName(all[i].name) {
+			renames = append(renames, t.setAside(&all[i], all))
 		}
-		name := mapping.Shorten(c.name+oldSuffix, maxNameBytes)
-		if isTaken(name) {
-			name = mapping.NextName(name, maxNameBytes, isTaken)
-		}
-		renames = append(renames, t.renameColumn(c.name, name))
-		c.name = name
 	}
 	return all, renames
+}
+
+// setAside gives one of a table's columns a free name with oldSuffix, and returns the statement that renames it.
+func (t *typedTable) setAside(c *foundColumn, all foundColumns) sqlconn.Fragment {
+	isTaken := func(name string) bool { return t.needsName(name) || all.find(name) != nil }
+	name := mapping.Shorten(c.name+oldSuffix, maxNameBytes)
+	if isTaken(name) {
+		name = mapping.NextName(name, maxNameBytes, isTaken)
+	}
+	rename := t.renameColumn(c.name, name)
+	c.name = name
+	return rename
+}
+
+// needsName reports whether the stream's present schema gives a column of some name.
+func (t *typedTable) needsName(name string) bool {
+	return slices.ContainsFunc(t.Columns, func(c *mapping.Column) bool { return strings.EqualFold(c.Name, name) })
 }

@@ -68,6 +68,24 @@ func historyKeepsOldColumns(r *tableRig) {
 	r.showsHistory("email_old, email, tel", "Ann|NULL|t", "NULL|3|NULL")
 }
 
+func historyFollowsRenamedAndDroppedFields(r *tableRig) {
+	r.define("string zip = 2; string tel = 3; string a = 4; string b = 5;")
+	r.hub.AwaitSink("out", wire.Live)
+	r.hub.Set("orders/1", `{"id":1,"zip":"z","tel":"t","a":"x","b":null}`)
+	r.showsHistory("zip, tel", "z|t")
+	for _, edit := range []wire.FieldEdit{
+		{Field: "zip", RenameTo: "postcode"},
+		{Field: "tel", Drop: true},
+		{Field: "a", RenameTo: "b"},
+	} {
+		_, err := r.hub.EditField(r.t.Context(), "orders", edit)
+		testkit.Must(r.t, err)
+	}
+	r.hub.Restart()
+	r.hub.Set("orders/1", `{"id":1,"postcode":"y","b":"w"}`)
+	r.showsHistory("postcode, tel, a_old, b", "z|t|x|x", "y|NULL|NULL|w")
+}
+
 func tableOfTheOtherModeIsLeftAlone(r *tableRig) {
 	r.define("int64 n = 2;")
 	r.hub.Load("orders", "id,n\n1,1\n")

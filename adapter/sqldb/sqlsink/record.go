@@ -172,7 +172,7 @@ func (r *tableRegister) Inspect(ctx context.Context) (written bool, nodes []uint
 	}
 	var found foundColumns
 	err = r.db.Run(ctx, sqlconn.Snapshot, found.read(r.dialect, r.table))
-	if err != nil || !found.fit(r.table) {
+	if err != nil || !found.fits(r.table) {
 		return false, nil, r.table.wrapError(err)
 	}
 	rows, err := r.table.list(ctx, r.db, r.dialect, "")

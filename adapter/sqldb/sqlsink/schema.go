@@ -43,8 +43,8 @@ func (found *foundColumns) read(dialect tableDialect, t *typedTable) sqlconn.Sta
 	})
 }
 
-// fit reports whether the columns are those of a table that a sink with t's mode may have made.
-func (found foundColumns) fit(t *typedTable) bool {
+// fits reports whether the columns are those of a table that a sink with t's mode may have made.
+func (found foundColumns) fits(t *typedTable) bool {
 	isMissing := func(added string) bool { return found.find(added) == nil }
 	hasOtherRole := func(c foundColumn) bool {
 		return c.primary != slices.Contains(t.primaryKey(), sqlconn.Name(c.name))
@@ -52,9 +52,9 @@ func (found foundColumns) fit(t *typedTable) bool {
 	return !slices.ContainsFunc(t.addedNames(), isMissing) && !slices.ContainsFunc(found, hasOtherRole)
 }
 
-// misfit returns the error for columns that do not fit.
-func (found foundColumns) misfit(t *typedTable) error {
-	if found.fit(&typedTable{history: !t.history}) {
+// mismatchError returns the error for columns that do not fit.
+func (found foundColumns) mismatchError(t *typedTable) error {
+	if found.fits(&typedTable{history: !t.history}) {
 		other := modeHistory
 		if t.history {
 			other = modeLatest
@@ -213,8 +213,8 @@ func fieldHash(field string) string { return fmt.Sprintf("%08x ", crc32.Checksum
 func (w *tableWriter) checkIsSinkTable(
 	tx *sqlconn.Tx, found foundColumns, keys keyexpr.Expr,
 ) (empty bool, err error) {
-	if !found.fit(w.table) {
-		return false, found.misfit(w.table)
+	if !found.fits(w.table) {
+		return false, found.mismatchError(w.table)
 	}
 	var ends []string
 	if err := tx.Run(w.firstKey("").Collect(&ends), w.firstKey(" DESC").Collect(&ends)); err != nil {

@@ -115,6 +115,7 @@ func testTables(t *testing.T, a analyst, driver, source string) {
 		{"kills and an outage", tableOutlivesKills},
 		{"a history has every change once", asHistory(historyHasEveryChange)},
 		{"a history keeps its old columns", asHistory(historyKeepsOldColumns)},
+		{"a history follows renamed and dropped fields", asHistory(historyFollowsRenamedAndDroppedFields)},
 		{"a history takes wide rows", asHistory(wideRowsArrive)},
 		{"a table of the other mode is left alone", tableOfTheOtherModeIsLeftAlone},
 		{"a history outlives kills and an outage", historyOutlivesKills},

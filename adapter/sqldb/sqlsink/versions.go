@@ -21,7 +21,7 @@ func (r *tableRegister) HasVersion(ctx context.Context, span sink.VersionSpan) (
 	}
 	var columns foundColumns
 	err := r.db.Run(ctx, sqlconn.Snapshot, columns.read(r.dialect, r.table))
-	if err != nil || !columns.fit(r.table) {
+	if err != nil || !columns.fits(r.table) {
 		return false, r.table.wrapError(err)
 	}
 	const search = `SELECT max(k), count(CASE WHEN v > ? AND v < ? AND v LIKE ? THEN 1 END)

@@ -258,7 +258,7 @@ func (w *tableWriter) versions(tx *sqlconn.Tx, rows []*typedRow) (map[string]str
 	return stored, tx.Run()
 }
 
-// hasNoKeyAmong reports whether it is sure that the table has none of the keys of some sorted rows.
+// hasNoKeyAmong reports whether a quick check shows that the table has none of the keys of some sorted rows.
 //
 // During a backfill that is usually so, which one range query can show. If a user's table sorts keys in another order,
 // that query may be wrong. The primary key then refuses the rows, and applyOrSplit retries them in smaller groups.

@@ -80,3 +80,17 @@ func TestAReplayIntoAKeyedStreamDeletesTheRowsOfFilteredRecordsAndNoOthers(t *te
 		f.replay(wire.ReplayOptions{}, 2).poll().has("keyed", "1:a", "3:c", "4:d")
 	})
 }
+
+func TestAReplayDeletesTheRowOfAFilteredRecordOnWhichALaterStepWouldFail(t *testing.T) {
+	run(t, "keyed", func(t *testing.T) {
+		f := newFolder(t, "keyed")
+		f.write("a.csv", table("1,7", "2,none")).poll()
+		definition := f.node.stream("keyed").Stream
+		definition.Transform = wire.Transform{
+			{Where: "note != 'none'"},
+			{Set: wire.Assignments{{Field: "note", Value: "string(int(note) + 1)"}}},
+		}
+		f.node.define("keyed", definition)
+		f.replay(wire.ReplayOptions{}, 1).poll().has("keyed", "1:8")
+	})
+}

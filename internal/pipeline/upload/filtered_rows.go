@@ -15,7 +15,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/record/transform"
 )
 
-// deleteFiltered is load for an upload with Uploader.DeleteFilteredBefore.
+// deleteFiltered makes the second pass, for an upload that has Uploader.DeleteFilteredBefore.
 func (u *upload) deleteFiltered() error {
 	p := u.processor
 	p.environment.onlyFiltered = true
@@ -45,15 +45,15 @@ func (u *upload) deletesFor(outputs []change.Change) (deletes []change.Change, e
 			return nil, err
 		}
 		isEarlier := row.Op == change.Put && row.JSON && u.by.DeleteFilteredBefore.After(row.Version)
-		if isEarlier && agree(u.processor.stream.Program, row.Value, out.Value) {
+		if isEarlier && hasSameCopiedFields(u.processor.stream.Program, row.Value, out.Value) {
 			deletes = append(deletes, change.Change{Op: change.Delete, Key: out.Key, Version: row.Version.Behind(1)})
 		}
 	}
 	return deletes, nil
 }
 
-// agree reports whether an output has the values of a row in those of the row's fields that a program copies.
-func agree(program *transform.Program, row, output []byte) bool {
+// hasSameCopiedFields reports whether a row and an output agree in each field that a program copies from its input.
+func hasSameCopiedFields(program *transform.Program, row, output []byte) bool {
 	for name, value := range rawjson.Members(row) {
 		if program.Origin(string(name)) != "" && !bytes.Equal(value, rawjson.Member(output, string(name))) {
 			return false

@@ -25,7 +25,8 @@ type Output struct {
 type Runner struct {
 	// Lookup is as in expr.Evaluator, and must be set if the program looks up.
 	Lookup func(key string) ([]byte, error)
-	// OnlyFiltered makes Run give the outputs that a step "where" leaves out, and no others.
+	// OnlyFiltered makes Run give the outputs that a step "where" leaves out, and no others. A later
+	// expression that fails on such an output gives null, since the condition is often there to prevent that failure.
 	OnlyFiltered bool
 	// FieldEnds, if set, is schema.Converter.FieldEnds for the record that Run is given next.
 	FieldEnds []int
@@ -43,7 +44,7 @@ type Runner struct {
 	start    int
 	outputs  []Output
 	elements int
-	// ends is FieldEnds once the input has been split by those.
+	// ends is FieldEnds if splitAtEnds could use them for the present record, and otherwise nil.
 	ends []int
 	// computed and read are the numbers of bytes that count towards MaxComputedBytes and MaxReadBytes.
 	computed, read int
@@ -147,7 +148,10 @@ func (r *Runner) run(from int, out Output) error {
 	for i := from; i < len(r.program.operations); i++ {
 		op, state := &r.program.operations[i], &r.states[i]
 		if op.expression != nil {
-			if err := r.evaluate(op, state); err != nil {
+			err := r.evaluate(op, state)
+			if out.filtered && isStepFailure(err) {
+				state.result = expr.Value{}
+			} else if err != nil {
 				return err
 			}
 		}
@@ -190,6 +194,12 @@ func (r *Runner) run(from int, out Output) error {
 		return nil
 	}
 	return r.write(out)
+}
+
+// isStepFailure tells the failure of a step on a record from that of a lookup's storage.
+func isStepFailure(err error) bool {
+	_, failed := errors.AsType[*Error](err)
+	return failed
 }
 
 func (op *operation) fail(cause error) error {

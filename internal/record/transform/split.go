@@ -61,7 +61,7 @@ func (r *Runner) splitInOrder(op *operation, object []byte) bool {
 	return at == len(object)
 }
 
-// piece is a part of the output: the input's fields from first to last as they are, or else one member.
+// piece is a part of the output. Without a member, it is a copy of the input's fields with the indexes first to last.
 type piece struct {
 	first, last int
 	member      *member

@@ -5,7 +5,8 @@
 // much as loading the record. So the tree exists only while compiling. Each of its nodes (node.go) names a register,
 // which at run time holds either a slice of the input or the typed result of an expression. The steps (steps.go) edit
 // the tree (edit.go), and leave a list of operations that fill the registers. Drop, keep and rename thus cost nothing
-// at run time. A Runner (runner.go) executes the operations, and writes the final tree from the registers (write.go).
+// at run time. A Runner (runner.go) executes the operations, of which split.go has the one that finds an object's
+// members, and writes the final tree from the registers (write.go).
 //
 // The final tree also gives the schema of the output: proto.go writes it for a schema that a user wrote, and
 // captured.go for a captured table.
@@ -88,9 +89,10 @@ type Program struct {
 	operations []operation
 	registers  int
 	root       *node
-	pieces     []piece
-	hides      bool
-	actions    map[Action]bool
+	// pieces is root in a form that is faster to write; see split.go.
+	pieces  []piece
+	hides   bool
+	actions map[Action]bool
 	// spellings has the canonical form of each path that a step has written otherwise.
 	spellings map[spelling][]string
 }

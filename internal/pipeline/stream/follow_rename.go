@@ -23,7 +23,7 @@ func (s *Stream) followRename(ctx context.Context, old *Stream, from, to string)
 			}
 		}
 		if s.Program != nil {
-			definition.Transform = s.Program.Respelled(s.Transform)
+			definition.Transform = s.Program.WithPresentNames(s.Transform)
 		}
 	}
 	hasField := func(s *Stream, path string) bool {

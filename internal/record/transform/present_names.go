@@ -16,13 +16,13 @@ type spelling struct {
 	path string
 }
 
-// Respelled returns a copy of the steps that p was compiled from, in which each field has the name that the schema has
-// for it. The template of a lookup stays as it is.
-func (p *Program) Respelled(steps wire.Transform) wire.Transform {
+// WithPresentNames returns a copy of the steps that p was compiled from, in which each field has the name that the
+// schema has for it. The template of a lookup stays as it is.
+func (p *Program) WithPresentNames(steps wire.Transform) wire.Transform {
 	steps = slices.Clone(steps)
 	for i := range steps {
 		s := &steps[i]
-		r := respeller{spellings: p.spellings, step: i + 1}
+		r := stepRenamer{spellings: p.spellings, step: i + 1}
 		s.Where = r.expression(s.Where)
 		s.DeleteWhen = r.expression(s.DeleteWhen)
 		s.To = r.expression(s.To)
@@ -42,14 +42,14 @@ func (p *Program) Respelled(steps wire.Transform) wire.Transform {
 	return steps
 }
 
-// respeller rewrites the parts of one step.
-type respeller struct {
+// stepRenamer rewrites the parts of one step.
+type stepRenamer struct {
 	spellings map[spelling][]string
 	step      int
 }
 
 // present returns the present spelling of a path, or nil if it has that already.
-func (r respeller) present(path []string) []string {
+func (r stepRenamer) present(path []string) []string {
 	for end := len(path); end > 0; end-- {
 		if start := r.spellings[spelling{r.step, expr.JoinPath(path[:end])}]; start != nil {
 			return slices.Concat(start, path[end:])
@@ -58,21 +58,21 @@ func (r respeller) present(path []string) []string {
 	return nil
 }
 
-func (r respeller) path(text string) string {
+func (r stepRenamer) path(text string) string {
 	if present := r.present(expr.SplitPath(text)); present != nil {
 		return expr.JoinPath(present)
 	}
 	return text
 }
 
-func (r respeller) paths(texts []string) (present []string) {
+func (r stepRenamer) paths(texts []string) (present []string) {
 	for _, text := range texts {
 		present = append(present, r.path(text))
 	}
 	return present
 }
 
-func (r respeller) expression(text string) string {
+func (r stepRenamer) expression(text string) string {
 	parsed, err := expr.Parse(text)
 	if err != nil {
 		return text // the step has no such expression
