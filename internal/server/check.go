@@ -19,6 +19,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/pipeline/sinkrunner"
 	"github.com/freshet-hub/freshet/internal/pipeline/sourcerunner"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/pipeline/view"
 	"github.com/freshet-hub/freshet/internal/record/transform"
 	"github.com/freshet-hub/freshet/source"
 	"github.com/freshet-hub/freshet/storage"
@@ -30,7 +31,7 @@ const checkTimeout = 20 * time.Second
 
 // Finding is the result of checking one part of a configuration.
 type Finding struct {
-	// What is "log", "volume", "storage", "stream", "source" or "sink".
+	// What is "log", "volume", "storage", "stream", "view", "source" or "sink".
 	What  string `json:"what"`
 	Name  string `json:"name"`
 	OK    bool   `json:"ok"`
@@ -54,6 +55,7 @@ type checker struct {
 	// identity is what the hub has stored of itself. It is zero for a new hub.
 	identity owner.Identity
 	streams  map[string]*stream.Stream
+	views    declaredViews
 	// findings has one finding for each connection. Their probes run once all have been added.
 	findings []Finding
 	sources  []checkedSource
@@ -80,6 +82,10 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 			return nil, err
 		}
 	}
+	var err error
+	if c.views, err = compileViews(settings, c.streams); err != nil {
+		return nil, err
+	}
 	c.addLog()
 	// Every step runs even if an earlier one fails, so that the user sees all of their errors at once.
 	if err := errors.Join(checkListeners(settings), c.addVolumes(), c.addSources(), c.addSinks()); err != nil {
@@ -97,12 +103,13 @@ func Check(ctx context.Context, settings *config.Config, adapters Adapters) ([]F
 		probing.Go(func() { c.findings[i].runProbe(ctx) })
 	}
 	streamFindings, err := c.checkStreams(ctx)
+	viewFindings := c.checkViews(ctx)
 	storageFindings := c.checkStorages(ctx)
 	sinkFindings := c.checkAddedSinks(ctx)
 	probing.Wait()
 	// A probe may have taught a source more of its endpoints, so there may be a loop that was not visible before.
 	err = errors.Join(err, c.checkLoops())
-	return slices.Concat(c.findings, streamFindings, storageFindings, sinkFindings), err
+	return slices.Concat(c.findings, streamFindings, viewFindings, storageFindings, sinkFindings), err
 }
 
 // runProbe sets OK and Error from the result of the probe.
@@ -150,6 +157,7 @@ func (c *checker) checkLoops() error {
 	for _, s := range c.sources {
 		lineage := s.lineage
 		lineage.Endpoints = s.adapter.Endpoints()
+		lineage.Keys = view.Fed(c.views.views.Views(), lineage.Keys)
 		sources = append(sources, lineage)
 	}
 	return findLoops(sources, c.sinks)
@@ -231,11 +239,16 @@ func (c *checker) addSinks() error {
 
 func (c *checker) addSink(name string, definition wire.Sink) error {
 	// described is the stream whose schema the sink's values have. It is nil if the file declares no such stream.
-	described := c.streams[definition.Stream]
+	streams := c.views.withStreams(c.streams)
+	described := streams[definition.Stream]
 	definition = c.capturing.withExpectedKeys(withStreamKeys(definition, described))
 	capturing, _ := c.capturing.expecting(definition.Stream)
 	if definition.Stream == "" {
-		described = stream.Describing(maps.Values(c.streams), definition.Keys)
+		described = stream.Describing(maps.Values(streams), definition.Keys)
+	}
+	untyped := described != nil && described.Untyped()
+	if untyped {
+		described = nil
 	}
 	connection, err := c.connector.sink("", name, definition)
 	if err != nil {
@@ -248,13 +261,16 @@ func (c *checker) addSink(name string, definition wire.Sink) error {
 	traits, err := sinkrunner.TraitsOf(connection.Target, definition, described, c.config.Secrets.Get)
 	_, wrongStep := errors.AsType[*transform.Error](err)
 	switch {
-	case wrongStep:
+	case wrongStep, untyped && err != nil:
 		return err
+	case untyped:
 	case described == nil && capturing != "":
 		finding.Note = waitingNote(capturing, definition.Stream)
 		finding.advise = func(ctx context.Context) (string, error) {
 			return c.awaitedStreamNote(ctx, capturing, definition.Stream), nil
 		}
+	case described != nil && described.View && described.AwaitsSchema() && err == nil:
+		finding.Note = fmt.Sprintf("it waits until the input of view %s has a schema", described.Name)
 	case described != nil && described.AwaitsSchema() && err == nil:
 		finding.Note = fmt.Sprintf("the file has no schema for stream %s, so the hub checks the sink's fields "+
 			"once it has inferred one", described.Name)
