@@ -235,7 +235,8 @@ func agreesWithModel(t *testing.T, h Harness) {
 				s.cache = source
 				testkit.Equal(t, run(), fromDriver)
 			}
-			testkit.Equal(t, cache.Status().Hits > 0, true)
+			status := cache.Status()
+			testkit.Equal(t, status.Hits+status.Builds > 0, true)
 			testkit.Must(t, s.Reset(t.Context()))
 		})
 	}

@@ -74,6 +74,7 @@ func (r *Router) OpenQuery(p *engine.Partition, request QueryRequest) (_ *query.
 	reader := store.Reader{
 		Grow:         request.reader.Grow,
 		Binding:      request.Binding,
+		Gate:         r.scanGate,
 		StallTimeout: time.Duration(request.StallNanos),
 	}
 	only := request.reader.Only

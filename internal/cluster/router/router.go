@@ -16,6 +16,8 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/hub/admission"
 	"github.com/freshet-hub/freshet/internal/spill"
+	"github.com/freshet-hub/freshet/internal/store/batch"
+	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -49,6 +51,9 @@ type Router struct {
 	// ScanMemory is the memory in which this node sorts and groups. It may be replaced before the first query.
 	ScanMemory *admission.Budget
 
+	// scanGate limits how many cores the scans of this node take together.
+	scanGate batch.Gate
+
 	placement atomic.Pointer[wire.Placement]
 	// local has, by number, the partitions that this node owns.
 	local []atomic.Pointer[localPartition]
@@ -67,6 +72,7 @@ func New(options Options) *Router {
 	r := &Router{
 		Options:    options,
 		ScanMemory: admission.NewBudget("scans", ScanBytes),
+		scanGate:   batch.NewGate(read.Workers()),
 		local:      make([]atomic.Pointer[localPartition], options.Partitions),
 		handlers:   map[string]handler{},
 		streams:    map[string]streamHandler{},

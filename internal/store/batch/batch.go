@@ -2,7 +2,8 @@
 // that they need as columns.
 //
 // A Source yields the batches of one snapshot. FromRows (rows.go) makes one of any stream of rows, such as the scan of
-// a driver, and the column cache is another. A Filter (filter.go) evaluates a query's filter on columns.
+// a driver, and the column cache is another. A Filter (filter.go) evaluates a query's filter on columns,
+// and a Gate (gate.go) keeps scans from crowding out writes.
 package batch
 
 import (
@@ -42,6 +43,8 @@ type Request struct {
 	After uint64
 	// Workers is the largest number of goroutines that may visit batches at once. Zero means one.
 	Workers int
+	// Gate is shared by the scans of a node. FromRows obeys it. For any other source, the visitor has to.
+	Gate Gate
 }
 
 // Visit takes one batch, which is valid only during the call. Calls with the same worker, a number below

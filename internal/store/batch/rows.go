@@ -40,10 +40,13 @@ func (rows FromRows) Scan(ctx context.Context, request Request, visit Visit) (wi
 		group.Go(func() error {
 			parser := newRowParser(request)
 			for c := range full {
-				b, err := parser.parse(c)
-				if err == nil && b.Rows > 0 {
-					err = visit(worker, b)
-				}
+				err := request.Gate.Do(working, func() error {
+					b, err := parser.parse(c)
+					if err != nil || b.Rows == 0 {
+						return err
+					}
+					return visit(worker, b)
+				})
 				if err != nil {
 					return err
 				}

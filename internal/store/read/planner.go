@@ -128,7 +128,7 @@ func (p *planner) scanCache(
 		if examined != nil {
 			examined(b.Rows)
 		}
-		return filtered(worker, b)
+		return request.Gate.Do(ctx, func() error { return filtered(worker, b) })
 	})
 }
 
@@ -141,6 +141,7 @@ func (p *planner) request(inputs []expr.Input) batch.Request {
 		Sees:    p.reader.Sees,
 		Now:     p.now,
 		Workers: Workers(),
+		Gate:    p.reader.Gate,
 	}
 }
 

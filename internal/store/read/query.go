@@ -31,6 +31,8 @@ type Reader struct {
 	// Grow, if set, is asked before the query holds more memory, and may refuse.
 	Grow    func(bytes int) error
 	Binding Binding
+	// Gate, if set, makes the query take turns with others.
+	Gate batch.Gate
 	// StallTimeout, if set, ends a ScanAll that has read no row for that long.
 	StallTimeout time.Duration
 	// Source, if set, is read in place of the storages. It applies the request's filter, and has whole rows.
