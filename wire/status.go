@@ -18,6 +18,9 @@ type Status struct {
 	// ColumnCache describes the node that served the request. It is nil unless the caller is an admin of the hub, and
 	// until a query has first used the cache.
 	ColumnCache *ColumnCacheStatus `json:"column_cache,omitzero"`
+	// Spill describes the temporary files of that node's queries. It is nil unless the caller is an admin of the hub,
+	// and while there are none.
+	Spill *SpillStatus `json:"spill,omitzero"`
 	// Cluster is nil for a single hub.
 	Cluster *ClusterStatus `json:"cluster,omitzero"`
 }
@@ -33,6 +36,12 @@ type LogStatus struct {
 	BudgetBytes int64  `json:"budget_bytes"`
 	// Refusing is the reason why writes are refused. It is empty while they are accepted.
 	Refusing Code `json:"refusing,omitzero"`
+}
+
+// SpillStatus is the disk space that sorts, groups and exports take.
+type SpillStatus struct {
+	Bytes      int64 `json:"bytes"`
+	LimitBytes int64 `json:"limit_bytes"`
 }
 
 // ColumnCacheStatus is the state of the cache that keeps scanned fields as columns.

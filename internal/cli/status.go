@@ -80,6 +80,10 @@ func (s *session) showStatus(status wire.Status) error {
 			count(cache.Columns, "column"), float64(cache.MemoryBytes)/(1<<20), cache.MemoryLimitBytes>>20,
 			float64(cache.DiskBytes)/(1<<20))
 	}
+	if spill := status.Spill; spill != nil {
+		s.say("Running queries have %.1f MiB of temporary files, of the %d MiB that spill_limit allows.\n",
+			float64(spill.Bytes)/(1<<20), spill.LimitBytes>>20)
+	}
 	if err := s.listStorages(status.Storages); err != nil {
 		return err
 	}

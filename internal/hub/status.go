@@ -71,6 +71,11 @@ func (h *Hub) Status(ctx context.Context, c *auth.Caller) wire.Status {
 			status.ColumnCache = &cache
 		}
 	}
+	if space := h.partitions.Spill; space != nil && isHubAdmin(c) {
+		if usage := space.Usage(); usage.Bytes > 0 {
+			status.Spill = &wire.SpillStatus{Bytes: usage.Bytes, LimitBytes: usage.Limit}
+		}
+	}
 	if !isHubAdmin(c) {
 		withholdErrors(&status)
 		h.withholdHiddenInput(c, status.Sources)

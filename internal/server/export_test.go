@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/freshet-hub/freshet/adapter"
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/testing/hubtest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
@@ -116,6 +117,24 @@ func TestAnExportHasTheRowsOfThePagesInEveryFormat(t *testing.T) {
 	testkit.Equal(t, spillBytes(t, h), 0)
 }
 
+func TestPostgreSQLGivesTheExportThatEmbeddedDoes(t *testing.T) {
+	t.Parallel()
+	embedded := hubtest.Start(t, "")
+	postgres := hubtest.New(t, "volumes: {db: '"+testserver.PostgreSQL(t).URL+"'}\ndefault_volume: db")
+	postgres.Volumes = adapter.All().Volumes
+	testkit.Must(t, postgres.TryStart())
+	loadOrders(embedded, 12000, 5)
+	loadOrders(postgres, 12000, 5)
+	for _, members := range []string{`"filter": "id > 5"`, `"filter": null`, `"sort": [{"key": "price"}]`} {
+		q := parsedQuery(t, members)
+		for _, format := range []string{wire.CSV, wire.Parquet} {
+			if exported(t, postgres.Client, q, format) != exported(t, embedded.Client, q, format) {
+				t.Errorf("%s as %s differs", members, format)
+			}
+		}
+	}
+}
+
 func TestAQueryInAURLIsAnsweredInTheFormatThatItAsksFor(t *testing.T) {
 	t.Parallel()
 	h := hubtest.Start(t, "")
@@ -215,7 +234,7 @@ func TestAnExportThatEndsEarlyLooksCutOffAndLeavesNothingBehind(t *testing.T) {
 	err := h.Export(ctx, keys("orders/*"), wire.CSV, writerFunc(func() {
 		if ctx.Err() == nil {
 			h.Set("orders/0", `{"id": 0}`)
-			testkit.Equal(t, spillBytes(t, h) > 30<<20 && h.Hub.Memory.Reads.Used() < 4<<20, true)
+			testkit.Equal(t, h.State().Spill.Bytes > 30<<20 && h.Hub.Memory.Reads.Used() < 4<<20, true)
 			leave()
 		}
 	}))

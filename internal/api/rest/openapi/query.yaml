@@ -111,6 +111,13 @@ components:
         value_base64: {type: string, format: byte}
         raw_base64: {type: string, format: byte, description: The exact bytes of a JSON value that has line breaks or space around it.}
         content_type: {type: string}
+    Status:
+      properties:
+        spill:
+          type: object
+          description: The temporary files of the queries on the node that served this request. Only an admin of the hub gets it, and only while there are any.
+          additionalProperties: false
+          properties: {bytes: {type: integer}, limit_bytes: {type: integer}}
     QueryColumns:
       description: 'Columns in order, as an object from names to expressions, or as a list such as ["country", "n=count()"].'
       oneOf: [{type: object, additionalProperties: {type: string}}, {type: array, items: {type: string}}]
