@@ -4,47 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"math/bits"
 	"slices"
 )
-
-// A record is the lengths of its key and its value as two varints, followed by the key and the value. It has the same
-// form in a buffer and in a file.
-
-func recordSize(key, value []byte) int {
-	return varintSize(len(key)) + varintSize(len(value)) + len(key) + len(value)
-}
-
-func varintSize(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }
-
-// AppendRecord appends a record in the form that CutRecord reads.
-func AppendRecord(dst, key, value []byte) []byte {
-	dst = binary.AppendUvarint(dst, uint64(len(key)))
-	dst = binary.AppendUvarint(dst, uint64(len(value)))
-	return append(append(dst, key...), value...)
-}
-
-// CutRecord splits off the first record of data, which must start with a whole one.
-func CutRecord(data []byte) (key, value, rest []byte) {
-	keyAt, valueAt, end := parseHeader(data)
-	return data[keyAt:valueAt:valueAt], data[valueAt:end:end], data[end:]
-}
-
-// parseHeader returns the offsets of the key, the value and the end of the record at the start of data. They are all
-// zero if data ends within the lengths.
-func parseHeader(data []byte) (key, value, end int) {
-	keySize, first := binary.Uvarint(data)
-	if first <= 0 {
-		return 0, 0, 0
-	}
-	valueSize, second := binary.Uvarint(data[first:])
-	if second <= 0 {
-		return 0, 0, 0
-	}
-	key = first + second
-	value = key + int(keySize)
-	return key, value, value + int(valueSize)
-}
 
 // entry locates a record in a buffer. Sorting moves only entries, and compares their words, so that it seldom has to
 // fetch a key from memory.
@@ -133,6 +94,7 @@ func (b *buffer) key(e entry) []byte {
 	return data[key:value]
 }
 
+// prefetchEntries is how many records are prefetched at a time.
 const prefetchEntries = 64
 
 // prefetch reads the first byte of the records of the first few entries. Sorted entries point all over the buffer, and

@@ -60,7 +60,8 @@ func (s *Space) Usage() Usage {
 var errDiskFull = wire.Errorf(wire.DiskFull,
 	"the query needs temporary files, and the hub's disk has no room for them; narrow the query, or free some space")
 
-// reserve takes room for more bytes on behalf of a user that has some already.
+// reserve takes room for more bytes. Own is what the same sorter or file has already, which tells a query that is too
+// large by itself from one that only has to wait for others.
 func (s *Space) reserve(more, own int64) error {
 	var err error
 	switch used := s.used.Add(more); {
@@ -83,7 +84,7 @@ func (s *Space) reserve(more, own int64) error {
 // File is a temporary file. One goroutine at a time appends to it, and any number may meanwhile read what is there.
 type File struct {
 	space *Space
-	// owned counts the bytes in all files of this file's user.
+	// owned counts the bytes in all files of the same sorter, or else in this file alone.
 	owned  *atomic.Int64
 	path   string
 	handle vfs.File
@@ -124,9 +125,6 @@ func (f *File) Append(data []byte) error {
 
 // ReadAt implements io.ReaderAt.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) { return f.handle.ReadAt(p, offset) }
-
-// Size returns the bytes that were appended. Only the goroutine that appends may call it.
-func (f *File) Size() int64 { return f.size }
 
 // Remove deletes the file, and gives its room back.
 func (f *File) Remove() error {

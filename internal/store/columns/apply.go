@@ -25,13 +25,14 @@ const (
 
 // writer applies the log to a table. It is not safe for concurrent use.
 type writer struct {
-	// next is the snapshot that is published next, but without the tail. The first sorted of its parts are the base.
-	next   snapshot
-	sorted int
-	tail   *draft
-	// edition counts the snapshots that were published, and changed says that the next one has other rows.
-	edition uint64
-	changed bool
+	// next is the snapshot that is published next, but without the tail.
+	next snapshot
+	// baseParts is the number of parts at the start of next that are the base.
+	baseParts int
+	tail      *draft
+	// generation counts the snapshots that were published, and changed says that the next one has other rows.
+	generation uint64
+	changed    bool
 	// overhead is the memory of the parts that cannot be evicted.
 	overhead int64
 	// purges is State.Purges at the start of the build.
@@ -45,15 +46,16 @@ type writer struct {
 	appended map[uint32]uint32
 	seed     maphash.Seed
 
-	picker  *picker
-	encoder *encoder
-	reader  rowReader
+	picker *picker
+	reader rowReader
+	// newEncoder makes an encoder for each seal. One that was kept would hold buffers that the pool does not count.
+	newEncoder func() *encoder
 }
 
 // location is a row of a table. The tail counts as the part after the last.
 type location struct{ part, row int }
 
-// catchUp returns a snapshot that has all that the storage had applied in a state.
+// catchUp returns a snapshot with every commit up to state.Applied.
 func (t *table) catchUp(ctx context.Context, state State) (*snapshot, error) {
 	if s := t.current.Load(); s.point.Index >= state.Applied.Index {
 		return s, nil
@@ -73,8 +75,7 @@ func (t *table) catchUp(ctx context.Context, state State) (*snapshot, error) {
 	return t.publish(), err
 }
 
-// replay applies the log as far as the storage had in a state. It goes no further, so that the storage has every row
-// that a scan finds.
+// replay applies the log up to state.Applied. It goes no further, so that the storage has every row that a scan finds.
 func (t *table) replay(ctx context.Context, state State) error {
 	w := &t.writer
 	for w.err == nil && w.next.point.Index < state.Applied.Index {
@@ -133,7 +134,7 @@ func (w *writer) apply(c *change.Change) error {
 		}
 		w.kill(at)
 	}
-	sealed := len(w.next.parts) - w.sorted
+	sealed := len(w.next.parts) - w.baseParts
 	if sealed >= maxSealed {
 		return errOutdated
 	}
@@ -163,13 +164,13 @@ func (w *writer) locate(key string) (slot uint32, at location, found bool, err e
 		if !taken {
 			break
 		}
-		at = location{part: w.sorted + int(packed>>rowBits), row: int(packed % segmentRows)}
+		at = location{part: w.baseParts + int(packed>>rowBits), row: int(packed % segmentRows)}
 		if other, err := w.keyAt(at); err != nil || string(other) == key {
 			return slot, at, true, err
 		}
 	}
-	at.part = sort.Search(w.sorted, func(i int) bool { return w.next.parts[i].last >= key })
-	if at.part == w.sorted {
+	at.part = sort.Search(w.baseParts, func(i int) bool { return w.next.parts[i].last >= key })
+	if at.part == w.baseParts {
 		return slot, at, false, nil
 	}
 	at.row, found, err = w.reader.find(w.next.parts[at.part].segment, key)
@@ -197,19 +198,20 @@ func (w *writer) kill(at location) {
 		return
 	}
 	p := &w.next.parts[at.part]
-	if p.edition != w.edition {
+	if p.generation != w.generation {
 		p.live = slices.Clone(p.live)
-		p.edition = w.edition
+		p.generation = w.generation
 	}
 	p.live.Remove(at.row)
 }
 
 // seal turns the tail into a segment. Snapshots may refer to its draft, so that is not reused.
 func (w *writer) seal() {
-	sealed := w.encoder.encode(w.tail)
+	encoder := w.newEncoder()
+	sealed := encoder.encode(w.tail)
 	w.overhead += sealed.overhead()
 	w.next.parts = append(w.next.parts, sealed)
-	w.tail = newDraft(w.encoder.fields)
+	w.tail = newDraft(encoder.fields)
 }
 
 func (t *table) pinnedBytes() int64 {
@@ -224,6 +226,7 @@ func (t *table) publish() *snapshot {
 		w.seal()
 		t.pin(t.pinnedBytes())
 	}
+	w.picker.forget()
 	s := w.next
 	if last := t.current.Load(); last != nil && !w.changed {
 		s.parts = last.parts
@@ -234,7 +237,7 @@ func (t *table) publish() *snapshot {
 		}
 	}
 	w.changed = false
-	w.edition++
+	w.generation++
 	t.current.Store(&s)
 	return &s
 }

@@ -39,6 +39,7 @@ func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 // buffer is reusable memory for the bytes of evicted blobs. Its words align it for any element.
 type buffer struct{ words []int64 }
 
+// take returns some bytes with arbitrary contents, which are valid until the next call.
 func (b *buffer) take(size int) []byte {
 	b.words = resize(b.words, (size+7)/8)
 	return bytesOf(b.words)[:size]
@@ -66,7 +67,8 @@ func borrow[T element](array []T) *blob {
 	return b
 }
 
-// whole returns the blob's bytes for a scan at a time. They may be in the buffer.
+// whole returns the blob's bytes, and records that a scan has used it at the pool's time now. The bytes may be in the
+// buffer.
 func (b *blob) whole(now uint64, spare *buffer) ([]byte, error) {
 	var previous uint64
 	if b.set != nil {
@@ -75,8 +77,8 @@ func (b *blob) whole(now uint64, spare *buffer) ([]byte, error) {
 	return b.read(0, b.size, previous, spare)
 }
 
-// part returns some of the blob's bytes, which may be in the buffer. It evicts no other blob for them.
-func (b *blob) part(from, to int, spare *buffer) ([]byte, error) { return b.read(from, to, 0, spare) }
+// slice returns some of the blob's bytes, which may be in the buffer. It evicts no other blob for them.
+func (b *blob) slice(from, to int, spare *buffer) ([]byte, error) { return b.read(from, to, 0, spare) }
 
 // read returns some bytes. It brings an evicted blob back if that evicts only blobs last used before a time.
 func (b *blob) read(from, to int, before uint64, spare *buffer) ([]byte, error) {

@@ -15,10 +15,8 @@ import (
 // rangesPerWorker evens out the work of a build, since a driver only estimates the sizes of its ranges.
 const rangesPerWorker = 4
 
-// build reads the table's rows from its storage, and publishes its first snapshot. Used has the time with which each
-// field's blobs enter the pool.
-func (t *table) build(ctx context.Context, used []uint64) error {
-	b := &builder{table: t, used: used, workers: t.partition.cache.workers}
+// build reads the table's rows from its storage, and publishes its first snapshot.
+func (t *table) build(ctx context.Context, b *builder) error {
 	start, ranges, err := b.split(ctx)
 	if err == nil {
 		err = b.readRanges(ctx, ranges)
@@ -45,16 +43,16 @@ func (t *table) build(ctx context.Context, used []uint64) error {
 		first.baseBytes += r.bytes
 	}
 	t.writer = writer{
-		next:     first,
-		sorted:   len(first.parts),
-		tail:     newDraft(t.fields),
-		edition:  1,
-		overhead: b.overhead.Load(),
-		purges:   start.Purges,
-		appended: map[uint32]uint32{},
-		seed:     maphash.MakeSeed(),
-		picker:   newPicker(t.fields),
-		encoder:  b.newEncoder(),
+		next:       first,
+		baseParts:  len(first.parts),
+		tail:       newDraft(t.fields),
+		generation: 1,
+		overhead:   b.overhead.Load(),
+		purges:     start.Purges,
+		appended:   map[uint32]uint32{},
+		seed:       maphash.MakeSeed(),
+		picker:     newPicker(t.fields),
+		newEncoder: b.newEncoder,
 	}
 	if err := t.replay(ctx, end); err != nil {
 		return err
@@ -66,7 +64,8 @@ func (t *table) build(ctx context.Context, used []uint64) error {
 
 // builder makes the base of a table.
 type builder struct {
-	table   *table
+	table *table
+	// used has the pool's time of the last scan of each field, with which that field's blobs enter the pool.
 	used    []uint64
 	workers int
 	// overhead is the memory of the parts so far that cannot be evicted.
@@ -145,7 +144,7 @@ func (b *builder) readAlone(ctx context.Context, r *keyRange, s *sealer, cells *
 func (b *builder) read(ctx context.Context, r *keyRange, add func(*change.Change)) error {
 	plan := storage.Plan{From: r.from, To: r.to, Tombstones: true}
 	// The ranges of two workers may share a line of the processor's cache, so they are not counted in place.
-	var rows, bytes int
+	var scanned, rows, bytes int
 	_, err := b.table.storage.Read(ctx, 0, func(driver storage.Driver) (storage.Marks, error) {
 		report, err := driver.Scan(ctx, plan, func(row *change.Change) bool {
 			if b.table.holds(row.Key) {
@@ -153,7 +152,9 @@ func (b *builder) read(ctx context.Context, r *keyRange, add func(*change.Change
 				bytes += row.Size()
 				add(row)
 			}
-			if rows%chunkRows != 0 {
+			// Rows of other keys count as progress too, since a wildcard may match nothing for a long stretch.
+			scanned++
+			if scanned%chunkRows != 0 {
 				return true
 			}
 			b.table.partition.cache.chunksRead.Add(1)

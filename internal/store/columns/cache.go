@@ -12,8 +12,13 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// maxBuildWorkers bounds the goroutines of one build, and so its memory.
-const maxBuildWorkers = 8
+const (
+	// maxBuildWorkers bounds the goroutines that builds share.
+	maxBuildWorkers = 8
+	// memoryPerWorker is about what a worker's buffers take at most: a draft, and what the encoder makes of it. The
+	// pool does not count them, so a cache with little memory has fewer workers, but at least two.
+	memoryPerWorker = 2 * segmentBytes
+)
 
 // Options describe a Cache.
 type Options struct {
@@ -43,18 +48,19 @@ type Cache struct {
 	// mu guards the fields below, and some of each table's. It is never held while anything waits.
 	mu     sync.Mutex
 	tables []*table
-	// building counts the builds that have started and not ended.
-	building int
+	// building counts the builds that have started and not ended, and busyWorkers their workers.
+	building, busyWorkers int
 	// oversized has the tables for which there has lately been no room.
 	oversized []oversized
 }
 
 // New returns an empty cache.
 func New(options Options) *Cache {
+	affordable := int(max(options.Memory/memoryPerWorker, 2))
 	return &Cache{
 		pool:    pool{limit: options.Memory},
 		space:   options.Space,
-		workers: min(max(options.Cores, 1), maxBuildWorkers),
+		workers: min(max(options.Cores, 1), maxBuildWorkers, affordable),
 		logger:  options.Logger,
 	}
 }

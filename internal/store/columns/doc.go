@@ -17,9 +17,11 @@
 // when that is cheaper than the log that it has yet to read. So there is one way in which rows enter a table, and one
 // in which deleted values leave it.
 //
+// Eviction orders uses by the pool's time, which is a counter that each scan raises by one.
+//
 // cache.go has what the whole hub shares, and tables.go chooses the table for a scan. source.go, scan.go and
-// cursor.go run the scan. build.go and pipeline.go fill a table (table.go), apply.go and follow.go keep it current, and
-// retire.go ends it. Rows are gathered in a draft (draft.go), which becomes a segment (segment.go) of vectors
-// (encode.go, spelling.go, vector.go, ints.go). Their arrays are blobs (blob.go), which the pool (pool.go) evicts to a
-// file (file.go).
+// cursor.go run the scan. builds.go admits a build, in which build.go and pipeline.go fill a table (table.go). apply.go
+// and follow.go keep the table current, and retire.go ends it. Rows are gathered in a draft (draft.go), which becomes a
+// segment (segment.go) of vectors (encode.go, spelling.go, vector.go, ints.go). Their arrays are blobs (blob.go), which
+// the pool (pool.go) evicts to a file (file.go).
 package columns

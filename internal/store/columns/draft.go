@@ -81,7 +81,8 @@ func newDraft(fields []field) *draft { return &draft{cells: make([]texts, len(fi
 func (d *draft) rows() int { return len(d.live) }
 
 func (d *draft) size() int {
-	size := d.keys.size() + 25*d.rows()
+	const fixedBytes = 3*8 + 1 // A row has one element in each of times, nodes, expires and live.
+	size := d.keys.size() + fixedBytes*d.rows()
 	for i := range d.cells {
 		size += d.cells[i].size()
 	}
@@ -165,3 +166,6 @@ func (p *picker) addCells(d *draft, document []byte) {
 		addText(&d.cells[i], p.names)
 	}
 }
+
+// forget drops the picker's references to the last document, which would keep a whole entry of the log in memory.
+func (p *picker) forget() { p.paths.Pick(nil) }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/freshet-hub/freshet/internal/spill"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -59,11 +60,22 @@ func (f *file) write(data []byte) (*extent, error) {
 		f.err = f.handle.Append(slices.Clone(data))
 	}
 	if f.err != nil {
-		return nil, f.err
+		return nil, explainRefusal(f.err)
 	}
 	written.offset = f.size
 	f.size += int64(len(data))
 	return written, nil
+}
+
+// explainRefusal rewords the errors of package spill, whose advice is for the temporary files of a query.
+func explainRefusal(err error) error {
+	switch wire.CodeOf(err) {
+	case wire.LimitExceeded, wire.Overloaded:
+		return errors.New("its files have reached their limit, which rises with the setting memory")
+	case wire.DiskFull:
+		return errors.New("the disk is nearly full")
+	}
+	return err
 }
 
 func (f *file) create() (err error) {

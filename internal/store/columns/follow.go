@@ -16,28 +16,29 @@ const (
 	idleInterval = time.Minute
 )
 
-// run is the goroutine of a table. It builds the table once its predecessor is built, if it has one, and keeps it until
-// it is retired.
-func (t *table) run(predecessor *table) {
+// run is the goroutine of a table. It builds the table, and keeps it until it is retired. If earlierBuild is not nil,
+// the build starts when that is closed.
+func (t *table) run(earlierBuild <-chan struct{}) {
 	cache := t.partition.cache
 	defer t.release()
 	defer cache.remove(t)
-	if predecessor != nil {
+	if earlierBuild != nil {
 		select {
-		case <-predecessor.built:
+		case <-earlierBuild:
 		case <-t.life.Done():
 		}
 	}
-	used, err := cache.startBuild(t)
+	b, err := cache.startBuild(t)
 	if err == nil {
-		err = t.build(t.life, used)
+		err = t.build(t.life, b)
 	}
-	cache.endBuild(t, err)
+	cache.endBuild(t, b, err)
 	if err == nil {
 		t.follow(t.life)
 	}
 }
 
+// follow keeps the table current while scans use it, and retires it once it is unused or of a past epoch.
 func (t *table) follow(ctx context.Context) {
 	following := true
 	timer := time.NewTimer(followInterval)
@@ -60,7 +61,7 @@ func (t *table) follow(ctx context.Context) {
 			return
 		}
 		s := t.current.Load()
-		following = idle < followFor && !s.worn() && state.Applied.Offset-s.point.Offset <= followBytes
+		following = idle < followFor && !s.needsRebuild() && state.Applied.Offset-s.point.Offset <= followBytes
 		if !following {
 			timer.Reset(idleInterval)
 			continue

@@ -71,7 +71,7 @@ func (p *ints) at(row int, spare *buffer) (int64, error) {
 	if p.width == 0 {
 		return p.base, nil
 	}
-	data, err := p.blob.part(row*p.width, (row+1)*p.width, spare)
+	data, err := p.blob.slice(row*p.width, (row+1)*p.width, spare)
 	if err != nil {
 		return 0, err
 	}
@@ -104,7 +104,7 @@ func (p *ints) widenInto(out []int64, data []byte) {
 	}
 }
 
-// widen takes 0.2 ns for each number, because its loop is unrolled.
+// widen turns stored numbers into integers. Its loop is unrolled, because it runs for most values that a scan reads.
 func widen[T uint8 | uint16 | uint32](out []int64, in []T, base, step int64) {
 	in = in[:len(out)]
 	i := 0

@@ -2,16 +2,13 @@ package columns
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"math"
 	"slices"
 	"time"
-
-	"github.com/freshet-hub/freshet/internal/store/batch"
 )
 
 // makeRoom retires the tables of past epochs, and the one that is cheapest to build again if there are too many.
+// The caller holds the lock.
 func (c *Cache) makeRoom() {
 	var smallest *table
 	count := 0
@@ -54,78 +51,6 @@ func (c *Cache) shedPinned() {
 			t.retire(errNoRoom)
 		default:
 			t.retire(errRetired)
-		}
-	}
-}
-
-// progressPoll is how often a scan that waits for a build looks whether that advances.
-const progressPoll = 50 * time.Millisecond
-
-// await waits for the build of a table. The last scan that gives up takes the build with it.
-func (c *Cache) await(ctx context.Context, t *table) error {
-	// The progress of any build counts, since this one may have to wait for another.
-	progress := batch.Progress(ctx)
-	poll := time.NewTicker(progressPoll)
-	defer poll.Stop()
-	for seen := c.chunksRead.Load(); ctx.Err() == nil; {
-		select {
-		case <-t.built:
-			return t.buildErr
-		case <-ctx.Done():
-		case <-poll.C:
-		}
-		if read := c.chunksRead.Load(); read != seen {
-			seen = read
-			progress()
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t.waiting--
-	if t.waiting == 0 && t.current.Load() == nil {
-		t.retire(errRetired)
-	}
-	return context.Cause(ctx)
-}
-
-// startBuild fixes a table's fields, and returns the time of the last scan of each. A build never waits for those of
-// other tables, whose databases may be slow.
-func (c *Cache) startBuild(t *table) (used []uint64, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t.started = true
-	c.building++
-	if c.building > maxBuilds {
-		return nil, batch.ErrDeclined
-	}
-	c.builds.Add(1)
-	return slices.Clone(t.fieldUse), context.Cause(t.life)
-}
-
-// endBuild records the result of a build, and retires the tables that a new one makes needless.
-func (c *Cache) endBuild(t *table, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	defer close(t.built)
-	c.building--
-	replaces := t.replaces
-	t.replaces = nil
-	t.buildErr = err
-	if err != nil {
-		t.retire(err)
-	}
-	if cause := context.Cause(t.life); errors.Is(cause, errNoRoom) {
-		c.logger.Warn("queries read the database, since the column cache has no room", "keys", t.keys, "error", cause)
-		until := time.Now().Add(retryOversized)
-		c.oversized = append(c.oversized, oversized{t.epoch, t.keys.String(), len(t.fields), until})
-	}
-	if t.retired() {
-		return
-	}
-	for _, other := range c.tables {
-		needless := other.sameRows(t.epoch, t.keys) && other.current.Load() != nil && t.hasAll(other.fields)
-		if other != t && (needless || other == replaces) {
-			other.retire(errRetired)
 		}
 	}
 }

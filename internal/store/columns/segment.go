@@ -48,8 +48,9 @@ type matchedRows struct {
 type part struct {
 	*segment
 	live expr.Bitmap
-	// edition is the edition of the table in which live was last copied. Only that one may change it.
-	edition uint64
+	// generation is the writer's generation in which live was last copied. Once that is published, live is shared
+	// with a snapshot, and must be copied again before it is changed.
+	generation uint64
 }
 
 func bitmapOf(flags []bool) expr.Bitmap {
@@ -99,7 +100,11 @@ func (s *segment) sample(keys *texts) {
 }
 
 // overhead returns the memory that a part takes besides its blobs.
-func (p *part) overhead() int64 { return int64(512 + 16*len(p.live) + 2*p.samples.size()) }
+func (p *part) overhead() int64 {
+	// A part has two bitmaps, live and matched, and its samples may have twice the capacity that they use.
+	const structBytes = 512
+	return int64(structBytes + 2*8*len(p.live) + 2*p.samples.size())
+}
 
 // outside reports whether the segment is known to have no key with from <= key < to. An empty to is open.
 func (s *segment) outside(from, to string) bool {
@@ -112,12 +117,12 @@ type rowReader struct{ offsets, bytes buffer }
 
 // keys returns the keys of a range of rows, as their offsets and the bytes from the first offset on.
 func (r *rowReader) keys(s *segment, from, to int) (offsets []uint32, bytes []byte, err error) {
-	data, err := s.keys.offsets.part(4*from, 4*(to+1), &r.offsets)
+	data, err := s.keys.offsets.slice(4*from, 4*(to+1), &r.offsets)
 	if err != nil {
 		return nil, nil, err
 	}
 	offsets = arrayOf[uint32](data)
-	bytes, err = s.keys.data.part(int(offsets[0]), int(offsets[to-from]), &r.bytes)
+	bytes, err = s.keys.data.slice(int(offsets[0]), int(offsets[to-from]), &r.bytes)
 	return offsets, bytes, err
 }
 

@@ -165,7 +165,7 @@ func (s *Source) attempt(
 	return description, err
 }
 
-// snapshotFor returns a snapshot with all that the storage had applied in a state.
+// snapshotFor returns a snapshot with every commit up to state.Applied. It first waits for a table that is not built.
 func (t *table) snapshotFor(ctx context.Context, state State, built bool) (*snapshot, error) {
 	if !built {
 		err := t.partition.cache.await(ctx, t)

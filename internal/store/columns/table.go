@@ -49,14 +49,16 @@ type table struct {
 	// The cache's lock guards the next group. Fields grows until the build has started, and then never changes.
 	fields  []field
 	started bool
-	// used is the pool's time of the last scan, and fieldUse has that for each field. UsedAt is by the clock.
+	// used is the pool's time of the last scan, and fieldUse has that for each field. UsedAt is the wall-clock time.
 	used     uint64
 	fieldUse []uint64
 	usedAt   time.Time
 	// waiting counts the scans that wait for the build, and one more if the table replaces another in the background.
 	waiting int
-	// replaces is the worn table that this one retires once it is built. Successor is the reverse.
-	replaces, successor *table
+	// replaces is the table that this one retires once it is built. Until that build has ended, the old table has
+	// beingReplaced set. It has no pointer back, which would keep the blobs of a failed build in memory.
+	replaces      *table
+	beingReplaced bool
 
 	// writing is a lock that a waiter can give up on. It guards writer.
 	writing chan struct{}
@@ -77,15 +79,15 @@ const (
 	// maxAge is how long a table is kept without a scan, and also the age from which a scan has it built afresh. So a
 	// deleted value leaves the cache within twice this time.
 	maxAge = 6 * time.Hour
-	// A table is worn when it has appended an eighth of the rows of its base, and at least minAppended. A rebuild then
-	// costs eight rows read for each row written, and scans are slowed by an eighth at most.
-	wornFraction = 8
-	minAppended  = 4096
+	// A table is rebuilt when it has appended an eighth of the rows of its base, and at least minAppended. That costs
+	// eight rows read for each row written, and scans are slowed by an eighth at most.
+	appendedFraction = 8
+	minAppended      = 4096
 )
 
-// worn reports whether the table should be built afresh, to be rid of the rows that were replaced.
-func (s *snapshot) worn() bool {
-	return s.appended > max(minAppended, s.base/wornFraction) || time.Since(s.builtAt) > maxAge
+// needsRebuild reports whether the table should be built afresh, to be rid of the rows that were replaced.
+func (s *snapshot) needsRebuild() bool {
+	return s.appended > max(minAppended, s.base/appendedFraction) || time.Since(s.builtAt) > maxAge
 }
 
 // indexOf returns the index of a field, or -1.

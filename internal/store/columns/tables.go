@@ -29,7 +29,7 @@ type demand struct {
 	epoch     any
 	keys      keyexpr.Expr
 	fields    []field
-	// now is the time of the scan.
+	// now is the pool's time of the scan.
 	now uint64
 	// outdated is the last table that the scan could not use, or nil.
 	outdated *table
@@ -56,7 +56,7 @@ func (c *Cache) acquire(d *demand) (t *table, built bool, err error) {
 	defer c.mu.Unlock()
 	if t = c.findBuilt(d); t != nil {
 		t.use(d)
-		c.replaceIfWorn(t, d)
+		c.rebuildIfDue(t, d)
 		return t, true, nil
 	}
 	if t = c.findUnbuilt(d); t == nil {
@@ -111,6 +111,7 @@ func (t *table) addField(f field, used uint64) {
 	}
 }
 
+// use records that a scan has taken the table, and wakes the table's goroutine.
 func (t *table) use(d *demand) {
 	t.users.Add(1)
 	t.used = d.now
@@ -124,9 +125,9 @@ func (t *table) use(d *demand) {
 	}
 }
 
-// replaceIfWorn starts to build the successor of a worn table, which serves until then.
-func (c *Cache) replaceIfWorn(t *table, d *demand) {
-	if !t.current.Load().worn() || t.successor != nil && !t.successor.retired() {
+// rebuildIfDue starts to build a replacement for a table that needs one. The old table serves until that is built.
+func (c *Cache) rebuildIfDue(t *table, d *demand) {
+	if !t.current.Load().needsRebuild() || t.beingReplaced {
 		return
 	}
 	same := *d
@@ -135,12 +136,14 @@ func (c *Cache) replaceIfWorn(t *table, d *demand) {
 		t.retire(errRetired)
 		return
 	}
-	t.successor = c.create(&same)
-	t.successor.replaces = t
-	t.successor.waiting++
+	t.beingReplaced = true
+	replacement := c.create(&same)
+	replacement.replaces = t
+	replacement.waiting++
 }
 
-// tooManyFields returns the least number of fields with which a table of the scan's rows has lately not fitted.
+// tooManyFields returns the least number of fields with which a table of the scan's rows has lately not fitted. If
+// there was no such table, it returns more than a new table can have.
 func (c *Cache) tooManyFields(d *demand) int {
 	c.oversized = slices.DeleteFunc(c.oversized, func(o oversized) bool { return time.Now().After(o.until) })
 	least := len(d.fields) + maxInherited + 1
@@ -176,15 +179,15 @@ func (c *Cache) create(d *demand) *table {
 	if c.tooManyFields(d) > len(d.fields)+maxInherited {
 		c.inheritFields(t, d)
 	}
-	var predecessor *table
+	var earlierBuild <-chan struct{}
 	for _, other := range c.tables {
 		if other.sameRows(d.epoch, d.keys) && other.current.Load() == nil {
-			predecessor = other
+			earlierBuild = other.built
 		}
 	}
 	c.makeRoom()
 	c.tables = append(c.tables, t)
-	d.partition.running.Go(func() { t.run(predecessor) })
+	d.partition.running.Go(func() { t.run(earlierBuild) })
 	return t
 }
 

@@ -43,7 +43,7 @@ type vectorReader struct {
 	spares [7]buffer
 }
 
-// open fetches the arrays of a vector for a scan at a time.
+// open fetches the arrays of a vector. Now is the pool's time of the scan.
 func (r *vectorReader) open(v *vector, now uint64) error {
 	r.vector = nil
 	var arrays [len(r.spares)][]byte
