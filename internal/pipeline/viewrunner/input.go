@@ -128,7 +128,8 @@ func (in *input) delta(groups []byte) delta {
 func (in *input) checkOrigin() {
 	keepsNothing := func(home *store.Storage) bool { return !home.Keeps() }
 	in.allStored = !slices.ContainsFunc(in.engine.Storages.HomesIn(in.view.From), keepsNothing)
-	in.runner.needsLog.Store(!in.allStored || in.view.KeepExpired)
+	in.state.NeedsLog = !in.allStored || in.view.KeepExpired
+	in.runner.needsLog.Store(in.state.NeedsLog)
 	if origin := in.runner.partition.originOf(in.view.From); origin != in.state.Build.Origin {
 		in.state.Build.Origin = origin
 		in.startBackfill()

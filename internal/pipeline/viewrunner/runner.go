@@ -29,7 +29,7 @@ type runner struct {
 
 	// held is the point from which the view needs the log, or nil.
 	held atomic.Pointer[commitlog.Point]
-	// needsLog says that a backfill could not make up for commits that the view has missed.
+	// needsLog is inputState.NeedsLog.
 	needsLog      atomic.Bool
 	syncRequested atomic.Bool
 
@@ -88,10 +88,10 @@ func newRunner(p *Partition, name string) *runner {
 		changed:   make(chan struct{}),
 	}
 	r.health.Logger = p.engine.Logger.With("view", name)
-	r.needsLog.Store(true)
 	// The session reports a record that cannot be read.
 	if stored, _ := inputStates.Get(p.engine.Catalog, name, time.Time{}); stored != nil {
 		r.holdLog(stored.Checkpoint)
+		r.needsLog.Store(stored.NeedsLog)
 	}
 	return r
 }
@@ -151,8 +151,7 @@ func (r *runner) attempt(a *assignment) error {
 		r.health.Healthy(wire.Starting)
 		r.report(func(p *progress) { p.removed = true })
 	case a.view.Broken != nil:
-		// The view holds the log for a while, in case its definition soon works again.
-		r.needsLog.Store(false)
+		// A view that has a checkpoint holds the log as if it were slow, since its definition may soon work again.
 		stored, err := inputStates.Read(r.partition.engine.Catalog, r.name)
 		if err != nil {
 			return err

@@ -43,26 +43,24 @@ func runSession(ctx context.Context, r *runner, a *assignment) (err error) {
 		defer s.output.close()
 		defer r.output.Store(nil)
 	}
-	var inputBuild, outputBuild string
-	if slices.Contains(s.inputs, s.engine.Number) {
-		if inputBuild, err = s.awaitBuild(ctx); err != nil {
-			return err
-		}
-		if s.input, err = openInput(ctx, r, a, inputBuild, s.output); err != nil {
-			return err
-		}
-	} else {
+	hasInput := slices.Contains(s.inputs, s.engine.Number)
+	if !hasInput {
 		r.releaseLog()
 	}
+	id, err := s.awaitBuild(ctx)
+	if err != nil {
+		return err
+	}
+	if hasInput {
+		if s.input, err = openInput(ctx, r, a, id, s.output); err != nil {
+			return err
+		}
+	}
 	r.report(func(p *progress) { p.started = true })
-	if s.output != nil {
-		outputBuild = s.output.build
-	}
-	if err := deleteOtherBuilds(ctx, s.engine, s.view.Name, inputStage, inputBuild); err != nil {
-		return err
-	}
-	if err := deleteOtherBuilds(ctx, s.engine, s.view.Name, outputStage, outputBuild); err != nil {
-		return err
+	for _, stage := range []string{inputStage, outputStage} {
+		if err := deleteOtherBuilds(ctx, s.engine, s.view.Name, stage, id); err != nil {
+			return err
+		}
 	}
 	return s.run(ctx)
 }

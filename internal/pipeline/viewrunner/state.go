@@ -55,6 +55,8 @@ type inputState struct {
 	Build build `json:",inline"`
 	// Checkpoint is the point up to which the log is part of the contributions.
 	Checkpoint commitlog.Point `json:"checkpoint"`
+	// NeedsLog says that a backfill could not make up for commits that the stage has missed.
+	NeedsLog bool `json:"needs_log,omitzero"`
 	// Sequence is the number of the last delta.
 	Sequence      uint64          `json:"sequence"`
 	Backfill      *backfill       `json:"backfill,omitzero"`
