@@ -36,6 +36,7 @@ func (w *faultRun) check() {
 			return err
 		})
 	}
+	w.checkViews()
 	w.awaitCaughtUp()
 	w.awaitWatcher()
 	w.history.mu.Lock()
@@ -44,6 +45,7 @@ func (w *faultRun) check() {
 	changes := w.checkOrder(events)
 	w.checkRegisters(changes)
 	w.checkRecords(changes)
+	w.checkWholeCommits(changes)
 	for _, storage := range []string{"e", "e-copy", "p", "p-copy"} {
 		w.checkStorage(storage, changes)
 	}

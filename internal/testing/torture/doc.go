@@ -3,7 +3,8 @@
 // called a breach.
 //
 //   - The fault run (torture_test.go) kills processes, empties databases, cuts connections, fills the disk and moves
-//     the clock. Its clients are in workload_test.go and registers_test.go, and its checks in check_test.go.
+//     the clock. Its clients are in workload_test.go and registers_test.go, and its checks in check_test.go,
+//     history_test.go and views_test.go.
 //   - The operator run (operator_test.go) reconfigures, copies, restores and replaces the hub. Its actions are in
 //     operator_actions_test.go, and its clients and checks in operator_check_test.go.
 //   - world_test.go has what the two runs share.

@@ -97,7 +97,7 @@ func newFaultRun(t *testing.T, binary string, seed uint64) *faultRun {
 	redisURL := strings.Replace(w.redis.URL, w.redis.Addr, w.toRedis.Addr, 1)
 
 	w.write("freshet.yaml", fmt.Sprintf(settings,
-		restAddress, postgresURL, redisURL, broker.ListenAddrs()[0], daprHTTPAddress, daprGRPCAddress))
+		restAddress, postgresURL, redisURL, broker.ListenAddrs()[0], daprHTTPAddress, daprGRPCAddress)+views)
 	w.client = w.clientOf(w.rest.Addr)
 	w.start()
 	return w

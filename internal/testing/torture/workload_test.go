@@ -48,7 +48,8 @@ func (w *faultRun) startWorkload(working *sync.WaitGroup) {
 	w.history.acknowledged = map[string]*atomic.Int64{"e": {}, "p": {}}
 	w.history.outcomes = map[string]outcome{}
 	w.history.newestRead = map[string]string{}
-	w.history.watched.Store(new(w.awaitCaughtUp().Log.Head))
+	// The watcher starts at the beginning of the log, because the views have written rows already.
+	w.history.watched.Store(&change.Position{Log: w.awaitCaughtUp().Log.Head.Log})
 	working.Go(w.watch)
 	working.Go(w.writing.Wait)
 	for space := range w.history.acknowledged {
