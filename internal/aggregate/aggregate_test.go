@@ -227,6 +227,52 @@ func TestComputedColumnsShareTheLimitOnText(t *testing.T) {
 	testkit.Equal(t, errors.Is(err, expr.ErrBatchTooLarge), true)
 }
 
+// manyColumns returns some columns with different expressions, in which # stands for the column's number.
+func manyColumns(count int, expression string) string {
+	var columns strings.Builder
+	for i := range count {
+		fmt.Fprintf(&columns, "c%d=%s;", i, strings.ReplaceAll(expression, "#", fmt.Sprint(i)))
+	}
+	return columns.String()
+}
+
+func TestTheTextOfOneRowOrGroupIsLimited(t *testing.T) {
+	records := recordsOf(`"a" "` + strings.Repeat("x", 1<<20) + `"`)
+	for _, expression := range []string{"x", "length(concat(x, #))", "max(x)", "length(concat(max(x), #))"} {
+		for count, refused := range map[int]bool{20: false, 40: true} {
+			plan := compile(t, specOf("", manyColumns(count, expression), ""), nil)
+			if plan.Grouped() {
+				_, err := inMemory(t, seeded(0), plan, records)
+				testkit.Equal(t, errors.Is(err, expr.ErrLimit), refused)
+				continue
+			}
+			_, _, err := plan.NewContributor().Row(&expr.Record{Document: []byte(records[1])})
+			testkit.Equal(t, errors.Is(err, expr.ErrLimit), refused)
+			columns := columnsOf(seeded(0), plan, records)
+			projector := plan.NewProjector()
+			err = expr.InParts(expr.Bitmap{0b11}, func(part expr.Bitmap) error {
+				_, err := projector.Eval(columns, len(records), part)
+				return err
+			})
+			testkit.Equal(t, errors.Is(err, expr.ErrLimit), refused)
+			if failure, ok := errors.AsType[*aggregate.RowError](err); refused && (!ok || failure.Row != 1) {
+				t.Errorf("%s fails with %v, which does not name the long row", expression, err)
+			}
+		}
+	}
+}
+
+func TestTheConstantsOfAPlanAreLimitedTogether(t *testing.T) {
+	// Each replacement makes the text a hundred times as long, so each column has a million bytes.
+	hundred := strings.Repeat("x", 100)
+	long := fmt.Sprintf("replace(replace('%s', 'x', '%[1]s'), 'x', '%[1]s')", hundred)
+	compile(t, specOf("", manyColumns(10, long), ""), nil)
+	for _, groupBy := range []string{"", "x"} {
+		_, err := aggregate.Compile(specOf(groupBy, manyColumns(20, long), ""), expr.Options{})
+		testkit.ErrorHas(t, err, "all its constants together may have 16 MiB")
+	}
+}
+
 // Views store these bytes. If this test has to change, so does aggregate.Version.
 func TestTheEncodingOfAContributionIsStable(t *testing.T) {
 	spec := specOf("s; t", "n=count(); d=sum(d); f=avg(f); m=max(i); u=count_distinct(d)", "")
@@ -239,7 +285,7 @@ func TestTheEncodingOfAContributionIsStable(t *testing.T) {
 			"02050202027d00c21f020016020000000000000000000000")
 
 	_, arguments := aggregate.Split(contribution)
-	for size := range len(arguments) {
+	for size := range arguments {
 		testkit.Equal(t, errors.Is(plan.NewState().Add(slices.Clone(arguments[:size]), 1), aggregate.ErrDamaged), true)
 	}
 }

@@ -26,6 +26,9 @@ func (c *compiler) compileOnGroup(s source, condition bool) (*groupProgram, erro
 	if err != nil {
 		return nil, s.wrap(err)
 	}
+	if err := c.countConstants(s, program); err != nil {
+		return nil, err
+	}
 	g := &groupProgram{source: s, program: program}
 	for _, input := range program.Inputs() {
 		g.inputs = append(g.inputs, indexOfPath(input.Path))
@@ -52,7 +55,7 @@ func indexOfPath(path []string) int {
 
 // rewrite returns a copy of a node that reads only a group's values.
 func (c *compiler) rewrite(s source, n *expr.Node) (*expr.Node, error) {
-	index, err := c.indexOf(s.part(n))
+	index, err := c.indexOf(s.at(n))
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +141,7 @@ func (c *compiler) addCall(s source, f *function) (int, error) {
 	}
 	k := &call{source: s, function: f, program: noProgram}
 	if len(args) > 0 {
-		if err := c.addArgument(k, s.part(args[0])); err != nil {
+		if err := c.addArgument(k, s.at(args[0])); err != nil {
 			return 0, err
 		}
 	}
@@ -164,7 +167,7 @@ func (c *compiler) addArgument(k *call, s source) (err error) {
 	if k.function.takes == anyValues {
 		return nil
 	}
-	return argument.require(demand{source: k.source, user: k.function.name + "()", takes: k.function.takes})
+	return argument.require(requirement{source: k.source, name: k.function.name + "()", takes: k.function.takes})
 }
 
 // addPart returns the index of the accumulator of some class for a call's argument.

@@ -18,6 +18,8 @@ type compiler struct {
 	retractable bool
 	// groups and selects have the parsed columns.
 	groups, selects []source
+	// constantBytes is the size of the strings that were made for the constants so far.
+	constantBytes int
 }
 
 // Aggregates reports whether a Spec has groups or calls an aggregate function, as Plan.Grouped would.
@@ -133,6 +135,9 @@ func (c *compiler) addProgram(s source) (int, error) {
 	if err != nil {
 		return 0, s.wrap(err)
 	}
+	if err := c.countConstants(s, program); err != nil {
+		return 0, err
+	}
 	r := &rowProgram{source: s, program: program, kind: program.Type().Kind}
 	for _, input := range program.Inputs() {
 		r.inputs = append(r.inputs, addInput(&c.plan.inputs, input))
@@ -171,7 +176,7 @@ func (c *compiler) compileGrouped(having string) error {
 	}
 	plan.groups = len(c.groups)
 	for _, group := range plan.programs {
-		if err := group.require(demand{source: group.source, user: "group_by", takes: singleValues}); err != nil {
+		if err := group.require(requirement{source: group.source, name: "group_by", takes: singleValues}); err != nil {
 			return err
 		}
 	}

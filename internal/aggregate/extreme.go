@@ -18,9 +18,10 @@ type extremes struct {
 }
 
 type extremeCell struct {
+	// The key of the best value is at start in extremes.keys, where a longer one may take up to room bytes.
 	start, length, room uint32
-	// bound is a packed value that the group has seen, in columns of some format, which is zero if there is none. Only
-	// a better value in that format can be the best, so the others need no sort key.
+	// bound is the rank of the best packed value that the group has seen in columns of one format, which is a kind and
+	// a scale. A value of that format needs no sort key unless it beats the bound. The format is zero at first.
 	format uint32
 	bound  int64
 }
@@ -44,9 +45,11 @@ func (e *extremes) add(group uint32, v expr.Value) {
 	e.offer(group, e.candidate)
 }
 
+// offer keeps a sort key if it beats the group's best.
 func (e *extremes) offer(group uint32, key []byte) {
 	cell := &e.cells[group]
-	if cell.length > 0 && bytes.Compare(key, e.best(group)) > 0 != e.greatest {
+	isGreater := bytes.Compare(key, e.best(group)) > 0
+	if cell.length > 0 && isGreater != e.greatest {
 		return
 	}
 	cell.length = uint32(len(key))

@@ -56,7 +56,7 @@ func (c *Combiner) Add(key, value []byte) error {
 	if c.reader.open && bytes.Equal(key, c.key) {
 		return c.merge(value)
 	}
-	if err := c.Close(); err != nil {
+	if err := c.passOn(); err != nil {
 		return err
 	}
 	if !c.reader.continues(key) {
@@ -86,7 +86,10 @@ func (c *Combiner) merge(value []byte) error {
 }
 
 // Close passes on the last entry.
-func (c *Combiner) Close() error {
+func (c *Combiner) Close() error { return c.passOn() }
+
+// passOn gives the sink the entry that is being read, if there is one.
+func (c *Combiner) passOn() error {
 	switch {
 	case !c.reader.open:
 		return nil

@@ -127,7 +127,7 @@ func prepareExtreme(c *compiler, k *call) error {
 }
 
 func prepareQuantile(c *compiler, k *call) error {
-	s := k.source.part(k.source.Root.Args[1])
+	s := k.source.at(k.source.Root.Args[1])
 	asDecimal := &expr.Node{Form: expr.Call, Name: "decimal", Args: []*expr.Node{s.Root}, Start: s.Root.Start}
 	asDecimal.End = s.Root.End
 	var v expr.Value

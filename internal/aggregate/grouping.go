@@ -21,6 +21,7 @@ type grouper struct {
 	kinds []expr.Kind
 	keys  keyList
 
+	// combined has the codes of all columns together, and own those of a column that has no dictionary.
 	combined, own []uint16
 	// groupOfCode has the group of each combined code, and firstRows a row for each code that occurs.
 	groupOfCode []uint32
@@ -60,6 +61,7 @@ func (g *grouper) appendGroups(dst []uint32, index *keyIndex, columns []*expr.Co
 	return dst
 }
 
+// lookUp is appendGroups by the general way.
 func (g *grouper) lookUp(dst []uint32, index *keyIndex, columns []*expr.Column, rows []uint16) []uint32 {
 	g.keys.reset()
 	for _, row := range rows {
@@ -68,7 +70,7 @@ func (g *grouper) lookUp(dst []uint32, index *keyIndex, columns []*expr.Column, 
 		}
 		g.keys.end()
 	}
-	return index.number(dst, &g.keys)
+	return index.appendNumbers(dst, &g.keys)
 }
 
 // combine returns a code for each of the first rows, such that rows with the same code are in the same group, and the

@@ -50,8 +50,8 @@ func (x *keyIndex) reset() {
 	clear(x.slots)
 }
 
-// number appends the number of each key of a list to dst, and adds the keys that are new.
-func (x *keyIndex) number(dst []uint32, list *keyList) []uint32 {
+// appendNumbers appends the number of each key of a list to dst, and adds the keys that are new.
+func (x *keyIndex) appendNumbers(dst []uint32, list *keyList) []uint32 {
 	x.reserve(list.len(), len(list.bytes)+1)
 	shift := x.shift()
 	var buffer [prefetchKeys]uint32
@@ -100,6 +100,7 @@ func (x *keyIndex) prefetch(hashes []uint32, shift int) {
 // shift returns the number of a hash's bits that are not a part of its place.
 func (x *keyIndex) shift() int { return 32 - bits.TrailingZeros(uint(len(x.slots))) }
 
+// find returns the number of a key, which it adds if it is new. The search starts at the slot place.
 func (x *keyIndex) find(key []byte, hash, place uint32) uint32 {
 	for mask := uint32(len(x.slots) - 1); ; place = (place + 1) & mask {
 		slot := x.slots[place]

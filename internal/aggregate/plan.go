@@ -125,7 +125,8 @@ type source struct {
 	*expr.Expr
 }
 
-func (s source) part(n *expr.Node) source { return source{s.member, s.name, s.Part(n)} }
+// at returns the expression at one of the nodes of s.
+func (s source) at(n *expr.Node) source { return source{s.member, s.name, s.Part(n)} }
 
 // wrap adds the expression's place to an error.
 func (s source) wrap(err error) error {
@@ -148,8 +149,8 @@ type rowProgram struct {
 	kind    expr.Kind
 	// inputs has the index in Plan.inputs of each of the program's inputs.
 	inputs []int
-	// demands lists the uses that limit which values the expression may have.
-	demands []demand
+	// requirements lists the uses that limit which values the expression may have.
+	requirements []requirement
 }
 
 // check returns an error if the expression has failed, or has a value that one of its uses cannot take.
@@ -157,8 +158,8 @@ func (r *rowProgram) check(v expr.Value) error {
 	if v.Failed() {
 		return r.source.wrap(r.program.Err(v))
 	}
-	for i := range r.demands {
-		if err := r.demands[i].check(v); err != nil {
+	for i := range r.requirements {
+		if err := r.requirements[i].check(v); err != nil {
 			return err
 		}
 	}

@@ -26,7 +26,8 @@ func (p *Plan) NewProjector() *Projector {
 //
 // The error is a *RowError, or expr.ErrBatchTooLarge, which expr.InParts handles.
 func (j *Projector) Eval(columns []expr.Column, rows int, selection expr.Bitmap) ([]*expr.Column, error) {
-	made := 0
+	// The results of all programs are held at once, so they share the limits on text.
+	made, mostText := 0, 0
 	for i, r := range j.plan.programs {
 		for slot, input := range r.inputs {
 			j.inputs[i][slot] = columns[input]
@@ -35,7 +36,6 @@ func (j *Projector) Eval(columns []expr.Column, rows int, selection expr.Bitmap)
 		if err != nil {
 			return nil, err
 		}
-		// The results of all programs are held at once, so they share the limit that each has alone.
 		made += j.evaluators[i].MadeBytes()
 		if made > expr.MaxScratchBytes && selection.Count() > 1 {
 			return nil, expr.ErrBatchTooLarge
@@ -44,8 +44,33 @@ func (j *Projector) Eval(columns []expr.Column, rows int, selection expr.Bitmap)
 			return nil, err
 		}
 		j.results[i] = result
+		mostText += mostTextBytes(result, selection)
+		if made > maxRowTextBytes {
+			break // checkText refuses the row, before it has taken more memory.
+		}
 	}
-	return j.results, nil
+	if made+mostText <= maxRowTextBytes {
+		return j.results, nil
+	}
+	return j.results, j.checkText(selection)
+}
+
+// checkText returns an error if the results for some rows pass maxRowTextBytes. It counts their text exactly.
+func (j *Projector) checkText(selection expr.Bitmap) error {
+	text := 0
+	for i, r := range j.plan.programs {
+		text += j.evaluators[i].MadeBytes() + j.results[i].TextBytes(selection)
+		if text <= maxRowTextBytes {
+			continue
+		}
+		if selection.Count() > 1 {
+			return expr.ErrBatchTooLarge
+		}
+		for row := range selection.All() {
+			return &RowError{Row: row, Cause: tooMuchText(r.source)}
+		}
+	}
+	return nil
 }
 
 // checkColumn returns the error for the first selected row whose value an expression may not have.
@@ -67,8 +92,8 @@ func isSurelyGood(r *rowProgram, column *expr.Column, selection expr.Bitmap) boo
 		return r.check(v) == nil
 	}
 	if column.Layout != expr.ValueLayout && column.Layout != expr.JSONLayout {
-		for i := range r.demands {
-			if !r.demands[i].admits(kindOfPacked(column)) {
+		for i := range r.requirements {
+			if !r.requirements[i].admits(kindOfPacked(column)) {
 				return false
 			}
 		}

@@ -22,11 +22,13 @@ type Contributor struct {
 	programs []boundProgram
 	slots    []expr.Value
 
+	// values has the result of each of the plan's programs, and single the state of a group of only this record.
 	values []expr.Value
 	single states
 	key    []byte
 }
 
+// boundProgram is a program with what a Contributor needs to run it.
 type boundProgram struct {
 	*rowProgram
 	evaluator *expr.Evaluator
@@ -89,14 +91,21 @@ func (c *Contributor) Row(record *expr.Record) (values []expr.Value, matched boo
 		}
 	}
 	if c.plan.where != nil {
-		if verdict, err := c.eval(&c.programs[len(c.values)]); err != nil || !verdict.IsTrue() {
+		verdict, err := c.eval(&c.programs[len(c.values)])
+		if err != nil || !verdict.IsTrue() {
 			return nil, false, err
 		}
 	}
+	text := 0
 	for i := range c.values {
-		c.values[i], err = c.eval(&c.programs[i])
+		program := &c.programs[i]
+		c.values[i], err = c.eval(program)
 		if err != nil {
 			return nil, false, err
+		}
+		text += program.evaluator.MadeBytes() + c.values[i].TextBytes()
+		if text > maxRowTextBytes {
+			return nil, false, tooMuchText(program.source)
 		}
 	}
 	return c.values, true, nil

@@ -34,17 +34,24 @@ func (m *rowMaker) row(key []byte, state *states, group uint32, sets []Set) (_ [
 	}
 	// A column that fails matters only if having needs it, or if the group passes without it.
 	var failure error
+	text := 0
 	for i, selected := range plan.selects {
+		value := &m.values[plan.groups+i]
 		if slot, isInput := selected.program.Slot(); isInput {
-			m.values[plan.groups+i] = m.values[selected.inputs[slot]]
-			continue
-		}
-		m.values[plan.groups+i], err = m.eval(i, selected)
-		if err != nil {
-			m.values[plan.groups+i] = failedValue
+			*value = m.values[selected.inputs[slot]]
+		} else {
+			*value, err = m.eval(i, selected)
+			text += m.evaluators[i].MadeBytes()
+			if err != nil {
+				*value = failedValue
+			}
 			if failure == nil {
 				failure = err
 			}
+		}
+		text += value.TextBytes()
+		if text > maxRowTextBytes {
+			return nil, false, tooMuchText(selected.source)
 		}
 	}
 	if plan.having != nil {
@@ -59,7 +66,8 @@ func (m *rowMaker) row(key []byte, state *states, group uint32, sets []Set) (_ [
 	return m.values[:len(plan.outputs)], failure == nil, failure
 }
 
-// failedValue stands for a column that has failed. Its own message is never shown.
+// failedValue stands for a column that has failed. Package expr has no constructor for a failure, so this one comes
+// from a mismatch of kinds, whose message is never shown.
 var failedValue = expr.FromJSON([]byte("true"), expr.Int)
 
 func (m *rowMaker) eval(i int, g *groupProgram) (expr.Value, error) {

@@ -53,7 +53,7 @@ func (c *countedValues) add(column *expr.Column, from groupedRows) {
 
 // numberKeys returns the number of the entry for each of c.keys, and adds those that are new.
 func (c *countedValues) numberKeys() []uint32 {
-	c.numbers = c.index.number(c.numbers[:0], &c.keys)
+	c.numbers = c.index.appendNumbers(c.numbers[:0], &c.keys)
 	c.counts = resizeCells(c.counts, c.index.keys.len())
 	return c.numbers
 }

@@ -14,7 +14,7 @@ const Version = 1
 // ErrDamaged is returned for bytes that the plan has not made.
 var ErrDamaged = errors.New("an aggregate's state is damaged, or belongs to another definition")
 
-// partClass is a type of accumulator.
+// partClass is a type of accumulator. A part is what one accumulator keeps of each group's state.
 type partClass uint8
 
 const (
@@ -33,7 +33,7 @@ type part struct {
 }
 
 // accumulator keeps one part of the states of some groups, which are numbered from zero. It skips nulls, and is only
-// given values that have passed the demands on them.
+// given values that have passed the requirements on them.
 type accumulator interface {
 	// resize drops the groups from a number onward, or adds empty ones up to it.
 	resize(groups int)

@@ -240,7 +240,7 @@ func addAlignedDoubles(cells []term, floats []float64, from groupedRows) int {
 		bits := math.Float64bits(floats[row])
 		shift := uint32(binaryBase + unit(bits>>52&0x7ff) - cell.unit)
 		sign := int64(bits) >> 63
-		mantissa := int64(bits&(1<<52-1)|1<<52) ^ sign - sign
+		mantissa := (int64(bits&(1<<52-1)|1<<52) ^ sign) - sign // This negates it if the sign is -1.
 		sum, fits := cell.digits.plus(int128{uint64(mantissa << (shift & 63)), uint64(mantissa >> 1 >> (^shift & 63))})
 		if shift > 63 || !fits {
 			return i

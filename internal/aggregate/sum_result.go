@@ -24,7 +24,7 @@ func (s *sums) total(group uint32, kind expr.Kind) expr.Value {
 			return shortestDecimal(n, cell.unit.scale(), kind)
 		}
 	}
-	wide := s.wideCopy(cell)
+	wide := s.asWide(cell)
 	switch {
 	case wide.doubles() != 0:
 		return expr.DoubleValue(wide.float())
@@ -52,7 +52,7 @@ func (s *sums) mean(group uint32, kind expr.Kind) expr.Value {
 			}
 		}
 	}
-	wide := s.wideCopy(cell)
+	wide := s.asWide(cell)
 	count := wide.decimal.count + wide.doubles()
 	switch {
 	case count == 0:
@@ -68,8 +68,9 @@ func (s *sums) mean(group uint32, kind expr.Kind) expr.Value {
 	return expr.DoubleValue(f)
 }
 
-// wideCopy returns all of a cell's sum as a wideSum. It does not give the cell one, which would take memory for good.
-func (s *sums) wideCopy(cell *term) *wideSum {
+// asWide returns all of a cell's sum as a wideSum. If the cell has none, the result is a temporary copy, so that
+// reading a sum takes no lasting memory.
+func (s *sums) asWide(cell *term) *wideSum {
 	if cell.wide != 0 {
 		return s.widen(cell)
 	}

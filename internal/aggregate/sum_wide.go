@@ -109,7 +109,7 @@ func (s *sums) merge(group uint32, state *decoder, sign int64) {
 	cell := &s.cells[group]
 	for u := state.varint(); u != 0; u = state.varint() {
 		count := sign * state.varint()
-		negative := state.varint() == 1 != (sign < 0)
+		negative := (state.varint() == 1) != (sign < 0)
 		magnitude := state.bytes()
 		if !isUnit(u) {
 			state.damaged = true

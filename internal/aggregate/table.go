@@ -129,21 +129,6 @@ func (t *Table) addOnlyGroup() {
 	t.states.resize(1)
 }
 
-// longestSharedText returns the length of the longest text that several rows of a column can share. Each of those rows
-// may make a key with a copy of it, so a small batch could fill a table many times over.
-func longestSharedText(column *expr.Column) (longest int) {
-	if _, isConstant := column.Constant(); !isConstant && column.Codes == nil {
-		return 0
-	}
-	for i := range column.Values {
-		longest = max(longest, len(column.Values[i].Text()))
-	}
-	for i := 1; i < len(column.Offsets); i++ {
-		longest = max(longest, int(column.Offsets[i]-column.Offsets[i-1]))
-	}
-	return longest
-}
-
 func (t *Table) accumulate(a accumulator, column *expr.Column, rows int) {
 	if dense := t.expander.Expand(column, rows); dense != nil {
 		column = dense

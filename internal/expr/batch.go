@@ -158,6 +158,9 @@ func (b *BatchEvaluator) evalOne(row int) *Column {
 	e.slots = e.bound
 	var value Value
 	e.eval(&value, b.program.root)
+	// The strings of the row replace those of the attempt that has failed, so only they are kept and counted.
+	b.scratch.bytes = e.scratch.bytes
+	e.scratch.bytes = nil
 	result := ConstantColumn(value)
 	return &result
 }

@@ -27,7 +27,7 @@ type batchCall struct {
 	operands []columnBuffer
 }
 
-// The uses of a batchCall's operands. The first two have a buffer for each side of an operator.
+// These are the indexes in batchCall.operands. The first two uses have two buffers, one for each side of an operator.
 const (
 	denseOperand     = 0
 	convertedOperand = 2
@@ -157,11 +157,13 @@ func (c *batchCall) floats(column *Column, side int) []float64 {
 	return out
 }
 
-// memo is what a step has derived from its constants, for the columns of one layout, kind and scale.
+// memo is what a step has derived from its constants, for the columns of one layout, kind and scale. An input can be
+// a constant in one batch and not in the next, so the memo of a comparison also notes the relation that it is for.
 type memo struct {
 	layout   Layout
 	kind     Kind
 	scale    int
+	relation relation
 	constant Value
 
 	// usable is false if the batch kernel does not apply.
@@ -173,12 +175,13 @@ type memo struct {
 	days, starts []int64
 }
 
-// recall returns the step's memo for a column and a constant. If it has none, derive fills a new one.
-func (c *batchCall) recall(column *Column, constant Value, derive func(*memo) (usable bool)) *memo {
+// recall returns the step's memo for a column that is compared with a constant. If it has none, derive fills a new one.
+func (c *batchCall) recall(column *Column, r relation, constant Value, derive func(*memo) (usable bool)) *memo {
 	m := *c.memo
 	if m == nil || m.layout != column.Layout || m.kind != column.Kind || m.scale != column.Scale ||
-		m.constant.kind != constant.kind || Order(m.constant, constant) != 0 {
-		m = &memo{layout: column.Layout, kind: column.Kind, scale: column.Scale, constant: constant.Clone()}
+		m.relation != r || m.constant.kind != constant.kind || Order(m.constant, constant) != 0 {
+		m = &memo{layout: column.Layout, kind: column.Kind, scale: column.Scale, relation: r}
+		m.constant = constant.Clone()
 		m.usable = derive(m)
 		*c.memo = m
 	}

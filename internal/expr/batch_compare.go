@@ -47,7 +47,8 @@ func (r relation) batch(c *batchCall) bool {
 }
 
 func (r relation) markIntPairs(c *batchCall, a, b *Column) bool {
-	if !(a.HoldsExacts() && b.HoldsExacts()) && familyOf(a.Kind) != familyOf(b.Kind) {
+	bothExact := a.HoldsExacts() && b.HoldsExacts()
+	if !bothExact && familyOf(a.Kind) != familyOf(b.Kind) {
 		return false
 	}
 	scale := max(a.Scale, b.Scale)
@@ -65,7 +66,7 @@ func markPairs[T int64 | float64](out Bitmap, left, right []T, r relation) {
 	right = right[:len(left)]
 	for row, x := range left {
 		y := right[row]
-		nans := bit(x != x) & bit(y != y) //nolint:gocritic,staticcheck // Only NaN differs from itself.
+		nans := bit(x != x) & bit(y != y) //nolint:gocritic // Only NaN differs from itself.
 		passes := bit(x < y)&ifLess | bit(x == y)&ifEqual | bit(x > y)&ifGreater | nans&ifNaNs
 		out[row>>6] |= passes << (row & 63)
 	}
@@ -87,7 +88,7 @@ func (r relation) batchWithConstant(c *batchCall, column *Column, constant Value
 			out[i] = column.Bits[i]&ifTrue | ^column.Bits[i]&ifFalse
 		}
 	case column.Layout == IntLayout || column.Layout == FloatLayout:
-		m := c.recall(column, constant, func(m *memo) bool { return m.addRange(r, constant) })
+		m := c.recall(column, r, constant, func(m *memo) bool { return m.addRange(r, constant) })
 		if !m.usable {
 			return false
 		}
@@ -113,7 +114,7 @@ func (r relation) markStrings(c *batchCall, column *Column, text []byte) {
 	all, offsets := column.Text, column.Offsets[:c.rows+1]
 	for row := range c.rows {
 		start, end := offsets[row], offsets[row+1]
-		differs := end - start ^ size
+		differs := (end - start) ^ size
 		if size > 0 && end >= size {
 			differs |= uint32(all[end-1]^text[size-1]) | uint32(all[end-1-size/2]^text[size-1-size/2])
 		}
@@ -142,7 +143,7 @@ func batchIn(list []Value) batchKernel {
 		if !column.isPacked() || column.Layout == BitLayout {
 			return false
 		}
-		switch m := c.recall(column, Value{}, derive); {
+		switch m := c.recall(column, equal, Value{}, derive); {
 		case !m.usable:
 			return false
 		case column.Layout == StringLayout:

@@ -174,6 +174,22 @@ func TestABatchThatMakesTooMuchTextIsEvaluatedInParts(t *testing.T) {
 	testkit.Equal(t, selection, expr.Bitmap{1<<rows - 1 - 1<<7})
 }
 
+func TestEitherSideOfAComparisonMayBeAConstantInOneBatch(t *testing.T) {
+	program, err := expr.CompileText("x + 0 < y + 0", expr.Options{})
+	testkit.Must(t, err)
+	five := expr.ConstantColumn(expr.IntValue(5))
+	varying := expr.Column{Layout: expr.IntLayout, Kind: expr.Int, Ints: []int64{1, 9}}
+	batch := program.NewBatchEvaluator()
+	passing := func(columns ...expr.Column) expr.Bitmap {
+		selection := expr.Bitmap{0b11}
+		_, err := batch.Select(columns, 2, selection)
+		testkit.Must(t, err)
+		return selection
+	}
+	testkit.Equal(t, passing(varying, five), expr.Bitmap{0b01})
+	testkit.Equal(t, passing(five, varying), expr.Bitmap{0b10})
+}
+
 func TestResultsHaveTheProgramsTypeAndPortableTextGivesThemWithoutASchema(t *testing.T) {
 	rows := seeded(3).rows(30)
 	eachProgram(t, func(_ generator, text string, program *expr.Program) {

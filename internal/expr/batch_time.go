@@ -67,7 +67,7 @@ func (u *truncationUnit) batch(c *batchCall) bool {
 	}
 	// The calendar is consulted once for each day, as long as the days span no more than the memo.
 	const memoDays = 4096
-	m := c.recall(column, Value{}, func(m *memo) bool {
+	m := c.recall(column, equal, Value{}, func(m *memo) bool {
 		m.days = make([]int64, memoDays)
 		m.starts = make([]int64, memoDays)
 		return true

@@ -137,7 +137,12 @@ type scratch struct {
 	lookupErr error
 }
 
+// reset prepares for the next record or batch. It frees a large buffer that the last one has hardly used. Otherwise
+// each of a query's many expressions could keep the memory that a different row has made it take.
 func (s *scratch) reset() {
+	if cap(s.bytes) > KeptBytes && len(s.bytes) < cap(s.bytes)/8 {
+		s.bytes = nil
+	}
 	s.bytes = s.bytes[:0]
 	s.searchWork = 0
 	s.exhausted = false

@@ -141,6 +141,14 @@ func (c *Column) TextAt(i int) []byte {
 	return c.Text[c.Offsets[i]:end:end]
 }
 
+// TextBytes returns the sum of the lengths of Value.Text in the selected rows.
+func (c *Column) TextBytes(selection Bitmap) (total int) {
+	for row := range selection.All() {
+		total += len(c.At(row).text)
+	}
+	return total
+}
+
 // Entries returns the size of the dictionary of a column that has Codes.
 func (c *Column) Entries() int {
 	switch c.Layout {

@@ -68,7 +68,12 @@ type Program struct {
 	// arguments is the number of arguments of all steps together.
 	arguments int
 	looksUp   bool
+	// madeBytes is the size of the strings that folding has made.
+	madeBytes int
 }
+
+// MadeBytes returns the size of the strings that were made for the program's constants.
+func (p *Program) MadeBytes() int { return p.madeBytes }
 
 // Type returns the type of the result.
 func (p *Program) Type() Type { return p.root.typ }
@@ -180,6 +185,7 @@ func Compile(e *Expr, options Options) (*Program, error) {
 		return nil, err
 	}
 	c.program.root = root
+	c.program.madeBytes = len(c.scratch.bytes)
 	c.program.number(root)
 	return c.program, nil
 }

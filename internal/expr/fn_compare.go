@@ -71,7 +71,8 @@ func predicate(k kernel, prepare func(*compiler, *step) error) *function {
 func comparison(r relation) *function {
 	kernel := func(_ *scratch, args []Value) Value {
 		if args[0].kind == Int && args[1].kind == Int {
-			return BoolValue(r.holds(cmp.Compare(args[0].n, args[1].n))) // the usual case copies no value
+			// Two integers are the usual case, which is compared without copying a Value.
+			return BoolValue(r.holds(cmp.Compare(args[0].n, args[1].n)))
 		}
 		return r.test(args[0], args[1])
 	}

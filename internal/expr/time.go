@@ -262,7 +262,7 @@ func (v Value) appendTime(dst []byte) []byte {
 	case v.n == -infiniteSeconds:
 		return append(dst, "-Infinity"...)
 	}
-	// Filling in the digits takes a fraction of the time of Time.AppendFormat, which sorted exports spent 10% in.
+	// Filling in the digits takes a fraction of the time of Time.AppendFormat, and exports write many times.
 	t := v.Time()
 	year, month, day := t.Date()
 	dst = appendPair(appendPair(dst, year/100), year%100)

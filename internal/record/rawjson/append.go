@@ -8,7 +8,7 @@ import (
 
 // AppendQuoted appends text as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 func AppendQuoted[T ~string | ~[]byte](dst []byte, text T) []byte {
-	// A row of BenchmarkLoadTransformed takes about 1,500 instructions fewer with this test than without.
+	// Most text needs no escape, and testing for that is much faster than the library's loop.
 	if isPlain(text) {
 		return append(append(append(dst, '"'), text...), '"')
 	}

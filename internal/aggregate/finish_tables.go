@@ -74,7 +74,7 @@ func (t *Table) merge(ctx context.Context, other *Table) error {
 			keys.bytes = append(keys.bytes, other.groups.keys.at(uint32(group))...)
 			keys.end()
 		}
-		groups = t.groups.number(reserve(groups, chunkSize), keys)
+		groups = t.groups.appendNumbers(reserve(groups, chunkSize), keys)
 		t.states.resize(t.groups.keys.len())
 		for from := start; from < len(groups); from++ {
 			t.value = other.states.appendState(t.value[:0], uint32(from))
