@@ -262,6 +262,13 @@ func TestTheTextOfOneRowOrGroupIsLimited(t *testing.T) {
 	}
 }
 
+func TestOnlyAPlanWithManyCallsAsksForShortBatches(t *testing.T) {
+	batchRows := func(selected string) int { return compile(t, specOf("", selected, ""), nil).BatchRows() }
+	testkit.Equal(t, batchRows(manyColumns(1000, "x#")) >= expr.MaxBatchRows, true)
+	testkit.Equal(t, batchRows(manyColumns(1000, "x + #")), 262)
+	testkit.Equal(t, batchRows(manyColumns(1000, "sum(x * x + #)")), 131)
+}
+
 func TestTheConstantsOfAPlanAreLimitedTogether(t *testing.T) {
 	// Each replacement makes the text a hundred times as long, so each column has a million bytes.
 	hundred := strings.Repeat("x", 100)

@@ -21,6 +21,17 @@ func (p *Plan) NewProjector() *Projector {
 	return j
 }
 
+// BatchRows returns the most rows that a batch for a Projector or a Table should have. Each call in the plan's
+// expressions may keep a buffer with a value for each row, so a plan with hundreds of them needs short batches.
+func (p *Plan) BatchRows() int {
+	const maxValues = 1 << 18
+	calls := 0
+	for _, r := range p.programs {
+		calls += r.program.Calls()
+	}
+	return max(maxValues/max(calls, 1), 1)
+}
+
 // Eval returns a column for each output, given one for each of the plan's inputs. The selection is one that
 // expr.Bitmap.Reset has made, and the results are right for its rows until the next call.
 //

@@ -72,6 +72,16 @@ type Program struct {
 	madeBytes int
 }
 
+// Calls returns the number of calls and operators that run on each record.
+func (p *Program) Calls() (count int) {
+	for _, s := range p.steps {
+		if s.role == callStep {
+			count++
+		}
+	}
+	return count
+}
+
 // MadeBytes returns the size of the strings that were made for the program's constants.
 func (p *Program) MadeBytes() int { return p.madeBytes }
 

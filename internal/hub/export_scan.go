@@ -58,6 +58,9 @@ func (h *Hub) exportHere(
 		}, sorter.Reset()
 	}
 	scan := read.Scan{Inputs: plan.inputs, Whole: plan.whole, Workers: workers, Start: start}
+	if plan.computed != nil {
+		scan.MaxRows = plan.computed.BatchRows()
+	}
 	_, err = p.Storages.Scan(ctx, q, reader, scan)
 	if errors.Is(err, export.ErrIrregular) {
 		return none, emit(nil, nil)

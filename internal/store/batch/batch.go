@@ -43,6 +43,8 @@ type Request struct {
 	After uint64
 	// Workers is the largest number of goroutines that may visit batches at once. Zero means one.
 	Workers int
+	// MaxRows, if it is not zero, limits the rows of a batch. A source may round it up to a multiple of 64.
+	MaxRows int
 	// Gate is shared by the scans of a node. FromRows obeys it. For any other source, the visitor has to.
 	Gate Gate
 }

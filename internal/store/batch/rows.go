@@ -65,6 +65,9 @@ func (rows FromRows) Scan(ctx context.Context, request Request, visit Visit) (wi
 		}
 	}
 	limit := max(1, min(chunkRows, chunkValues/max(1, len(request.Inputs))))
+	if request.MaxRows > 0 {
+		limit = min(limit, request.MaxRows)
+	}
 	filling := <-free
 	progress := Progress(ctx)
 	// The function gets the caller's context, so that a worker's error does not look like a failure of the database.

@@ -49,6 +49,10 @@ type cursor struct {
 
 func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
 	b := &batch.Batch{Data: c}
+	size := batchRows
+	if limit := c.scan.request.MaxRows; limit > 0 {
+		size = min(size, 64*expr.Words(limit)) // A batch has to start at a word of the segment's bitmaps.
+	}
 	yielded := time.Now()
 	for next := c.scan.take(); next != nil; next = c.scan.take() {
 		live := c.enter(next)
@@ -56,7 +60,7 @@ func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			c.to = min(c.from+batchRows, c.segment.rows)
+			c.to = min(c.from+size, c.segment.rows)
 			b.Rows = c.to - c.from
 			b.Live = live[c.from/64 : expr.Words(c.to)]
 			switch b.Count() {

@@ -104,3 +104,19 @@ func TestAColumnHasTheNamesOfEachValuesMembers(t *testing.T) {
 	r.commit(put("t/1", `{"d": 4}`))
 	r.check(q)
 }
+
+func TestARequestMayAskForShorterBatches(t *testing.T) {
+	r := newRig(t, 64<<20, 1<<30)
+	r.load(1000, numbered)
+	q := request("t/*", "n", "s")
+	q.MaxRows = 100
+	q.Workers = 1
+	r.check(q)
+	longest := 0
+	_, err := r.source.Scan(t.Context(), q, func(_ int, b *batch.Batch) error {
+		longest = max(longest, b.Rows)
+		return nil
+	})
+	testkit.Must(t, err)
+	testkit.Equal(t, longest, 128)
+}

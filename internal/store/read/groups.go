@@ -41,7 +41,13 @@ func NewGrouping(plan *aggregate.Plan, space *spill.Space, memory int) *Grouping
 // Scan returns the scan that gives the Grouping its rows.
 func (g *Grouping) Scan() Scan {
 	inputs := g.plan.Inputs()
-	return Scan{Inputs: inputs, CountOnly: len(inputs) == 0, Start: g.start, Step: "aggregate"}
+	return Scan{
+		Inputs:    inputs,
+		CountOnly: len(inputs) == 0,
+		MaxRows:   g.plan.BatchRows(),
+		Start:     g.start,
+		Step:      "aggregate",
+	}
 }
 
 func (g *Grouping) start() (batch.Visit, error) {

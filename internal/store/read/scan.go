@@ -22,6 +22,8 @@ type Scan struct {
 	CountOnly bool
 	// Workers is the largest number of goroutines that may visit at once. Zero means the result of Workers.
 	Workers int
+	// MaxRows is batch.Request.MaxRows.
+	MaxRows int
 	// Start returns the visitor. A scan may have to start over, and calls Start each time. All that earlier visitors
 	// were given must then be discarded.
 	Start func() (batch.Visit, error)
@@ -104,6 +106,7 @@ func (s *scanner) start() (batch.Visit, error) {
 func (s *scanner) scanRequest() batch.Request {
 	request := s.request(s.scan.Inputs)
 	request.Workers = cmp.Or(s.scan.Workers, request.Workers)
+	request.MaxRows = s.scan.MaxRows
 	return request
 }
 
