@@ -15,6 +15,8 @@ const (
 	itemMask = 1<<24 - 1
 	// spread is an odd number whose products mix the low bits of a number into its high bits.
 	spread = 0x9e3779b97f4a7c15
+	// warmItems is how many items are brought into the processor's cache at a time.
+	warmItems = 64
 )
 
 func (m *Map) hash(key []byte) uint64 {
@@ -32,7 +34,11 @@ func (m *Map) eachKey(items int, keyOf func(int) []byte, visit func(hash uint64,
 	}
 	order = sortHashes(order)
 	var same []int
-	for len(order) > 0 {
+	for cold := items; len(order) > 0; {
+		if len(order) <= cold {
+			cold = len(order) - min(len(order), warmItems)
+			warm(order[:len(order)-cold], keyOf)
+		}
 		hash := order[0] &^ itemMask
 		same = append(same[:0], int(order[0]&itemMask))
 		key := keyOf(same[0])
@@ -53,6 +59,19 @@ func (m *Map) eachKey(items int, keyOf func(int) []byte, visit func(hash uint64,
 		}
 	}
 	return nil
+}
+
+// warm reads the keys of some items. The items are visited in random order, and in this short loop their cache misses
+// overlap, which takes a quarter off BenchmarkNewKeys. The result keeps the reads from being optimised away.
+//
+//go:noinline
+func warm(order []uint64, keyOf func(int) []byte) (sum byte) {
+	for _, entry := range order {
+		if key := keyOf(int(entry & itemMask)); len(key) > 0 {
+			sum += key[len(key)-1]
+		}
+	}
+	return sum
 }
 
 // sortHashes returns numbers in ascending order. They are evenly spread, so one pass over their high bits leaves only a
