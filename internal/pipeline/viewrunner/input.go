@@ -17,11 +17,11 @@ import (
 )
 
 const (
-	// A batch ends at batchBytes, or at a number of rows that makes its request about as large. A change can touch two
-	// groups, so maxBatchRows keeps the view's commit within the limit, unless one commit of the input is larger.
+	// A batch ends at batchBytes, or at a number of rows that would have made the last batch's request about as large.
+	// It never splits a commit, so its own commit can pass the limits of a user's: a change may touch two groups.
 	batchBytes   = 8 << 20
 	minBatchRows = 500
-	maxBatchRows = change.MaxCommitChanges / 2
+	maxBatchRows = change.MaxCommitChanges
 	// readBytes is how much of the log is read at a time.
 	readBytes = 1 << 20
 
@@ -79,7 +79,7 @@ func openInput(ctx context.Context, r *runner, a *assignment, id string, local *
 		return nil, err
 	}
 	in := &input{runner: r, engine: p, view: a.view, local: local, state: *stored, stored: stored.Checkpoint}
-	in.batchRows = maxBatchRows / 8
+	in.batchRows = maxBatchRows / 16
 	in.contributions = packed.Map{Catalog: p.Catalog, Prefix: in.prefix() + "c/", Manifest: &in.state.Contributions}
 	in.batch = batch{view: a.view, calculator: newCalculator(a.view)}
 	in.batch.delta.calculator = in.batch.calculator
@@ -151,10 +151,14 @@ func (in *input) work(ctx context.Context) (busy bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	loading := in.batch.rows >= loadRows
 	if err := in.flush(ctx); err != nil {
 		return false, err
 	}
-	err = compact(&in.contributions, func(records []commitlog.Record) error { return in.commit(ctx, records) })
+	// Compaction leaves the processor to a load for as long as it can.
+	if !loading || in.contributions.Overdue() {
+		err = compact(&in.contributions, func(records []commitlog.Record) error { return in.commit(ctx, records) })
+	}
 	return in.state.Backfill != nil || in.contributions.NeedsCompaction(), err
 }
 
