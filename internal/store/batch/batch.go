@@ -67,6 +67,8 @@ type Batch struct {
 	// zero. Nil means all rows.
 	Live []uint64
 	Data Data
+	// Skipped counts the rows that the source has ruled out by the filter since the worker's previous batch.
+	Skipped int
 }
 
 // Data gives the contents of a batch on demand, so that a source need not read what no visitor asks for. A source

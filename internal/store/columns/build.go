@@ -178,7 +178,7 @@ func (b *builder) newSealer() *sealer {
 }
 
 func (b *builder) newEncoder() *encoder {
-	return &encoder{blobs: &b.table.blobs, fields: b.table.fields, used: b.used}
+	return &encoder{blobs: &b.table.blobs, fields: b.table.fields, used: b.used, seed: b.table.partition.cache.seed}
 }
 
 // seal returns the part with the rows of a draft, which are in key order, and empties the draft.

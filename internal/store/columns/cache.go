@@ -2,6 +2,7 @@ package columns
 
 import (
 	"context"
+	"hash/maphash"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -39,6 +40,8 @@ type Cache struct {
 	workers int
 	logger  *slog.Logger
 	cursors cursorPool
+	// seed is that of the hashes in Bloom filters.
+	seed maphash.Seed
 
 	hits, builds, declines atomic.Int64
 	forced                 atomic.Bool
@@ -62,6 +65,7 @@ func New(options Options) *Cache {
 		space:   options.Space,
 		workers: min(max(options.Cores, 1), maxBuildWorkers, affordable),
 		logger:  options.Logger,
+		seed:    maphash.MakeSeed(),
 	}
 }
 

@@ -39,9 +39,9 @@ type cursor struct {
 	times, nodes           []byte
 
 	// The next group is reused from segment to segment.
-	timeSpare, nodeSpare, expirySpare buffer
-	expiries                          []int64
-	live                              expr.Bitmap
+	timeSpare, nodeSpare, expirySpare, bloomSpare buffer
+	expiries                                      []int64
+	live                                          expr.Bitmap
 
 	// err is the first failure to read.
 	err error
@@ -55,7 +55,12 @@ func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
 	}
 	yielded := time.Now()
 	for next := c.scan.take(); next != nil; next = c.scan.take() {
-		live := c.enter(next)
+		c.moveTo(next.segment)
+		if !c.scan.mayPass(c) {
+			b.Skipped += next.rows
+			continue
+		}
+		live := c.wanted(next)
 		for c.from = 0; c.from < c.segment.rows && live != nil && c.err == nil; c.from = c.to {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
@@ -74,6 +79,7 @@ func (c *cursor) run(ctx context.Context, worker int, visit batch.Visit) error {
 			if err := visit(worker, b); err != nil && c.err == nil {
 				return err
 			}
+			b.Skipped = 0
 		}
 		if c.err != nil {
 			return c.err
@@ -97,9 +103,8 @@ func (c *cursor) moveTo(s *segment) {
 	}
 }
 
-// enter moves to a segment, and returns its rows that the request wants. It may return nil if there are none.
-func (c *cursor) enter(p *part) expr.Bitmap {
-	c.moveTo(p.segment)
+// wanted returns the rows of the cursor's part that the request wants. It may return nil if there are none.
+func (c *cursor) wanted(p *part) expr.Bitmap {
 	request := c.scan.request
 	if c.scan.narrower && p.outside(request.Keys.Bounds()) {
 		return nil

@@ -23,5 +23,5 @@
 // cursor.go run the scan. builds.go admits a build, in which build.go and pipeline.go fill a table (table.go). apply.go
 // and follow.go keep the table current, and retire.go ends it. Rows are gathered in a draft (draft.go), which becomes a
 // segment (segment.go) of vectors (encode.go, spelling.go, vector.go, ints.go). Their arrays are blobs (blob.go), which
-// the pool (pool.go) evicts to a file (file.go).
+// the pool (pool.go) evicts to a file (file.go). bloom.go lets a scan skip segments.
 package columns

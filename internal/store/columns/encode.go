@@ -1,6 +1,7 @@
 package columns
 
 import (
+	"hash/maphash"
 	"math"
 	"slices"
 
@@ -20,6 +21,7 @@ type encoder struct {
 	fields []field
 	// used has the time with which the blobs of each field enter the pool.
 	used []uint64
+	seed maphash.Seed
 
 	// The rest is reused from vector to vector.
 	numbers        []int64
@@ -64,7 +66,11 @@ func (e *encoder) vector(cells *texts, kind expr.Kind, store func([]byte) *blob)
 		return v
 	}
 	if !e.findDictionary(cells) {
-		return e.textual(cells, kind, store)
+		v := e.textual(cells, kind, store)
+		if v.layout == expr.StringLayout {
+			v.bloom = store(bytesOf(newBloom(e.seed, &e.unquoted)))
+		}
+		return v
 	}
 	v := e.textual(&e.entries, kind, store)
 	v.dictionary = true

@@ -9,6 +9,7 @@ import (
 
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/store/batch"
+	"github.com/freshet-hub/freshet/query"
 )
 
 // Besides the table's fields, a cursor reads these vectors of a segment.
@@ -26,8 +27,10 @@ type scan struct {
 	vectors []int
 	// narrower says that the table has keys outside the request's.
 	narrower bool
-	taken    atomic.Int64
-	cursors  *cursorPool
+	// mayPass is the test of the request's filter.
+	mayPass segmentTest
+	taken   atomic.Int64
+	cursors *cursorPool
 }
 
 func newScan(t *table, rows *snapshot, request *batch.Request, now uint64) *scan {
@@ -36,6 +39,7 @@ func newScan(t *table, rows *snapshot, request *batch.Request, now uint64) *scan
 		request:  request,
 		now:      now,
 		narrower: !request.Keys.Includes(t.keys),
+		mayPass:  t.testOf(query.PlainPart(request.Filter)),
 		cursors:  &t.partition.cache.cursors,
 	}
 	for _, input := range request.Inputs {

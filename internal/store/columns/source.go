@@ -54,7 +54,7 @@ func verify(ctx context.Context, s Storage, after uint64) (State, error) {
 	return s.Read(ctx, after, func(driver storage.Driver) (storage.Marks, error) { return driver.Marks(ctx) })
 }
 
-// Source returns the cached rows of a storage. Its scans ignore the request's filter.
+// Source returns the cached rows of a storage. Its scans may yield rows that fail the request's filter.
 func (p *Partition) Source(s Storage) *Source { return &Source{partition: p, storage: s} }
 
 // Source is the cached rows of one storage.

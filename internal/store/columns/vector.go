@@ -21,6 +21,8 @@ type vector struct {
 	places  *blob
 	nulls   *blob
 	missing *blob
+	// bloom is nil unless the values are strings without a dictionary.
+	bloom *blob
 }
 
 // borrowVector returns a vector that refers to the present entries of some texts.

@@ -126,7 +126,7 @@ func (p *planner) scanCache(
 	return cache.Scan(ctx, filter.Extend(request), func(worker int, b *batch.Batch) error {
 		progress()
 		if examined != nil {
-			examined(b.Rows)
+			examined(b.Skipped + b.Rows)
 		}
 		return request.Gate.Do(ctx, func() error { return filtered(worker, b) })
 	})
