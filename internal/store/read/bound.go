@@ -18,32 +18,41 @@ type bound struct {
 	valid bool
 }
 
-// set takes the value from the start of a rank, and reports whether that has one.
+// set takes the value from the start of a rank, and reports whether that has one. Ranks never change, so the value is
+// decoded only if the rank is another slice than the last.
 func (b *bound) set(rank []byte, order *Order) bool {
-	if len(b.rank) == len(rank) && &b.rank[0] == &rank[0] {
-		return b.valid
+	if len(b.rank) != len(rank) || &b.rank[0] != &rank[0] {
+		b.rank = rank
+		b.value, b.valid = order.firstValue(rank)
 	}
-	b.rank = rank
-	term := &order.terms[0]
+	return b.valid
+}
+
+// firstValue decodes the first sort term of a rank. It returns false if the values of that term's column would not
+// compare with the result as their ranks do.
+func (o *Order) firstValue(rank []byte) (expr.Value, bool) {
+	term := &o.terms[0]
 	if term.sort.Desc {
 		rank = slices.Clone(rank)
 		expr.InvertSortKey(rank)
 	}
 	if term.program != nil {
-		b.value, _ = expr.CutSortKey(rank, expr.Any)
-		b.valid = !b.value.Failed()
-		return b.valid
+		value, _ := expr.CutSortKey(rank, expr.Any)
+		return value, !value.Failed()
 	}
-	kind := order.inputs[term.from].Type.Kind
 	json, valid := query.FirstOrdered(rank)
-	if kind != expr.Date && kind != expr.Timestamp {
-		kind = expr.Any // The infinite numbers are stored as strings, and sort as those.
+	if !valid {
+		return expr.Value{}, false
 	}
-	if valid {
-		b.value = expr.FromJSON([]byte(json), kind)
+	if kind := o.inputs[term.from].Type.Kind; kind == expr.Date || kind == expr.Timestamp {
+		// A field sorts as text, which is the order of time only for the spelling that a stream stores. The rank may be
+		// that of a direct put with an offset, in another storage or partition.
+		value := expr.FromJSON([]byte(json), kind)
+		return value, !value.Failed() && string(value.AppendJSON(nil)) == string(json)
 	}
-	b.valid = valid && !b.value.Failed()
-	return b.valid
+	// The kind is not Double even for such a field, because the infinities are stored as strings, and sort as those.
+	value := expr.FromJSON([]byte(json), expr.Any)
+	return value, !value.Failed()
 }
 
 // narrow removes from rows those whose value is above the bound, if isUpper is set, and otherwise those below it.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
+	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/store/batch"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
@@ -232,6 +233,25 @@ func TestLargeRowsAreFetchedAFewAtATime(t *testing.T) {
 	rows.cache.size = fetchBytes / 3
 	testkit.Equal(t, strings.Count(rows.page(t, "t/*", `"sort": [{"key": "n"}]`), "{"), 100)
 	testkit.Equal(t, rows.largestGet, 3)
+}
+
+func TestThePageAfterATimeWithAnOffsetMissesNoRow(t *testing.T) {
+	direct := newTable(1)
+	direct.rows[0].Value = []byte(`{"at":"2025-06-15T10:00:00-05:00"}`)
+	loaded := newTable(2)
+	loaded.cache.built = true
+	for i, at := range []string{`"2025-06-15T11:00:00Z"`, `"2025-06-15T16:00:00Z"`} {
+		stored := expr.FromJSON([]byte(at), expr.Timestamp).AppendJSON(nil)
+		loaded.rows[i].Value = fmt.Appendf(nil, `{"at":%s}`, stored)
+	}
+	q := parse(t, "t/*", `"sort": [{"key": "at"}], "page": {"limit": 1}`)
+	reader := Reader{Binding: Binding{Kinds: Kinds{"at": expr.Timestamp}}}
+	for _, want := range []change.Change{direct.rows[0], loaded.rows[0], loaded.rows[1]} {
+		result, err := Query(t.Context(), []Target{direct, loaded}, q, reader, time.Now())
+		testkit.Must(t, err)
+		testkit.Equal(t, string(result.Rows[0].Value), string(want.Value))
+		q.Token = result.Token
+	}
 }
 
 // countAll counts the rows of some targets with ScanAll.
