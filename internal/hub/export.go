@@ -130,14 +130,15 @@ func (e *Export) firstPage(ctx context.Context) (rows []change.Change, complete 
 	case q.Count:
 		return nil, false, nil // The page of a count has no rows.
 	case e.limit > 0 && e.limit <= query.MaxLimit:
+		q.Limit = e.limit
 	case e.table.NeedsGuess():
 		q.Limit = sampleRows
 	default:
 		return nil, false, nil
 	}
 	result, err := e.hub.Query(ctx, e.caller, &q, e.lease)
-	if wire.CodeOf(err) == wire.DeadlineExceeded {
-		return nil, false, nil // Unlike a page, a scan may take as long as it advances.
+	if wire.CodeOf(err) == wire.DeadlineExceeded || errors.Is(err, errLargeColumns) {
+		return nil, false, nil // These are limits of a page, which a scan does not have.
 	}
 	if err != nil {
 		return nil, false, err

@@ -38,13 +38,13 @@ func (h *Hub) exportHere(
 	if err != nil {
 		return none, err
 	}
-	memory, release, err := h.partitions.LeaseScanMemory(ctx, request.Query.Parts)
+	memory, release, err := h.partitions.LeaseScanMemory(ctx, request.Query.Parts, maxRowSortBytes)
 	if err != nil {
 		return none, err
 	}
 	defer release()
 	workers := read.Workers()
-	sorter := h.partitions.Spill.NewSorter(min(memory, maxRowSortBytes), workers)
+	sorter := h.partitions.Spill.NewSorter(memory, workers)
 	defer sorter.Close()
 	start := func() (batch.Visit, error) {
 		encoders := make([]*batchEncoder, workers)

@@ -164,6 +164,19 @@ func TestAQueryInAURLIsAnsweredInTheFormatThatItAsksFor(t *testing.T) {
 	a.want(400, `key \"free/1\"`, "GET /v1/query?keys=free/*&format=csv&select=x=lower(a)", "")
 }
 
+func TestAnExportWithALimitMayComputeMoreThanAPage(t *testing.T) {
+	t.Parallel()
+	h := hubtest.Start(t, "")
+	loadOrders(h, 100, 40_000)
+	q := parsedQuery(t, `"page": {"limit": 90}`)
+	for i := range 10 {
+		q.Select = append(q.Select, query.Named{Name: fmt.Sprint("copy", i), Expr: "note"})
+	}
+	_, err := h.Query(t.Context(), q)
+	testkit.Equal(t, wire.CodeOf(err), wire.LimitExceeded)
+	testkit.Equal(t, strings.Count(exported(t, h.Client, q, wire.CSV), "\n"), 1+90)
+}
+
 func TestAnExportHasOnlyWhatItsTokenMayRead(t *testing.T) {
 	t.Parallel()
 	h := guarded(t, "")

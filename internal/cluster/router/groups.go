@@ -7,6 +7,7 @@ package router
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 
@@ -17,21 +18,6 @@ import (
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
-
-// minScanMemory is the least memory with which a partition sorts or groups.
-const minScanMemory = 256 << 10
-
-// LeaseScanMemory takes memory for one partition's part in a sort or an aggregate that has some parts. The parts
-// together get half of what is free. A query that starts while others run thus spills sooner, and seldom has to wait.
-func (r *Router) LeaseScanMemory(ctx context.Context, parts int) (bytes int, release func(), err error) {
-	lease := r.ScanMemory.Lease(nil)
-	for bytes = r.ScanMemory.Free() / 2 / max(1, parts); bytes > minScanMemory; bytes /= 2 {
-		if lease.Try(bytes) {
-			return bytes, lease.Release, nil
-		}
-	}
-	return minScanMemory, lease.Release, lease.Grow(ctx, minScanMemory)
-}
 
 func (r *Router) groupsHere(
 	ctx context.Context, p *engine.Partition, request QueryRequest, emit Emit,
@@ -44,7 +30,11 @@ func (r *Router) groupsHere(
 	if err != nil {
 		return nil, err
 	}
-	memory, release, err := r.LeaseScanMemory(ctx, request.Parts)
+	most := math.MaxInt
+	if len(q.GroupBy) == 0 && plan.Sets() == 0 {
+		most = 0 // A count or a sum of all rows has one group, whose size does not grow with the rows.
+	}
+	memory, release, err := r.LeaseScanMemory(ctx, request.Parts, most)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +83,10 @@ func (r *Router) EachGroup(
 func (r *Router) mergeGroups(
 	ctx context.Context, q *query.Query, reader Reader, sink aggregate.Sink,
 ) ([]wire.Scan, error) {
-	answers, err := r.calls.groups.Merge(ctx, r.Placement().In(q.Keys), r.NewQueryRequest(q, reader), sink.Add)
+	partitions := r.Placement().In(q.Keys)
+	request := r.NewQueryRequest(q, reader)
+	request.Parts = len(partitions) // The shortcut relies on this, and the placement may have changed just now.
+	answers, err := r.calls.groups.Merge(ctx, partitions, request, sink.Add)
 	return slices.Concat(answers...), err
 }
 

@@ -106,7 +106,7 @@ func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*st
 	var whole *groupPage
 	reader.finishGroups = func(ctx context.Context, grouping *read.Grouping) (bool, error) {
 		page := newPage()
-		offerers := make([]*groupOfferer, read.Workers())
+		offerers := make([]*groupOfferer, grouping.Workers())
 		for i := range offerers {
 			offerers[i] = &groupOfferer{page: page, ranker: newGroupRanker(q, plan)}
 		}

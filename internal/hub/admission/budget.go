@@ -51,6 +51,12 @@ func NewBudget(name string, size int) *Budget {
 // Name returns the budget's name.
 func (b *Budget) Name() string { return b.name }
 
+// Size returns the bytes that the budget has in all.
+func (b *Budget) Size() int { return b.size }
+
+// Free returns the bytes that are not leased.
+func (b *Budget) Free() int { return max(0, b.size-b.Used()) }
+
 // Used returns the bytes that are leased.
 func (b *Budget) Used() int {
 	b.mu.Lock()
@@ -263,6 +269,3 @@ func (b *Budget) wake() {
 		b.changed = nil
 	}
 }
-
-// Free returns the bytes that are not leased.
-func (b *Budget) Free() int { return max(0, b.size-b.Used()) }

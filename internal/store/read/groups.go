@@ -21,6 +21,8 @@ type Grouping struct {
 	// memory is shared by the tables and the sort, which gets a quarter. A larger table combines more rows, while a
 	// larger sort only writes fewer runs.
 	memory int
+	// workerCount is read once, because the runtime may change the number of cores during the query.
+	workerCount int
 
 	sorter  *spill.Sorter
 	workers []groupWorker
@@ -35,8 +37,11 @@ type groupWorker struct {
 
 // NewGrouping returns a Grouping that holds about memory bytes at most, and spills the rest. It must be closed.
 func NewGrouping(plan *aggregate.Plan, space *spill.Space, memory int) *Grouping {
-	return &Grouping{plan: plan, space: space, memory: memory}
+	return &Grouping{plan: plan, space: space, memory: memory, workerCount: Workers()}
 }
+
+// Workers returns the number of goroutines that scan rows, and that Finish emits on.
+func (g *Grouping) Workers() int { return g.workerCount }
 
 // Scan returns the scan that gives the Grouping its rows.
 func (g *Grouping) Scan() Scan {
@@ -44,6 +49,7 @@ func (g *Grouping) Scan() Scan {
 	return Scan{
 		Inputs:    inputs,
 		CountOnly: len(inputs) == 0,
+		Workers:   g.workerCount,
 		MaxRows:   g.plan.BatchRows(),
 		Start:     g.start,
 		Step:      "aggregate",
@@ -52,7 +58,7 @@ func (g *Grouping) Scan() Scan {
 
 func (g *Grouping) start() (batch.Visit, error) {
 	err := g.Close()
-	g.workers = make([]groupWorker, Workers())
+	g.workers = make([]groupWorker, g.workerCount)
 	g.sorter = g.space.NewSorter(g.memory/4, len(g.workers))
 	return g.visit, err
 }
