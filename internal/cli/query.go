@@ -115,7 +115,7 @@ func (c *queryCommand) Run(s *session) error {
 	return err
 }
 
-// inPages returns a query whose limit is that of its pages.
+// inPages turns a query whose limit is that of its whole answer into one that asks for the largest useful pages.
 func inPages(q query.Query) query.Query {
 	q.Limit = min(cmp.Or(q.Limit, query.MaxLimit), query.MaxLimit)
 	return q
@@ -123,11 +123,14 @@ func inPages(q query.Query) query.Query {
 
 // print prints the rows of a query, and reports whether there are any.
 func (c *queryCommand) print(s *session, q query.Query) (hasRows bool, err error) {
-	write := func(writeRows func(iter.Seq2[wire.Row, error]) error, rows iter.Seq2[wire.Row, error]) error {
+	writeRows := s.writeLines
+	if s.terminal {
+		writeRows = s.writeTables
+	}
+	printed := 0
+	writeToLimit := func(rows iter.Seq2[wire.Row, error]) error {
 		return writeRows(func(yield func(wire.Row, error) bool) {
-			printed := 0
 			for row, err := range rows {
-				hasRows = true
 				printed++
 				if !yield(row, err) || printed == q.Limit {
 					return
@@ -142,18 +145,14 @@ func (c *queryCommand) print(s *session, q query.Query) (hasRows bool, err error
 		return s.export(q, wire.CSV)
 	case c.Format == "parquet":
 		return s.export(q, wire.Parquet)
-	case inKeyOrder && s.terminal:
-		err = write(s.writeTables, s.hub.Rows(s.ctx, inPages(q)))
 	case inKeyOrder:
-		err = write(s.writeLines, s.hub.Rows(s.ctx, inPages(q)))
+		err = writeToLimit(s.hub.Rows(s.ctx, inPages(q)))
 	case s.terminal:
-		err = s.download(q, wire.JSONLines, func(answer io.Reader) error {
-			return write(s.writeTables, wire.ReadRows(answer))
-		})
+		err = s.download(q, wire.JSONLines, func(answer io.Reader) error { return writeToLimit(wire.ReadRows(answer)) })
 	default:
 		return s.export(q, wire.JSONLines)
 	}
-	return hasRows, err
+	return printed > 0, err
 }
 
 // summary prints the count or the plan of a query, without its rows.

@@ -39,8 +39,8 @@ type Export struct {
 	caller   *auth.Caller
 	prepared *preparedQuery
 	table    *export.Table
-	// page is the query for the answer's first page.
-	page query.Query
+	// pageQuery asks for the answer's first page.
+	pageQuery query.Query
 	// limit is the most rows that the answer has, or zero for all.
 	limit int
 
@@ -57,10 +57,10 @@ func (h *Hub) PrepareExport(c *auth.Caller, q *query.Query, format export.Format
 	case q.Explain:
 		return nil, wire.Errorf(wire.Invalid, "an answer as %s has no room for explain; ask for JSON", format)
 	}
-	e := &Export{hub: h, caller: c, page: *q, limit: q.Limit}
-	e.page.Limit = min(q.Limit, query.MaxLimit)
+	e := &Export{hub: h, caller: c, pageQuery: *q, limit: q.Limit}
+	e.pageQuery.Limit = min(q.Limit, query.MaxLimit)
 	var err error
-	if e.prepared, err = h.prepareQuery(c, &e.page); err != nil {
+	if e.prepared, err = h.prepareQuery(c, &e.pageQuery); err != nil {
 		return nil, err
 	}
 	if plan := e.prepared.plan; plan != nil {
@@ -88,11 +88,11 @@ func (e *Export) Run(ctx context.Context, lease *admission.Lease, out io.Writer)
 	defer release()
 	e.lease = lease
 	e.out = out
-	after, err := e.hub.afterViews(ctx, e.caller, e.page.Keys, e.page.After)
+	after, err := e.hub.afterViews(ctx, e.caller, e.pageQuery.Keys, e.pageQuery.After)
 	if err != nil {
 		return err
 	}
-	e.page.After = after
+	e.pageQuery.After = after
 	e.prepared.query.After = after
 	if err := e.run(ctx); err != nil {
 		return err
@@ -103,6 +103,9 @@ func (e *Export) Run(ctx context.Context, lease *admission.Lease, out io.Writer)
 // recordSource passes the records of a table's rows to add, in order.
 type recordSource func(ctx context.Context, table *export.Table, add func(record []byte) error) error
 
+// run writes the answer from its first page if that is all of it, and otherwise from a scan. A scan is faster if the
+// columns are known, so it first tries those of the schema or of the first page. If a row has another member, which is
+// known before the first byte is written, it scans again with a table that takes any.
 func (e *Export) run(ctx context.Context) error {
 	rows, complete, err := e.firstPage(ctx)
 	switch {
@@ -111,13 +114,13 @@ func (e *Export) run(ctx context.Context) error {
 	case complete:
 		return e.write(ctx, e.table.Opened(), recordsOf(rows))
 	case e.prepared.grouped():
-		return e.write(ctx, e.table, e.groups)
+		return e.write(ctx, e.table, e.groupRecords)
 	}
 	table := e.table.Guessed(rows)
 	e.lease.Release()
-	err = e.write(ctx, table, e.scanned)
+	err = e.write(ctx, table, e.scannedRecords)
 	if errors.Is(err, export.ErrIrregular) {
-		return e.write(ctx, e.table.Opened(), e.scanned)
+		return e.write(ctx, e.table.Opened(), e.scannedRecords)
 	}
 	return err
 }
@@ -125,7 +128,7 @@ func (e *Export) run(ctx context.Context) error {
 // firstPage reads the first rows as a page, if that is of use, and reports whether they are the whole answer. For a
 // small limit a page needs no sort, and may use an index.
 func (e *Export) firstPage(ctx context.Context) (rows []change.Change, complete bool, err error) {
-	q := e.page
+	q := e.pageQuery
 	switch {
 	case q.Count:
 		return nil, false, nil // The page of a count has no rows.
@@ -195,8 +198,8 @@ func (e *Export) reader() router.Reader {
 	return reader
 }
 
-// scanned is the recordSource of stored or computed rows.
-func (e *Export) scanned(ctx context.Context, table *export.Table, add func([]byte) error) error {
+// scannedRecords is the recordSource of stored or computed rows.
+func (e *Export) scannedRecords(ctx context.Context, table *export.Table, add func([]byte) error) error {
 	partitions := e.hub.partitions
 	q := e.prepared.query
 	request := exportRequest{Query: partitions.NewQueryRequest(q, e.reader()), Table: table}
@@ -210,9 +213,9 @@ func (e *Export) scanned(ctx context.Context, table *export.Table, add func([]by
 	return err
 }
 
-// groups is the recordSource of groups. They pass through a sorter even if they are in order already, so that the
-// partitions need not wait for the client.
-func (e *Export) groups(ctx context.Context, table *export.Table, add func([]byte) error) error {
+// groupRecords is the recordSource of groups. They pass through a sorter even if they are in order already, so that
+// the partitions need not wait for the client.
+func (e *Export) groupRecords(ctx context.Context, table *export.Table, add func([]byte) error) error {
 	sorter := e.hub.partitions.Spill.NewSorter(groupSortBytes, 1)
 	defer sorter.Close()
 	sorting := e.lease.Sibling()

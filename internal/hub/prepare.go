@@ -17,9 +17,12 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
+// countColumn is the one column of the aggregate that a query with "count" becomes.
+const countColumn = "count"
+
 // preparedQuery is a query that has been checked against the caller's rights and against the schema of its keys.
 type preparedQuery struct {
-	// query needs no schema. A count has become the column "count". Unless the query is grouped, a sort term names a
+	// query needs no schema. A count has become the countColumn. Unless the query is grouped, a sort term names a
 	// field, or has its expression in the reader's Binding.
 	query  *query.Query
 	reader router.Reader
@@ -61,8 +64,9 @@ func (h *Hub) prepareQuery(c *auth.Caller, written *query.Query) (*preparedQuery
 	}
 	sort := written.Sort
 	if q.Count {
+		// The sort and the fields have been checked, but mean nothing to a count.
 		q.Count = false
-		q.Select = query.NamedList{{Name: "count", Expr: "count()"}}
+		q.Select = query.NamedList{{Name: countColumn, Expr: "count()"}}
 		q.Fields = nil
 		q.Sort = nil
 		sort = nil

@@ -95,7 +95,7 @@ func (h *Hub) Query(
 		result.Token = prepared.tokenPrefix + result.Token
 	}
 	if q.Count {
-		result.Count, err = strconv.Atoi(string(rawjson.Member(result.Rows[0].Value, "count")))
+		result.Count, err = strconv.Atoi(string(rawjson.Member(result.Rows[0].Value, countColumn)))
 		if err != nil {
 			return nil, err
 		}

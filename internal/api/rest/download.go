@@ -40,8 +40,9 @@ func (d *download) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// cutOff returns the error with which the writing of what has ended. If the reply has begun, it also arranges for the
-// connection to be aborted, because a reply that ends normally would look complete.
+// cutOff takes the result of writing the download, and returns it. If that is an error and the reply has begun, it
+// arranges for the connection to be aborted, because a reply that ends normally would look complete. The argument what
+// names the download in the log.
 func (d *download) cutOff(what string, err error) error {
 	c := d.call
 	if err != nil && c.Status != 0 && c.R.Method != http.MethodHead {

@@ -19,6 +19,7 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
+// groupsHere aggregates the rows of a partition, and emits its partial result in the order of the groups.
 func (r *Router) groupsHere(
 	ctx context.Context, p *engine.Partition, request QueryRequest, emit Emit,
 ) (scans []wire.Scan, err error) {
@@ -77,7 +78,7 @@ func (r *Router) EachGroup(
 	if err == nil {
 		err = finisher.Close()
 	}
-	return scans, blameQuery(err)
+	return scans, asInvalidQuery(err)
 }
 
 func (r *Router) mergeGroups(
@@ -90,9 +91,9 @@ func (r *Router) mergeGroups(
 	return slices.Concat(answers...), err
 }
 
-// blameQuery marks the failure of an expression on a group as the user's mistake.
-func blameQuery(err error) error {
-	if _, isUsers := errors.AsType[*aggregate.Error](err); isUsers {
+// asInvalidQuery marks the failure of an expression on a group as the user's mistake.
+func asInvalidQuery(err error) error {
+	if _, ok := errors.AsType[*aggregate.Error](err); ok {
 		return wire.AsProblem(err, wire.Invalid)
 	}
 	return err

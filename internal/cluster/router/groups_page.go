@@ -102,8 +102,9 @@ func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*st
 		row := change.Change{Op: change.Put, JSON: true, ContentType: change.JSONType}
 		return &groupPage{plan: plan, reader: reader, after: ranker.After(), page: query.NewPage(q, ranker), row: row}
 	}
-	// The shortcut fills a page of its own, because the partition may move meanwhile, and then be asked again.
-	var whole *groupPage
+	// If all groups are in the tables of one partition on this node, they are offered straight from those, and none is
+	// merged. They fill a page of their own, because the partition may move meanwhile, and then be asked again.
+	var direct *groupPage
 	reader.finishGroups = func(ctx context.Context, grouping *read.Grouping) (bool, error) {
 		page := newPage()
 		offerers := make([]*groupOfferer, grouping.Workers())
@@ -114,7 +115,7 @@ func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*st
 			return offerers[worker].offer(group, values)
 		})
 		if finished && err == nil {
-			whole = page
+			direct = page
 		}
 		return finished, err
 	}
@@ -126,13 +127,13 @@ func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*st
 		return merged.offer(group, values)
 	})
 	scans, err := r.mergeGroups(ctx, q, reader, finisher)
-	if err == nil && whole == nil {
+	if err == nil && direct == nil {
 		err = finisher.Close()
 	}
 	if err != nil && !errors.Is(err, errPageFull) {
-		return nil, blameQuery(err)
+		return nil, asInvalidQuery(err)
 	}
 	result := &store.Result{Scans: scans}
-	result.Rows, result.Token = cmp.Or(whole, merged.page).page.Finish()
+	result.Rows, result.Token = cmp.Or(direct, merged.page).page.Finish()
 	return result, nil
 }

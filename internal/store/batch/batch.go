@@ -9,7 +9,6 @@ package batch
 import (
 	"context"
 	"errors"
-	"math/bits"
 	"time"
 
 	"github.com/freshet-hub/freshet/change"
@@ -33,7 +32,7 @@ type Request struct {
 	Inputs []expr.Input
 	// Filter may be nil. A source that cannot evaluate it, or only in part, is wrapped by Filter.Apply.
 	Filter query.Filter
-	// Secrets has those of the filter's hmac().
+	// Secrets has the secrets that hmac() in the filter may use.
 	Secrets query.Secrets
 	// Sees, if set, limits the keys that exist for the reader. It is safe for concurrent use.
 	Sees func(key string) bool
@@ -45,7 +44,8 @@ type Request struct {
 	Workers int
 	// MaxRows, if it is not zero, limits the rows of a batch. A source may round it up to a multiple of 64.
 	MaxRows int
-	// Gate is shared by the scans of a node. FromRows obeys it. For any other source, the visitor has to.
+	// Gate is shared by the scans of a node. FromRows takes a turn at it for each batch. With any other source, the
+	// visitor must do that.
 	Gate Gate
 }
 
@@ -101,32 +101,18 @@ func (b *Batch) AppendColumns(dst []expr.Column, from, to int) []expr.Column {
 	return dst
 }
 
-// Words returns the length of a bitmap of some rows.
-func Words(rows int) int { return (rows + 63) / 64 }
-
 // Count returns the number of live rows.
-func (b *Batch) Count() (live int) {
+func (b *Batch) Count() int {
 	if b.Live == nil {
 		return b.Rows
 	}
-	for _, word := range b.Live[:Words(b.Rows)] {
-		live += bits.OnesCount64(word)
-	}
-	return live
+	return expr.Bitmap(b.Live[:expr.Words(b.Rows)]).Count()
 }
 
 // AppendLive appends the numbers of the live rows, in ascending order.
 func (b *Batch) AppendLive(dst []uint32) []uint32 {
-	if b.Live == nil {
-		for row := range uint32(b.Rows) {
-			dst = append(dst, row)
-		}
-		return dst
-	}
-	for i, word := range b.Live[:Words(b.Rows)] {
-		for ; word != 0; word &= word - 1 {
-			dst = append(dst, uint32(64*i+bits.TrailingZeros64(word)))
-		}
+	for row := range expr.Bitmap(nil).Reset(b.Rows, b.Live).All() {
+		dst = append(dst, uint32(row))
 	}
 	return dst
 }

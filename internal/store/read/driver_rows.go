@@ -18,7 +18,7 @@ type driverRows struct {
 	target  Target
 	// cache, if it is set, lets the scan give up with errLongScan.
 	cache Cache
-	// mayCount lets the database count rows and not yield them, and counted is its result.
+	// mayCount lets the database count the rows in place of yielding them, and counted is how many it has counted.
 	mayCount bool
 	counted  int
 }
@@ -29,7 +29,7 @@ func (p *planner) driverRows(target Target, cache Cache, mayCount bool) *driverR
 
 // Scan implements batch.Source. The rows that the database has counted come as batches with no data.
 func (d *driverRows) Scan(ctx context.Context, request batch.Request, visit batch.Visit) (wire.Scan, error) {
-	request.Sees = nil // The scan applies it, before it counts a row as fetched.
+	request.Sees = nil // yieldRows applies it, so that explain does not count the rows that the reader cannot see.
 	description, err := batch.FromRows(d.yieldRows).Scan(ctx, request, visit)
 	for left := d.counted; err == nil && left > 0; left -= expr.MaxBatchRows {
 		err = visit(0, &batch.Batch{Rows: min(left, expr.MaxBatchRows)})
@@ -56,8 +56,11 @@ func (d *driverRows) yieldRows(
 		report, err := h.Driver.Scan(ctx, plan, func(row *change.Change) bool {
 			yielded++
 			long = budget > 0 && yielded > budget
-			if long || answers != nil && !answers(row.Key) {
-				return !long
+			if long {
+				return false
+			}
+			if answers != nil && !answers(row.Key) {
+				return true
 			}
 			description.Fetched++
 			return yield(row)
@@ -79,7 +82,7 @@ func (d *driverRows) yieldRows(
 func (d *driverRows) plan(access query.Access, answers func(key string) bool) storage.Plan {
 	plan := d.planner.driverPlan(access)
 	plan.AnyOrder = true
-	if goal := d.planner.goal(answers); goal != nil && d.mayCount {
+	if goal := d.planner.newPushdown(answers); goal != nil && d.mayCount {
 		goal.Count = true
 		plan.Goal = goal
 	}

@@ -60,8 +60,9 @@ func (p *pager) findInCache(ctx context.Context, cache Cache) (*top, wire.Scan, 
 	var examined, passed atomic.Int64
 	visit := func(worker int, b *batch.Batch) error {
 		// In key order, the cache reads the key of every row that passes. The driver reads examined/passed rows for
-		// each row of the page, and so is cheaper if many pass.
-		if n := passed.Add(int64(b.Count())); inKeyOrder && n > limit && n*n > 4*limit*examined.Load() {
+		// each row of the page. So the cache gives up once passed > 4 × limit × examined/passed.
+		n := passed.Add(int64(b.Count()))
+		if inKeyOrder && n > limit && n*n > 4*limit*examined.Load() {
 			return batch.ErrRestart
 		}
 		return top.visit(worker, b)
@@ -98,7 +99,8 @@ func (p *pager) fetch(ctx context.Context, target Target, top *top, recent Recen
 	return fetched, nil
 }
 
-// getVersions returns the rows with the keys and the versions of some others, or errRowChanged. Recent may be nil.
+// getVersions reads the whole rows that have the wanted keys and versions. It looks for a version that the driver no
+// longer has among the recent changes, unless recent is nil, and otherwise fails with errRowChanged.
 func getVersions(
 	ctx context.Context, target Target, wanted []change.Change, recent Recent,
 ) (rows []change.Change, err error) {

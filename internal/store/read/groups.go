@@ -2,7 +2,6 @@ package read
 
 import (
 	"context"
-	"errors"
 
 	"golang.org/x/sync/errgroup"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/spill"
 	"github.com/freshet-hub/freshet/internal/store/batch"
-	"github.com/freshet-hub/freshet/wire"
 )
 
 // Grouping computes one partition's partial result of an aggregate. Each worker of a scan fills a hash table, whose
@@ -74,23 +72,11 @@ func (g *Grouping) visit(worker int, b *batch.Batch) error {
 	return RowFailure(b, w.table.Add(w.columns, b.Rows, w.rows))
 }
 
-// RowFailure adds the row's key to an *aggregate.RowError of a batch. It returns any other error unchanged.
-func RowFailure(b *batch.Batch, err error) error {
-	failure, ok := errors.AsType[*aggregate.RowError](err)
-	switch {
-	case !ok:
-		return err
-	case b.Data == nil:
-		return wire.AsProblem(failure.Cause, wire.Invalid) // The database has counted the rows, and all are alike.
-	}
-	return FailureOn(string(b.Data.AppendKey(nil, failure.Row)), failure.Cause)
-}
-
 // Finish makes the rows of the whole result without a sort, for a scan that has read all of a query's rows. It calls
 // emit as aggregate.FinishTables does. If the groups do not fit the memory it returns false, and Emit must be used.
-func (g *Grouping) Finish(ctx context.Context, emit func(worker int, group []byte, values []expr.Value) error) (
-	finished bool, err error,
-) {
+func (g *Grouping) Finish(
+	ctx context.Context, emit func(worker int, group []byte, values []expr.Value) error,
+) (finished bool, err error) {
 	var tables []*aggregate.Table
 	for _, w := range g.workers {
 		if w.table != nil {

@@ -207,8 +207,3 @@ func (r *BatchRanker) appendIdentity(dst []byte, row int) []byte {
 	}
 	return dst
 }
-
-// FailureOn returns the error for an expression that fails on the row of a key.
-func FailureOn(key string, err error) error {
-	return wire.Errorf(wire.Invalid, "the query fails on key %q: %v", key, err)
-}

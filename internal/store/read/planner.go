@@ -25,7 +25,8 @@ import (
 const (
 	// LongScanRows is the number of rows after which a scan of a driver is long.
 	LongScanRows = 5000
-	// longIndexRows takes its place for an index while the cache lacks the keys, since building it costs far more.
+	// longIndexRows is that number for a scan of an index, while the cache lacks the keys. Building the cache reads all
+	// rows, which costs far more than the rest of most index ranges.
 	longIndexRows = 10 * LongScanRows
 	// sparseRows is how many rows a scan in the page's order may read for each that it keeps, and not be long.
 	sparseRows = 64
@@ -161,8 +162,8 @@ func (p *planner) driverPlan(access query.Access) storage.Plan {
 	return plan
 }
 
-// goal returns an empty pushdown, or nil if only the hub can decide which rows belong to the result.
-func (p *planner) goal(answers func(key string) bool) *storage.Goal {
+// newPushdown returns an empty pushdown, or nil if only the hub can decide which rows belong to the result.
+func (p *planner) newPushdown(answers func(key string) bool) *storage.Goal {
 	shape, simple := shapeOf(p.query.Keys)
 	if !simple || answers != nil || !query.IsPlain(p.query.Filter) {
 		return nil
@@ -170,7 +171,8 @@ func (p *planner) goal(answers func(key string) bool) *storage.Goal {
 	return &storage.Goal{Keys: shape, Now: p.now}
 }
 
-// explain lists the work that the hub has done, if the query asks for that. The steps after the filter are given.
+// explain lists the work that the hub has done, if the query asks for that. The caller names the steps that
+// follow the filter.
 func (p *planner) explain(scan *wire.Scan, last ...string) {
 	if !p.query.Explain {
 		return

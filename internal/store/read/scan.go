@@ -35,9 +35,11 @@ type Scan struct {
 type route uint8
 
 const (
-	// driverFirst gives way to viaCache if the scan is long, and that to driverOnly if the cache gives up.
+	// driverFirst reads the driver, but stops if the scan proves long.
 	driverFirst route = iota
+	// viaCache reads the column cache, which may give up.
 	viaCache
+	// driverOnly reads the driver to the end.
 	driverOnly
 )
 
@@ -72,11 +74,15 @@ func ScanAll(
 			s.visited.Store(false)
 			continue
 		case errors.Is(err, batch.ErrMistyped) && s.dropKinds():
-		case routes[i] == driverFirst && errors.Is(err, errLongScan), routes[i] == viaCache && cacheGaveUp(err):
-			routes[i]++
+			// The cache is scanned again, with the filter's columns as plain JSON.
+		case routes[i] == driverFirst && errors.Is(err, errLongScan):
+			routes[i] = viaCache
+		case routes[i] == viaCache && cacheGaveUp(err):
+			routes[i] = driverOnly
 		default:
 			return nil, err
 		}
+		// A visitor cannot discard the rows of one target alone, so all targets are read again, each by its last route.
 		if s.visited.Swap(false) {
 			scans = nil
 			if visit, err = s.start(); err != nil {

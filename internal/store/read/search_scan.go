@@ -11,8 +11,8 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// scan is one scan of one storage, by one access path.
-type scan struct {
+// searchScan is one scan of a search, by one access path.
+type searchScan struct {
 	search *search
 	access query.Access
 	// budget is the number of rows after which the scan gives up. Zero means no limit.
@@ -30,13 +30,13 @@ type scan struct {
 	err error
 }
 
-func (s *search) newScan(access query.Access) *scan {
-	return &scan{search: s, access: access, found: query.NewPage(s.pager.query, s.pager.ranker)}
+func (s *search) newScan(access query.Access) *searchScan {
+	return &searchScan{search: s, access: access, found: query.NewPage(s.pager.query, s.pager.ranker)}
 }
 
-func (s *scan) overBudget() bool { return s.budget > 0 && s.yielded > s.budget }
+func (s *searchScan) overBudget() bool { return s.budget > 0 && s.yielded > s.budget }
 
-func (s *scan) run(ctx context.Context) (err error) {
+func (s *searchScan) run(ctx context.Context) (err error) {
 	var useCache bool
 	s.longRows, useCache = s.search.pager.rowBudget(s.search.cache, s.access)
 	if useCache {
@@ -59,7 +59,7 @@ func (s *scan) run(ctx context.Context) (err error) {
 }
 
 // evaluate takes one row from the driver, and reports whether the scan should continue.
-func (s *scan) evaluate(row *change.Change) bool {
+func (s *searchScan) evaluate(row *change.Change) bool {
 	s.yielded++
 	if s.overBudget() {
 		return false
@@ -98,7 +98,7 @@ func (s *scan) evaluate(row *change.Change) bool {
 }
 
 // plan returns what the driver has to read.
-func (s *scan) plan() storage.Plan {
+func (s *searchScan) plan() storage.Plan {
 	access := s.access
 	plan := s.search.pager.driverPlan(access)
 	plan.Reverse = access.Reverse
@@ -132,9 +132,9 @@ func isEmpty(plan storage.Plan) bool {
 }
 
 // pushdown returns the sort and limit that the database may do itself, or nil.
-func (s *scan) pushdown() *storage.Goal {
+func (s *searchScan) pushdown() *storage.Goal {
 	pager := s.search.pager
-	goal := pager.goal(s.search.answers)
+	goal := pager.newPushdown(s.search.answers)
 	if goal == nil || pager.ranker.Short() {
 		return nil
 	}
@@ -166,7 +166,7 @@ func shapeOf(keys keyexpr.Expr) (shape storage.KeyShape, ok bool) {
 }
 
 // describe returns what explain shows of the scan.
-func (s *scan) describe() wire.Scan {
+func (s *searchScan) describe() wire.Scan {
 	description := wire.Scan{Native: s.report.Native, Index: s.access.Index.String(), Fetched: s.fetched}
 	last := sortStep(s.found)
 	switch {

@@ -3,9 +3,9 @@
 //
 // A query is one of two things. Query (query.go) returns a page of rows, and ScanAll (scan.go) passes every row to a
 // visitor in batches, as aggregates (groups.go) and exports need. Either reads each storage through its driver or from
-// its column cache, and planner.go has the rule that chooses. For a page, the driver is read by a Search (search.go,
+// its column cache, and planner.go has the rule that chooses. For a page, the driver is read by a search (search.go,
 // search_scan.go). From batches, top.go picks the first rows of an Order (order.go, bound.go), and fetch.go completes
-// them. binding.go has what the hub has learned of a query from a schema.
+// them. binding.go has what the hub has learned of a query from a schema, and failure.go words its errors.
 //
 // Walk (walk.go) merges the pages of rows that page.go reads, and level.go lists the key tree.
 package read
