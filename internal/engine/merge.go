@@ -9,6 +9,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/catalog"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 var errNothingNew = errors.New("the commit has nothing that is newer")
@@ -21,8 +22,9 @@ const mergedVersions = catalog.Table[change.Version](catalog.MergedVersions)
 // Merge logs commits in which changes may have their versions already, such as those that a link brings.
 //
 // It leaves out each such change that is not newer than its key's row, or that a newer wildcard delete covers. It also
-// leaves out the keys of this hub's views, and a commit that then has no changes. The records, if any, are logged after
-// the commits. Merge waits while a home is down, and returns how many changes it logged.
+// leaves out the rewrite of a row that has expired, the keys of this hub's views, and a commit that then has no
+// changes. The records, if any, are logged after the commits. Merge waits while a home is down, and returns how many
+// changes it logged.
 func (p *Partition) Merge(
 	ctx context.Context, commits []change.Commit, records ...commitlog.Record,
 ) (merged int, err error) {
@@ -111,8 +113,13 @@ func (p *Partition) merge(
 		}
 		had := len(r.Commit.Changes)
 		kept := r.Commit.Changes[:0]
+		isRewrite := r.Commit.Attributes[wire.AttributeRewrite] != ""
 		for _, c := range r.Commit.Changes {
 			if p.Sequencer.Reserved(c.Key) != nil {
+				continue
+			}
+			// A rewrite's version follows that of its row's expiry, so it would otherwise put the row a second time.
+			if isRewrite && rows[c.Key].Op == change.Expire {
 				continue
 			}
 			if !c.Version.IsZero() {

@@ -2,6 +2,7 @@ package viewrunner
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -15,12 +16,12 @@ import (
 // waitSlice is how long one call waits. Its caller then looks whether the definition has changed, and calls again.
 const waitSlice = 250 * time.Millisecond
 
-// goal is what a call waits for.
-type goal int
+// milestone is what a call waits for.
+type milestone int
 
 const (
 	// assigned is reached when the partition has started the view, or has removed it.
-	assigned goal = iota
+	assigned milestone = iota
 	// inputApplied is reached when the output stage has got the partition's log up to a position.
 	inputApplied
 	// rowsPublished is reached when the view's rows are those of its groups.
@@ -29,16 +30,17 @@ const (
 
 type waitRequest struct {
 	View  viewVersion
-	Goal  goal
+	Until milestone
 	After change.Position `json:",omitzero"`
 }
 
 type waitAnswer struct {
 	Reached bool
-	// End is the end of the partition's log when the goal was reached.
+	// End is the end of the partition's log when the milestone was reached.
 	End change.Position `json:",omitzero"`
-	// Trouble is the error that holds the view up, if there is one, and Timeout is the partition's storage_timeout.
+	// Trouble is the error that holds the view up, if there is one.
 	Trouble string
+	// Timeout is the partition's storage_timeout, in nanoseconds.
 	Timeout int64
 }
 
@@ -50,7 +52,7 @@ func (s *Service) Sync(ctx context.Context, name string) error {
 		if err != nil || v.Broken != nil && !v.Removing {
 			return nil //nolint:nilerr // A view that is gone has nothing to wait for.
 		}
-		answers, err := s.calls.wait.Each(ctx, s.partitionsOf(v), waitRequest{View: versionOf(v), Goal: assigned})
+		answers, err := s.calls.wait.Each(ctx, s.partitionsOf(v), waitRequest{View: versionOf(v), Until: assigned})
 		if err != nil {
 			return err
 		}
@@ -60,8 +62,10 @@ func (s *Service) Sync(ctx context.Context, name string) error {
 		}
 		for _, a := range answers {
 			if a.Trouble != "" {
+				// The cause may quote a database. As an error, it is withheld from a caller who may not see that.
+				cause := errors.New(a.Trouble)
 				return wire.Errorf(wire.Unavailable,
-					"the change to view %s is stored, and takes effect once this has passed: %s", name, a.Trouble)
+					"the change to view %s is stored, and takes effect once this has passed: %v", name, cause)
 			}
 		}
 	}
@@ -85,6 +89,7 @@ type waiter struct {
 	visited []string
 }
 
+// awaitWriters waits for each view that writes some of the keys, and returns the position after its rows.
 func (w *waiter) awaitWriters(ctx context.Context, keys keyexpr.Expr) (change.Position, error) {
 	for _, v := range *w.service.views.Load() {
 		if v.Removing || !v.Keys.Intersects(keys) || slices.Contains(w.visited, v.Name) {
@@ -98,6 +103,7 @@ func (w *waiter) awaitWriters(ctx context.Context, keys keyexpr.Expr) (change.Po
 	return w.after, nil
 }
 
+// awaitView waits for the views that feed a view, then for its input stages, and then for its output stage.
 func (w *waiter) awaitView(ctx context.Context, v *View) error {
 	s := w.service
 	output := s.outputOf(v)
@@ -112,19 +118,19 @@ func (w *waiter) awaitView(ctx context.Context, v *View) error {
 	if _, err := w.awaitWriters(ctx, v.From); err != nil {
 		return err
 	}
-	concerned := false
+	hasInputWrite := false
 	for _, input := range s.inputsOf(v) {
 		if part := w.after.In(input); !part.IsZero() {
-			concerned = true
-			if _, err := s.reach(ctx, v.Name, input, waitRequest{Goal: inputApplied, After: part}); err != nil {
+			hasInputWrite = true
+			if _, err := s.reach(ctx, v.Name, input, waitRequest{Until: inputApplied, After: part}); err != nil {
 				return err
 			}
 		}
 	}
-	if !concerned {
+	if !hasInputWrite {
 		return nil
 	}
-	end, err := s.reach(ctx, v.Name, output, waitRequest{Goal: rowsPublished, After: w.after.In(output)})
+	end, err := s.reach(ctx, v.Name, output, waitRequest{Until: rowsPublished, After: w.after.In(output)})
 	if err != nil {
 		return err
 	}
@@ -137,9 +143,10 @@ func (w *waiter) awaitView(ctx context.Context, v *View) error {
 	return nil
 }
 
-// reach waits for a goal on one partition, and returns the end of that partition's log.
+// reach waits for a milestone on one partition, and returns the end of that partition's log.
 func (s *Service) reach(ctx context.Context, name string, partition int, request waitRequest) (change.Position, error) {
-	for began := time.Now(); ; {
+	began := time.Now()
+	for {
 		v, err := s.find(name)
 		if err != nil || v.Removing {
 			return request.After, nil //nolint:nilerr // A view that is gone has nothing to wait for.
@@ -173,7 +180,7 @@ func (s *Service) answerWait(ctx context.Context, p *engine.Partition, request w
 	default:
 	}
 	_, answer.Reached = r.waitFor(ctx, waitSlice, request.View, func(now progress) bool {
-		switch request.Goal {
+		switch request.Until {
 		case inputApplied:
 			return now.started && now.applied(index)
 		case rowsPublished:
@@ -199,9 +206,11 @@ func (r *runner) waitFor(
 		return now, true
 	}
 	r.wake()
-	for deadline := time.After(timeout); !reached(now); now, changed = r.observe(of) {
+	deadline := time.After(timeout)
+	for !reached(now) {
 		select {
 		case <-changed:
+			now, changed = r.observe(of)
 		case <-deadline:
 			return now, false
 		case <-ctx.Done():
