@@ -25,12 +25,12 @@ const (
 	finishing
 )
 
-// backfill says how far one has come. The JSON names are stored.
+// backfill is the progress of a backfill. The JSON names are stored.
 type backfill struct {
 	Phase backfillPhase `json:"phase"`
 	// After is an index up to which the log has to be read before the phase goes on.
 	After uint64 `json:"after"`
-	// Audit says whether the backfill has that phase.
+	// Audit says whether the backfill has the phase auditing.
 	Audit bool `json:"audit,omitzero"`
 	// Token is that of the next page of rows, and Cursor that of the audit's scan.
 	Token  string `json:"token,omitzero"`
@@ -45,8 +45,8 @@ func (in *input) startBackfill() {
 	in.unsent = true
 }
 
-// backfillSome adds at least one page to the batch, unless the log comes first. A phase ends its batch, so that the
-// next one finds all contributions in the catalog.
+// backfillSome adds at least one page to the batch, unless more of the log has to be read first. The batch ends with
+// its phase, so that the next phase finds all contributions in the catalog.
 func (in *input) backfillSome(ctx context.Context) error {
 	b := in.state.Backfill
 	if in.state.Checkpoint.Index < b.After {
@@ -81,6 +81,7 @@ func (in *input) backfillSome(ctx context.Context) error {
 	return nil
 }
 
+// addStoredRows adds the next page of the input's rows to the batch.
 func (in *input) addStoredRows(ctx context.Context, b *backfill) (last bool, err error) {
 	snapshot := watch.Snapshot{
 		Feed: in.engine.Feed,
@@ -104,6 +105,7 @@ func (in *input) addStoredRows(ctx context.Context, b *backfill) (last bool, err
 	return token == "", nil
 }
 
+// addVanishedRows looks at the next contributing keys, and adds a delete for each that has no value.
 func (in *input) addVanishedRows(ctx context.Context, b *backfill) (last bool, err error) {
 	entries, cursor, err := in.contributions.Scan(b.Cursor)
 	if err != nil {

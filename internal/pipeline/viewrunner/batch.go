@@ -22,7 +22,7 @@ const (
 	failed
 )
 
-// entry is such an entry. It is empty for a key that has no part in the view.
+// entry is what the input stage stores for one key. It is empty for a key that has no part in the view.
 type entry []byte
 
 func (e entry) is(kind byte) bool { return len(e) > 0 && e[0] == kind }
@@ -62,7 +62,7 @@ type batch struct {
 	updates []update
 }
 
-// update gives a key the entry data[keyEnd:end], as of a time.
+// update gives the key data[start:keyEnd] the entry data[keyEnd:end], as of a time in Unix milliseconds.
 type update struct {
 	start, keyEnd, end int
 	millis             int64
@@ -77,7 +77,7 @@ func (b *batch) add(c *change.Change) {
 	case change.Put:
 		b.data = b.appendEntry(b.data, c)
 	case change.Expire:
-		u.millis = math.MaxInt64
+		u.millis = math.MaxInt64 // An expiry has the version of its put, whose time is too early.
 	}
 	u.end = len(b.data)
 	b.updates = append(b.updates, u)
@@ -85,7 +85,7 @@ func (b *batch) add(c *change.Change) {
 	b.size += u.end - u.start
 }
 
-// addEvent adds a put that counts for good.
+// addEvent adds a put on the volume "none". It is never retracted, so no entry is stored for its key.
 func (b *batch) addEvent(put *change.Change) error {
 	start := len(b.data)
 	b.data = b.appendEntry(b.data, put)
@@ -100,6 +100,7 @@ func (b *batch) addEvent(put *change.Change) error {
 	return nil
 }
 
+// appendEntry appends the entry for a put, which is nothing if the view leaves the row out.
 func (b *batch) appendEntry(dst []byte, put *change.Change) []byte {
 	start := len(dst)
 	if b.view.KeepExpired && put.Expires != 0 {
@@ -141,7 +142,7 @@ func (b *batch) release() {
 
 // updateKey adds the net effect of one key's updates to the delta, and returns the entry to store.
 func (b *batch) updateKey(key, stored []byte, updates []int) ([]byte, error) {
-	// Base is the entry whose contribution the groups have, and which the next one replaces.
+	// The groups have the contribution of base, which the key's last entry will replace.
 	base := entry(stored)
 	current := base
 	for _, i := range updates {
@@ -157,6 +158,7 @@ func (b *batch) updateKey(key, stored []byte, updates []int) ([]byte, error) {
 	if err := b.failures.update(key, entry(stored).is(failed), current.reason()); err != nil {
 		return nil, err
 	}
+	// Neither the reason of a failure nor the value of a copy is stored in an entry.
 	if current.is(failed) {
 		return current[:1], nil
 	}
@@ -164,6 +166,7 @@ func (b *batch) updateKey(key, stored []byte, updates []int) ([]byte, error) {
 	return current[:len(current)-len(contribution)+len(b.calculator.retained(contribution))], nil
 }
 
+// replace adds to the delta what turns the contribution of one entry into that of another.
 func (b *batch) replace(old, current entry) {
 	contribution := current.contribution()
 	if retracted := old.contribution(); retracted != nil {

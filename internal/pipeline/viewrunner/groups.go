@@ -27,7 +27,7 @@ const (
 	sharedKeyReason = "several groups give this key, and only the first is shown; make the key tell them apart"
 )
 
-// groupEntry is such an entry. It is empty for a key that has no groups.
+// groupEntry is what the output stage stores for one key. It is empty for a key that has no groups.
 type groupEntry []byte
 
 func (e groupEntry) failed() bool { return len(e) >= entryHeaderBytes && e[0] != 0 }
@@ -39,7 +39,7 @@ func (e groupEntry) rowHash() uint64 {
 	return binary.BigEndian.Uint64(e[1:])
 }
 
-// outcome is what the groups of one key come to. It is valid until the next one is computed.
+// outcome is the entry and the row that the groups of one key give. It is valid until the next one is computed.
 type outcome struct {
 	entry groupEntry
 	// row is the zero Change if there is nothing to show.
@@ -80,7 +80,7 @@ func (e *groupEditor) appendStorageKey(dst, group []byte) []byte {
 	return append(dst, key...)
 }
 
-// edit applies changes, each to another group, to the entry of a key. It may reorder them.
+// edit applies some changes to the entry of a key. No two are of the same group. It may reorder them.
 func (e *groupEditor) edit(key []byte, stored groupEntry, changes []groupRecord) (_ *outcome, err error) {
 	e.outcome = outcome{entry: append(e.outcome.entry[:0], make([]byte, entryHeaderBytes)...)}
 	if e.groups, err = decodeGroups(e.groups[:0], stored[min(len(stored), entryHeaderBytes):]); err != nil {
@@ -107,7 +107,7 @@ func (e *groupEditor) edit(key []byte, stored groupEntry, changes []groupRecord)
 	}
 	if o.row.Op == change.Put {
 		hash := xxhash.Sum64(o.row.Value) + 3*xxhash.Sum64String(o.row.ContentType)
-		binary.BigEndian.PutUint64(o.entry[1:], hash|1)
+		binary.BigEndian.PutUint64(o.entry[1:], hash|1) // Zero stands for no row.
 	}
 	if len(o.entry) == entryHeaderBytes {
 		o.entry = o.entry[:0]
@@ -138,7 +138,7 @@ func (e *groupEditor) editGroup(key []byte, old, added *groupRecord) error {
 	return nil
 }
 
-// load makes the calculator's state and the sets those of a group after a change.
+// load puts a stored group into the calculator's state and the sets, and applies a change to it. Either may be nil.
 func (e *groupEditor) load(old, added *groupRecord) (group []byte, err error) {
 	state := e.calculator.state()
 	state.Reset()
@@ -173,12 +173,12 @@ func (e *groupEditor) load(old, added *groupRecord) (group []byte, err error) {
 	return group, nil
 }
 
-// show makes the loaded group's row that of the outcome, or notes why it cannot.
+// show gives the outcome the row of the loaded group, or else the reason why that row cannot be shown.
 func (e *groupEditor) show(key, group []byte) error {
 	o := &e.outcome
 	row, err := e.calculator.row(group, e.sets)
 	switch {
-	case isFault(err):
+	case isFault(err): // It becomes the outcome's failure below.
 	case err != nil || row.Op != change.Put:
 		return err
 	case key[0] == keylessMarker:

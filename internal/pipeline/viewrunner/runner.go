@@ -23,7 +23,7 @@ type runner struct {
 	// alarm ends a session's sleep. It has the type that follow.Feed.Sleep takes.
 	alarm  chan time.Time
 	asleep atomic.Bool
-	// waiters counts the readers that wait for the view, and hurry tells a batch that one has come.
+	// waiters counts the readers that wait for the view. Each sends on hurry, to end a batch's wait for more commits.
 	waiters atomic.Int32
 	hurry   chan struct{}
 
@@ -134,13 +134,14 @@ func (r *runner) run() {
 			err := r.health.Contain(func() error { return r.attempt(a) })
 			if err != nil && a.ctx.Err() == nil {
 				pause := r.health.Fail(err)
-				r.report(func(*progress) {})
+				r.report(func(*progress) {})    // This wakes the waiters, although only the health has changed.
 				_ = backoff.Sleep(a.ctx, pause) // The loop checks the context.
 			}
 		}
 	}
 }
 
+// attempt carries out an assignment until that ends, an error occurs, or its session has to start again.
 func (r *runner) attempt(a *assignment) error {
 	switch {
 	case a.view.Removing:
@@ -166,6 +167,7 @@ func (r *runner) attempt(a *assignment) error {
 	return nil
 }
 
+// report edits the progress, and wakes those who wait for it.
 func (r *runner) report(edit func(*progress)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -174,8 +176,8 @@ func (r *runner) report(edit func(*progress)) {
 	r.changed = make(chan struct{})
 }
 
-// observe returns the runner's progress, which is zero unless it is about a version of the definition, and a channel
-// that is closed when it changes.
+// observe returns the runner's progress with one version of the definition, which is zero while it runs another. The
+// channel is closed when the progress changes.
 func (r *runner) observe(of viewVersion) (progress, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -21,7 +21,7 @@ type Service struct {
 	// views is replaced, never changed.
 	views atomic.Pointer[[]*View]
 
-	// mu guards partitions and their runners.
+	// mu guards partitions and each one's map of runners. It is taken before any runner's mu.
 	mu         sync.Mutex
 	partitions map[*engine.Partition]*Partition
 }
@@ -77,8 +77,10 @@ func (s *Service) find(name string) (*View, error) {
 	return nil, wire.Errorf(wire.NotFound, "there is no view %q; see: freshet view list", name)
 }
 
+// inputsOf returns the partitions that run an input stage of a view.
 func (s *Service) inputsOf(v *View) []int { return s.router.Placement().In(v.From) }
 
+// outputOf returns the partition that runs the output stage of a view.
 func (s *Service) outputOf(v *View) int { return s.router.Placement().Anchor(v.Keys) }
 
 // partitionsOf returns the partitions that have, or may have had, a stage of a view.
@@ -101,6 +103,7 @@ func (s *Service) runnerOf(partition *engine.Partition, name string) *runner {
 	return nil
 }
 
+// answerBuild returns the ID of the output stage's build, or "" until that stage runs this version of the view.
 func (s *Service) answerBuild(_ context.Context, p *engine.Partition, of viewVersion) (string, error) {
 	if r := s.runnerOf(p, of.Name); r != nil {
 		if o := r.output.Load(); o != nil && versionOf(o.view) == of {
@@ -110,6 +113,7 @@ func (s *Service) answerBuild(_ context.Context, p *engine.Partition, of viewVer
 	return "", nil
 }
 
+// answerApply hands the output stage a delta from another partition.
 func (s *Service) answerApply(ctx context.Context, p *engine.Partition, d delta) (size int, err error) {
 	r := s.runnerOf(p, d.View)
 	if r == nil {
@@ -131,7 +135,7 @@ func (s *Service) answerApply(ctx context.Context, p *engine.Partition, d delta)
 type Partition struct {
 	service *Service
 	engine  *engine.Partition
-	// started tells this start of the partition from any other.
+	// started is a version that was issued at this start of the partition, and so differs from that of any other.
 	started change.Version
 	runners map[string]*runner
 
@@ -161,8 +165,12 @@ func (p *Partition) Close() {
 	p.running.Wait()
 }
 
-// Followers returns the views as followers of the partition's log.
+// Followers returns the views as followers of the partition's log. Every write calls it, so on a hub without views it
+// does not take the lock that all partitions share.
 func (p *Partition) Followers() (followers []follow.Follower) {
+	if len(*p.service.views.Load()) == 0 {
+		return nil
+	}
 	p.eachRunner(func(r *runner) { followers = append(followers, r) })
 	return followers
 }

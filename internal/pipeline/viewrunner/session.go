@@ -10,8 +10,8 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// idleInterval is how often a session that has nothing to do looks around. It never delays a change.
-const idleInterval = 2 * time.Second
+// checkInterval is how often a session frees memory and checks that it is not outdated, even while it is idle.
+const checkInterval = 2 * time.Second
 
 // session runs the stages that one partition has of a view. Any error ends it, and the next one starts from the
 // catalog.
@@ -25,16 +25,13 @@ type session struct {
 	output *output
 	// layout is closed when the storages change.
 	layout <-chan struct{}
-	// lookedAround is when lookAround last did its work.
-	lookedAround time.Time
 }
 
-// runSession returns nil if it should be run again at once.
+// runSession opens the partition's stages of a view, and runs them. A nil result asks for a new session at once.
 func runSession(ctx context.Context, r *runner, a *assignment) (err error) {
 	service := r.partition.service
 	s := &session{runner: r, engine: r.partition.engine, view: a.view, inputs: service.inputsOf(a.view)}
 	s.layout = s.engine.Storages.LayoutChanged()
-	s.lookedAround = time.Now()
 	if service.outputOf(s.view) == s.engine.Number {
 		if s.output, err = openOutput(ctx, r, s.view, s.inputs); err != nil {
 			return err
@@ -82,20 +79,26 @@ func (s *session) awaitBuild(ctx context.Context) (string, error) {
 	}
 }
 
+// run works until ctx ends, an error occurs or the session is outdated.
 func (s *session) run(ctx context.Context) error {
-	ticker := time.AfterFunc(idleInterval, s.runner.wake)
-	defer ticker.Stop()
+	lastCheck := time.Now()
+	timer := time.AfterFunc(checkInterval, s.runner.wake)
+	defer timer.Stop()
 	for ctx.Err() == nil {
 		busy, err := s.work(ctx)
 		if err != nil {
 			return err
 		}
 		s.runner.health.Healthy(wire.Live)
-		if time.Since(s.lookedAround) >= idleInterval {
-			if !s.lookAround(ctx) {
+		if time.Since(lastCheck) >= checkInterval {
+			if s.outdated(ctx) {
 				return nil
 			}
-			ticker.Reset(idleInterval)
+			if s.input != nil {
+				s.input.batch.release()
+			}
+			lastCheck = time.Now()
+			timer.Reset(checkInterval)
 		}
 		if !busy {
 			s.sleep(ctx)
@@ -128,23 +131,20 @@ func (s *session) work(ctx context.Context) (busy bool, err error) {
 	return busy || maintaining, err
 }
 
-// lookAround frees the memory of past batches, and reports whether the session is still the right one. It is not if
-// the input has other partitions, or if the output stage has begun a new build without this node having seen a reason.
-func (s *session) lookAround(ctx context.Context) bool {
-	s.lookedAround = time.Now()
-	if s.input != nil {
-		s.input.batch.release()
-	}
+// outdated reports whether the session has to start again although its definition is the same. It has to if the input
+// has other partitions, or if the output stage, on another partition, has begun a new build.
+func (s *session) outdated(ctx context.Context) bool {
 	if s.input != nil && s.output == nil {
 		id, err := s.runner.askBuild(ctx, s.view)
 		if err == nil && id != "" && id != s.input.state.Build.ID {
-			return false
+			return true
 		}
 	}
-	return slices.Equal(s.inputs, s.runner.partition.service.inputsOf(s.view))
+	return !slices.Equal(s.inputs, s.runner.partition.service.inputsOf(s.view))
 }
 
-// sleep waits for a commit that may concern the view, or until the runner is woken.
+// sleep waits for a commit that may concern the view, or until the runner is woken. It moves the checkpoint past the
+// commits of other keys.
 func (s *session) sleep(ctx context.Context) {
 	s.runner.asleep.Store(true)
 	defer s.runner.asleep.Store(false)
