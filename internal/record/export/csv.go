@@ -76,7 +76,8 @@ func appendText(dst, text []byte) []byte {
 	}
 	// Only text that starts or ends with something other than a letter or a digit can need a guard or be padded.
 	guarded := !isAlphanumeric(text[0]) && schema.NeedsGuard(string(text))
-	quoted := !(isAlphanumeric(text[0]) && isAlphanumeric(text[len(text)-1])) && isPadded(text, guarded)
+	plainEnds := isAlphanumeric(text[0]) && isAlphanumeric(text[len(text)-1])
+	quoted := !plainEnds && isPadded(text, guarded)
 	for _, b := range text {
 		if needsQuotes[b] {
 			quoted = true
