@@ -59,6 +59,9 @@ type Plan struct {
 // Grouped reports whether the plan makes a row of each group. Otherwise it makes one of each input row.
 func (p *Plan) Grouped() bool { return p.grouped }
 
+// HasOneGroup reports whether a grouped plan has no group_by.
+func (p *Plan) HasOneGroup() bool { return p.groups == 0 }
+
 // Inputs lists the columns that a Table or a Projector must be given.
 func (p *Plan) Inputs() []expr.Input { return p.inputs }
 

@@ -2,6 +2,7 @@ package aggregate
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 
 	"github.com/freshet-hub/freshet/internal/expr"
 )
@@ -28,7 +29,8 @@ const (
 type Table struct {
 	plan      *Plan
 	limit     int
-	sink      Sink
+	sinks     []Sink
+	hashTable *crc32.Table
 	projector *Projector
 	// rowBytes is about the most that one row adds to the table, besides its text. With many calls, a batch of new
 	// groups would pass the limit many times over, so it is taken in parts.
@@ -49,13 +51,15 @@ type Table struct {
 }
 
 // NewTable returns an empty Table of a grouped plan. Whenever the table nears some bytes of memory, it moves its
-// entries to a sink. Those come in no order, so the sink is mostly an external sort.
-func (p *Plan) NewTable(memory int, sink Sink) *Table {
+// entries to a sink. Those come in no order, so the sink is mostly an external sort. If there are several sinks,
+// all entries of a group go to the one at the same index, in every table.
+func (p *Plan) NewTable(memory int, sinks ...Sink) *Table {
 	t := &Table{
 		plan: p,
 		// The slices of a table may have twice the capacity that they use.
 		limit:     min(memory/2, maxTableBytes),
-		sink:      sink,
+		sinks:     sinks,
+		hashTable: crc32.MakeTable(crc32.Castagnoli),
 		projector: p.NewProjector(),
 		groups:    newKeyIndex(),
 		states:    p.newStates(),
@@ -173,12 +177,20 @@ func (t *Table) size() int {
 	return size
 }
 
-// Flush moves all entries to the sink, and leaves the table empty.
+func (t *Table) sinkOf(group []byte) Sink {
+	// The high bits of the hash choose, and the multiplication makes them depend on all others.
+	const golden = 2654435769
+	hash := crc32.Checksum(group, t.hashTable) * golden
+	return t.sinks[uint64(hash)*uint64(len(t.sinks))>>32]
+}
+
+// Flush moves all entries to the sinks, and leaves the table empty.
 func (t *Table) Flush() error {
 	t.flushed = true
 	for group := range uint32(t.groups.keys.len()) {
 		t.value = t.states.appendState(t.value[:0], group)
-		if err := t.sink.Add(t.groups.keys.at(group), t.value); err != nil {
+		key := t.groups.keys.at(group)
+		if err := t.sinkOf(key).Add(key, t.value); err != nil {
 			return err
 		}
 	}
@@ -187,9 +199,10 @@ func (t *Table) Flush() error {
 		for number, count := range set.counts {
 			group, value := set.at(uint32(number))
 			t.key = append(t.key[:0], t.groups.keys.at(group)...)
+			sink := t.sinkOf(t.key)
 			t.key = append(binary.BigEndian.AppendUint16(t.key, uint16(i)), value...)
 			t.value = binary.AppendVarint(t.value[:0], count)
-			if err := t.sink.Add(t.key, t.value); err != nil {
+			if err := sink.Add(t.key, t.value); err != nil {
 				return err
 			}
 		}

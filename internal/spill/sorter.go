@@ -25,8 +25,8 @@ type Sorter struct {
 	space   *Space
 	memory  int
 	workers []*worker
-	// owned counts the bytes in the sorter's files.
-	owned atomic.Int64
+	// owned counts the bytes in the sorter's files, and in those of the sorters that were made with it.
+	owned *atomic.Int64
 	// runs has the runs that Sort has taken over from the workers, and merged the files of its own passes.
 	runs   []run
 	merged []*File
@@ -45,12 +45,19 @@ type worker struct {
 
 // NewSorter returns an empty Sorter that holds about memory bytes at most, and at least one record for each worker.
 // It takes that memory only as records arrive.
-func (s *Space) NewSorter(memory, workers int) *Sorter {
-	sorter := &Sorter{space: s, memory: memory, workers: make([]*worker, workers)}
-	for i := range sorter.workers {
-		sorter.workers[i] = new(worker)
+func (s *Space) NewSorter(memory, workers int) *Sorter { return s.NewSorters(1, memory, workers)[0] }
+
+// NewSorters is NewSorter for a query that needs several. Their files count together against the limit of the Space.
+func (s *Space) NewSorters(count, memory, workers int) (sorters []*Sorter) {
+	owned := new(atomic.Int64)
+	for range count {
+		sorter := &Sorter{space: s, memory: memory, workers: make([]*worker, workers), owned: owned}
+		for i := range sorter.workers {
+			sorter.workers[i] = new(worker)
+		}
+		sorters = append(sorters, sorter)
 	}
-	return sorter
+	return sorters
 }
 
 // Add copies a record into the sorter, on behalf of the worker with a number. After an error the sorter can only be
@@ -70,7 +77,7 @@ func (s *Sorter) flush(w *worker) (err error) {
 		return nil
 	}
 	if w.file == nil {
-		if w.file, err = s.space.create(&s.owned); err != nil {
+		if w.file, err = s.space.create(s.owned); err != nil {
 			return err
 		}
 		w.block = make([]byte, blockBytes)
@@ -91,7 +98,9 @@ func (s *Sorter) flush(w *worker) (err error) {
 }
 
 // Spilled reports whether any record is on disk. It must not be called while a worker is in Add.
-func (s *Sorter) Spilled() bool { return s.owned.Load() > 0 }
+func (s *Sorter) Spilled() bool {
+	return len(s.runs) > 0 || slices.ContainsFunc(s.workers, func(w *worker) bool { return len(w.runs) > 0 })
+}
 
 // Bytes returns about how much memory the sorter holds, with that of one Iterator. It must not be called while a
 // worker is in Add.
@@ -193,7 +202,7 @@ func (s *Sorter) mergeRuns(ctx context.Context, runs []run) *Iterator {
 func (s *Sorter) mergeFirst(ctx context.Context, n int) error {
 	// Merged runs share a file until that file is itself being merged, which keeps the open files few.
 	if len(s.merged) == 0 || s.runs[0].file == s.merged[len(s.merged)-1] {
-		f, err := s.space.create(&s.owned)
+		f, err := s.space.create(s.owned)
 		if err != nil {
 			return err
 		}

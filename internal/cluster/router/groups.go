@@ -2,7 +2,7 @@ package router
 
 // This file runs aggregates. Each partition streams its partial result in the order of the groups, and the asking node
 // merges those streams and finishes one group at a time. So no node holds all groups in memory. As a shortcut, a page
-// of groups that are all on this node and fit its memory is made without sorting them.
+// of groups that are all on this node is made on several cores, and without a sort if they fit the memory.
 
 import (
 	"context"
@@ -47,9 +47,7 @@ func (r *Router) groupsHere(
 		return nil, err
 	}
 	if finish := request.reader.finishGroups; finish != nil && request.Parts == 1 {
-		if finished, err := finish(ctx, grouping); finished || err != nil {
-			return scans, err
-		}
+		return scans, finish(ctx, grouping)
 	}
 	return scans, grouping.Emit(ctx, aggregate.SinkFunc(emit))
 }

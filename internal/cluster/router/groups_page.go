@@ -53,6 +53,7 @@ func (g *groupRanker) rank(group []byte, values []expr.Value) []byte {
 
 // groupPage collects a page of groups from several goroutines.
 type groupPage struct {
+	query  *query.Query
 	plan   *aggregate.Plan
 	reader Reader
 	// after is the rank at which the previous page has ended.
@@ -69,12 +70,33 @@ type groupOfferer struct {
 	ranker *groupRanker
 	// cutoff is the page's, as of the last offer.
 	cutoff []byte
+	// inOrder says that the ranks rise, so that none is wanted after the first that is past the cutoff.
+	inOrder bool
+}
+
+func (p *groupPage) newOfferer(inOrder bool) *groupOfferer {
+	return &groupOfferer{page: p, ranker: newGroupRanker(p.query, p.plan), inOrder: inOrder}
+}
+
+// offerers returns a function that offers groups from some number of workers.
+func (p *groupPage) offerers(workers int, inOrder bool) read.EmitGroup {
+	offerers := make([]*groupOfferer, workers)
+	for i := range offerers {
+		offerers[i] = p.newOfferer(inOrder)
+	}
+	return func(worker int, group []byte, values []expr.Value) error {
+		return offerers[worker].offer(group, values)
+	}
 }
 
 func (o *groupOfferer) offer(group []byte, values []expr.Value) error {
 	p := o.page
 	rank := o.ranker.rank(group, values)
-	if o.cutoff != nil && bytes.Compare(rank, o.cutoff) >= 0 || bytes.Compare(rank, p.after) <= 0 {
+	late := o.cutoff != nil && bytes.Compare(rank, o.cutoff) >= 0
+	if late && o.inOrder {
+		return read.ErrEnoughGroups
+	}
+	if late || bytes.Compare(rank, p.after) <= 0 {
 		return nil
 	}
 	p.lock.Lock()
@@ -84,9 +106,6 @@ func (o *groupOfferer) offer(group []byte, values []expr.Value) error {
 	o.cutoff = p.page.Cutoff()
 	return p.reader.hold(p.page.Bytes())
 }
-
-// errPageFull stops the groups of a query that has no sort, once they no longer fit its page.
-var errPageFull = errors.New("the page is full")
 
 // Groups returns one page of the groups that EachGroup gives, in the query's order. Its rows have no key.
 func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*store.Result, error) {
@@ -100,40 +119,35 @@ func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*st
 	}
 	newPage := func() *groupPage {
 		row := change.Change{Op: change.Put, JSON: true, ContentType: change.JSONType}
-		return &groupPage{plan: plan, reader: reader, after: ranker.After(), page: query.NewPage(q, ranker), row: row}
+		page := query.NewPage(q, ranker)
+		return &groupPage{query: q, plan: plan, reader: reader, after: ranker.After(), page: page, row: row}
 	}
-	// If all groups are in the tables of one partition on this node, they are offered straight from those, and none is
-	// merged. They fill a page of their own, because the partition may move meanwhile, and then be asked again.
+	// Groups that come in their own order can stop at the end of the page, unless the query sorts them otherwise.
+	stopsEarly := len(q.Sort) == 0 && !q.Explain
+	// If all groups are in one partition on this node, they are finished there on several cores. They fill a page of
+	// their own, because the partition may move meanwhile, and then be asked again.
 	var direct *groupPage
-	reader.finishGroups = func(ctx context.Context, grouping *read.Grouping) (bool, error) {
+	reader.finishGroups = func(ctx context.Context, grouping *read.Grouping) error {
 		page := newPage()
-		offerers := make([]*groupOfferer, grouping.Workers())
-		for i := range offerers {
-			offerers[i] = &groupOfferer{page: page, ranker: newGroupRanker(q, plan)}
+		finished, err := grouping.FinishInMemory(ctx, page.offerers(grouping.Workers(), false))
+		if !finished && err == nil {
+			err = grouping.FinishSorted(ctx, page.offerers(grouping.Workers(), stopsEarly))
 		}
-		finished, err := grouping.Finish(ctx, func(worker int, group []byte, values []expr.Value) error {
-			return offerers[worker].offer(group, values)
-		})
-		if finished && err == nil {
+		if err == nil {
 			direct = page
 		}
-		return finished, err
+		return err
 	}
-	merged := groupOfferer{page: newPage(), ranker: newGroupRanker(q, plan)}
-	finisher := plan.NewFinisher(func(group []byte, values []expr.Value) error {
-		if merged.cutoff != nil && len(q.Sort) == 0 && !q.Explain {
-			return errPageFull
-		}
-		return merged.offer(group, values)
-	})
+	merged := newPage()
+	finisher := plan.NewFinisher(merged.newOfferer(stopsEarly).offer)
 	scans, err := r.mergeGroups(ctx, q, reader, finisher)
 	if err == nil && direct == nil {
 		err = finisher.Close()
 	}
-	if err != nil && !errors.Is(err, errPageFull) {
+	if err != nil && !errors.Is(err, read.ErrEnoughGroups) {
 		return nil, asInvalidQuery(err)
 	}
 	result := &store.Result{Scans: scans}
-	result.Rows, result.Token = cmp.Or(direct, merged.page).page.Finish()
+	result.Rows, result.Token = cmp.Or(direct, merged).page.Finish()
 	return result, nil
 }

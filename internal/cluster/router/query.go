@@ -29,8 +29,8 @@ type Reader struct {
 	// StallTimeout, if set, ends a scan of all rows that has read none for that long.
 	StallTimeout time.Duration
 
-	// finishGroups, if set, is offered the groups of a partition on this node, and reports whether it has taken them.
-	finishGroups func(context.Context, *read.Grouping) (bool, error)
+	// finishGroups, if set, takes the groups of a query whose only partition is on this node.
+	finishGroups func(context.Context, *read.Grouping) error
 }
 
 // hold reserves memory for rows, and as much again for the reply that is made from them.

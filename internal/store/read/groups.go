@@ -2,6 +2,7 @@ package read
 
 import (
 	"context"
+	"errors"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,7 +23,7 @@ type Grouping struct {
 	// workerCount is read once, because the runtime may change the number of cores during the query.
 	workerCount int
 
-	sorter  *spill.Sorter
+	sort    *groupSort
 	workers []groupWorker
 }
 
@@ -38,7 +39,7 @@ func NewGrouping(plan *aggregate.Plan, space *spill.Space, memory int) *Grouping
 	return &Grouping{plan: plan, space: space, memory: memory, workerCount: Workers()}
 }
 
-// Workers returns the number of goroutines that scan rows, and that Finish emits on.
+// Workers returns the number of goroutines that scan rows, and that finish groups.
 func (g *Grouping) Workers() int { return g.workerCount }
 
 // Scan returns the scan that gives the Grouping its rows.
@@ -57,68 +58,72 @@ func (g *Grouping) Scan() Scan {
 func (g *Grouping) start() (batch.Visit, error) {
 	err := g.Close()
 	g.workers = make([]groupWorker, g.workerCount)
-	g.sorter = g.space.NewSorter(g.memory/4, len(g.workers))
+	g.sort = newGroupSort(g.plan, g.space, g.memory/4, len(g.workers))
 	return g.visit, err
 }
 
 func (g *Grouping) visit(worker int, b *batch.Batch) error {
 	w := &g.workers[worker]
 	if w.table == nil {
-		sink := aggregate.SinkFunc(func(key, value []byte) error { return g.sorter.Add(worker, key, value) })
-		w.table = g.plan.NewTable(g.memory/4*3/len(g.workers), sink)
+		w.table = g.plan.NewTable(g.memory/4*3/len(g.workers), g.sort.sinks(worker)...)
 	}
 	w.columns = b.AppendColumns(w.columns[:0], 0, len(g.plan.Inputs()))
 	w.rows = w.rows.Reset(b.Rows, b.Live)
 	return RowFailure(b, w.table.Add(w.columns, b.Rows, w.rows))
 }
 
-// Finish makes the rows of the whole result without a sort, for a scan that has read all of a query's rows. It calls
-// emit as aggregate.FinishTables does. If the groups do not fit the memory it returns false, and Emit must be used.
-func (g *Grouping) Finish(
-	ctx context.Context, emit func(worker int, group []byte, values []expr.Value) error,
-) (finished bool, err error) {
-	var tables []*aggregate.Table
+// EmitGroup takes a row of the result, as an aggregate.Emit does. Calls with the same worker, a number below
+// Grouping.Workers, do not overlap.
+type EmitGroup func(worker int, group []byte, values []expr.Value) error
+
+// ErrEnoughGroups is returned by the EmitGroup of FinishSorted to say that it wants no later group of that worker.
+var ErrEnoughGroups = errors.New("no later group is wanted")
+
+// FinishInMemory makes the rows of the whole result, in no order, for a scan that has read all of a query's rows. If
+// the groups do not fit the memory it returns false, and FinishSorted must be used.
+func (g *Grouping) FinishInMemory(ctx context.Context, emit EmitGroup) (finished bool, err error) {
+	return aggregate.FinishTables(ctx, g.tables(), emit)
+}
+
+// FinishSorted is FinishInMemory for any number of groups. Each worker gets its groups in their order.
+func (g *Grouping) FinishSorted(ctx context.Context, emit EmitGroup) error {
+	if err := g.flush(); err != nil {
+		return err
+	}
+	return g.sort.finish(ctx, emit)
+}
+
+// Emit passes the partial result to a sink, in key order. The scan must have succeeded.
+func (g *Grouping) Emit(ctx context.Context, sink aggregate.Sink) error {
+	if err := g.flush(); err != nil {
+		return err
+	}
+	return g.sort.combine(ctx, sink)
+}
+
+func (g *Grouping) tables() (tables []*aggregate.Table) {
 	for _, w := range g.workers {
 		if w.table != nil {
 			tables = append(tables, w.table)
 		}
 	}
-	return aggregate.FinishTables(ctx, tables, emit)
+	return tables
 }
 
-// Emit passes the partial result to a sink, in key order. The scan must have succeeded.
-func (g *Grouping) Emit(ctx context.Context, sink aggregate.Sink) error {
+// flush moves all entries to the sort, and frees the tables.
+func (g *Grouping) flush() error {
 	var flushes errgroup.Group
-	for _, w := range g.workers {
-		if w.table != nil {
-			flushes.Go(w.table.Flush)
-		}
+	for _, table := range g.tables() {
+		flushes.Go(table.Flush)
 	}
-	err := flushes.Wait()
 	g.workers = nil
-	if err != nil {
-		return err
-	}
-	entries, err := g.sorter.Sort(ctx)
-	if err != nil {
-		return err
-	}
-	combiner := g.plan.NewCombiner(sink)
-	for entries.Next() {
-		if err := combiner.Add(entries.Key(), entries.Value()); err != nil {
-			return err
-		}
-	}
-	if err := entries.Err(); err != nil {
-		return err
-	}
-	return combiner.Close()
+	return flushes.Wait()
 }
 
 // Close removes the temporary files.
 func (g *Grouping) Close() error {
-	if g.sorter == nil {
+	if g.sort == nil {
 		return nil
 	}
-	return g.sorter.Close()
+	return g.sort.close()
 }
