@@ -215,6 +215,8 @@ func (q *Query) Validate() error {
 		return errors.New(`"having" tests groups, so it needs "group_by" or "select"; use "filter" to test rows`)
 	case !q.At.IsZero() && q.History != nil:
 		return errors.New(`a query may have "at" or "history", but not both`)
+	case q.History != nil && !q.History.Until.IsZero() && q.History.Since.After(q.History.Until):
+		return errors.New("since is later than until")
 	}
 	if err := CheckColumns(q.GroupBy, q.Select); err != nil {
 		return err

@@ -46,7 +46,7 @@ type HistoryOptions struct {
 // History is one page of the changes of some keys, oldest first.
 type History struct {
 	Results []HistoryChange `json:"results"`
-	// Since is the time from which the history of the keys is complete.
+	// Since is the time at which the history of the keys starts.
 	Since time.Time `json:"since"`
 	// Token is set unless this is the last page.
 	Token string `json:"token,omitzero"`
@@ -81,8 +81,16 @@ type HistoryStatus struct {
 	// Keep is the storage's setting history.
 	Keep  Duration `json:"keep"`
 	State State    `json:"state"`
-	// Since is the time from which the history is complete. It is zero while the starting rows are being copied.
+	// Since is the time at which the history starts. It is zero while the starting rows are being copied.
 	Since      time.Time `json:"since,omitzero"`
 	LagCommits uint64    `json:"lag_commits"`
 	Error      string    `json:"error,omitzero"`
+	// Gaps has the ranges of time for which the history gives no answer.
+	Gaps []HistoryGap `json:"gaps,omitempty"`
+}
+
+// HistoryGap is a range of time, From <= t < To, in which a history may lack changes.
+type HistoryGap struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
 }

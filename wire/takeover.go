@@ -9,6 +9,8 @@ type Loss struct {
 	Example string `json:"example,omitzero"`
 	// Uncounted is true if more keys may be lost in a storage that cannot be reached.
 	Uncounted bool `json:"uncounted,omitzero"`
+	// History is true if old versions are removed from a storage's history.
+	History bool `json:"history,omitzero"`
 }
 
 // Plus returns the sum of two losses.
@@ -18,11 +20,17 @@ func (l Loss) Plus(other Loss) Loss {
 	}
 	l.Keys += other.Keys
 	l.Uncounted = l.Uncounted || other.Uncounted
+	l.History = l.History || other.History
 	return l
 }
 
 func (l Loss) String() string {
 	switch {
+	case l == Loss{History: true}:
+		return "old versions from the history"
+	case l.History:
+		l.History = false
+		return l.String() + ", and old versions from the history"
 	case l.Uncounted:
 		return "an unknown number of keys"
 	case l.Keys == 0:

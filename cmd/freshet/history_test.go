@@ -51,7 +51,7 @@ func checkHistoryOn(t *testing.T, url string) {
 		t.Helper()
 		definition := wire.Storage{Keys: keyexpr.MustParse("h/**"), Volume: "db", StripPrefix: "h"}
 		testkit.Must(t, definition.History.UnmarshalText([]byte(keep)))
-		_, err := p.client.DefineStorage(ctx, name, definition, wire.StorageOptions{})
+		_, err := p.client.DefineStorage(ctx, name, definition, wire.StorageOptions{Abandon: keep == "1ms"})
 		testkit.Must(t, err)
 		testkit.Eventually(t, "the storage has its history", func() bool {
 			status, err := p.client.Storage(ctx, name)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
 )
 
@@ -55,22 +56,30 @@ func (c *historyCommand) Run(s *session) error {
 }
 
 func (c *historyCommand) erase(s *session) error {
+	if keys, err := keyexpr.Parse(c.Keys); err == nil && !keys.IsKey() {
+		return errors.New("--erase takes one key at a time, and no wildcard")
+	}
 	effect := func() (string, error) { return fmt.Sprintf("This erases the history of %s for good.", c.Keys), nil }
 	if err := c.ask(s, effect); err != nil {
 		return err
 	}
+	// An erasure succeeds for any key, so a misspelt one would go unnoticed. If this read fails, there is just no note.
+	before, err := s.hub.HistoryPage(s.ctx, c.Keys, wire.HistoryOptions{Limit: 1})
+	unknown := err == nil && len(before.Results) == 0
 	erased, err := s.hub.EraseHistory(s.ctx, c.Keys)
 	if err != nil {
 		return err
 	}
 	if !erased.Present.IsZero() {
 		s.note("The key still has a value. To erase that too, delete the key and run this again.")
+	} else if unknown {
+		s.note("The history had no change of this key. Unless it was erased before, check its spelling.")
 	}
 	return s.result(erased, "The history of %s is erased.", c.Keys)
 }
 
 // historySetting returns the setting history of a storage that is being added, from the text of its flag. Without the
-// flag a storage keeps the setting that it has, because to turn that off deletes its history.
+// flag a storage keeps the setting that it has, because the hub refuses a definition that drops it.
 func (s *session) historySetting(name, flag string) (wire.Duration, error) {
 	switch flag {
 	case "off":
@@ -79,7 +88,7 @@ func (s *session) historySetting(name, flag string) (wire.Duration, error) {
 		storages, err := s.hub.Storages(s.ctx)
 		for _, st := range storages {
 			if st.Name == name && !st.Retiring && st.History != nil {
-				s.note("Storage %s keeps its history of %v. To delete that, add --history off.", name, st.History.Keep)
+				s.note("Storage %s keeps its history of %v.", name, st.History.Keep)
 				return st.History.Keep, nil
 			}
 		}
@@ -100,7 +109,11 @@ func historyState(h *wire.HistoryStatus) string {
 	if h.State != wire.Live {
 		return string(h.State)
 	}
-	return "since " + h.Since.Local().Format(time.DateTime)
+	since := "since " + h.Since.Local().Format(time.DateTime)
+	if len(h.Gaps) > 0 {
+		return since + ", with " + count(len(h.Gaps), "gap")
+	}
+	return since
 }
 
 // storageError returns the error of a storage, or else that of its history.

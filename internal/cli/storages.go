@@ -88,7 +88,7 @@ func (storageListCommand) Run(s *session) error {
 
 // lossFlags are the flags of a command that could remove the last copy of some keys.
 type lossFlags struct {
-	Abandon bool `help:"Proceed even if keys would be lost."`
+	Abandon bool `help:"Proceed even if keys, or old versions of them, would be lost."`
 	DryRun  bool `help:"Say how many keys would be lost, and change nothing."`
 }
 

@@ -41,6 +41,7 @@ func addPartitionStatus(total, partition *wire.Status, number int) {
 		if sum.History != nil && s.History != nil {
 			keepWorse(&sum.History.State, &sum.History.Error, s.History.State, s.History.Error)
 			sum.History.LagCommits += s.History.LagCommits
+			sum.History.Gaps = append(sum.History.Gaps, s.History.Gaps...)
 			// The history is complete from its latest start, and not at all while one partition has none.
 			since := s.History.Since
 			if since.IsZero() || !sum.History.Since.IsZero() && since.After(sum.History.Since) {

@@ -12,6 +12,7 @@ import (
 	"github.com/freshet-hub/freshet/client"
 	"github.com/freshet-hub/freshet/internal/testing/hubtest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -159,6 +160,19 @@ func TestOldVersionsFollowARenamedFieldAndLoseADroppedOne(t *testing.T) {
 	})
 }
 
+func TestMistakesWithHistoryGetClearErrors(t *testing.T) {
+	t.Parallel()
+	h := hubtest.Start(t, historyOnDB)
+	_, err := query.Parse([]byte(`{"keys": "s/*", "at": "1h"}`))
+	testkit.ErrorHas(t, err, `member "at" must be a time such as`)
+	backwards := &query.TimeRange{Since: time.Now(), Until: time.Now().Add(-time.Hour)}
+	_, err = h.Query(t.Context(), query.Query{Keys: keyexpr.MustParse("s/*"), History: backwards})
+	testkit.ErrorHas(t, err, "since is later than until")
+	h.Database("db").SetDown(true)
+	_, err = h.EraseHistory(t.Context(), "s/a")
+	testkit.ErrorHas(t, err, "nothing was erased")
+}
+
 func TestABackupHasTheHistoryOfItsEmbeddedStorages(t *testing.T) {
 	t.Parallel()
 	h := hubtest.Start(t, withHistory)
@@ -172,7 +186,7 @@ func TestABackupHasTheHistoryOfItsEmbeddedStorages(t *testing.T) {
 	wantChanges(t, r.Client, "s/*", first.Version, "put s/a 1; put s/a 2; put s/a 3")
 }
 
-func TestATakeoverKeepsAHistoryOnlyIfThatHasEveryChange(t *testing.T) {
+func TestATakeoverKeepsAHistoryAndRefusesTheTimesThatItMayLack(t *testing.T) {
 	t.Parallel()
 	for _, loss := range []string{"the data folder", "the writes since a copy", "nothing", "a change of the history"} {
 		t.Run("after the loss of "+loss, func(t *testing.T) {
@@ -205,7 +219,14 @@ func TestATakeoverKeepsAHistoryOnlyIfThatHasEveryChange(t *testing.T) {
 			next.Set("s/a", "3")
 			got, err := changesSince(t, next.Client, "s/*", first.Version.Wall())
 			if loss == "a change of the history" {
-				testkit.ErrorHas(t, err, startHasMoved)
+				testkit.ErrorHas(t, err, "may lack changes between")
+				gap := next.Await("s", wire.Live).History.Gaps[0]
+				untilGap := wire.HistoryOptions{Until: wire.Time{Time: gap.From}}
+				before, err := next.HistoryPage(t.Context(), "s/*", untilGap)
+				testkit.Must(t, err)
+				testkit.Equal(t, len(before.Results), 1)
+				testkit.Equal(t, before.Results[0].Version, first.Version)
+				wantChanges(t, next.Client, "s/*", next.Set("s/a", "4").Version, "put s/a 4")
 				return
 			}
 			testkit.Must(t, err)
@@ -214,7 +235,36 @@ func TestATakeoverKeepsAHistoryOnlyIfThatHasEveryChange(t *testing.T) {
 	}
 }
 
-func TestEditsOfTheFileMoveAHistoryAndRemoveIt(t *testing.T) {
+func TestATakeoverKeepsTheHistoryOfAStorageThatHasAReplica(t *testing.T) {
+	t.Parallel()
+	h := hubtest.Start(t, dbVolume+`storages:
+  - {name: s, keys: "s/**", volume: db, history: 30d}
+  - {name: replica, keys: "s/**", volume: db}
+`)
+	first := h.Set("s/a", "1")
+	second := h.Set("s/a", "2")
+	wantChanges(t, h.Client, "s/*", first.Version, "put s/a 1; put s/a 2")
+	next := h.Clone()
+	h.Stop()
+	next.FS = vfs.NewCrashableMem()
+	next.Copy = false
+	next.Restart()
+	for _, name := range []string{"s", "replica"} {
+		next.Await(name, wire.Failed)
+		_, err := next.AdoptStorage(t.Context(), name)
+		testkit.Must(t, err)
+		next.Await(name, wire.Live)
+		testkit.Eventually(t, "the history has noticed the adoption", func() bool {
+			state := next.Await("s", wire.Live).History.State
+			return state == wire.CatchingUp || state == wire.Live
+		})
+	}
+	testkit.Equal(t, answer(t, next.Client, `{"keys": "s/*", "at": %q}`, timeOf(first)), []string{"1"})
+	testkit.Equal(t, answer(t, next.Client, `{"keys": "s/*", "at": %q}`, timeOf(second)), []string{"2"})
+	testkit.Equal(t, answer(t, next.Client, `{"keys": "s/*", "at": "2200-01-01T00:00:00Z"}`), []string{"2"})
+}
+
+func TestEditsOfTheFileMoveAHistoryAndRemoveItOnlyWithConsent(t *testing.T) {
 	t.Parallel()
 	h := hubtest.Start(t, dbVolume+withHistory)
 	first := h.Set("s/a", "1")
@@ -222,6 +272,15 @@ func TestEditsOfTheFileMoveAHistoryAndRemoveIt(t *testing.T) {
 	h.Reconfigure(historyOnDB)
 	testkit.Eventually(t, "the keys have moved", func() bool { return len(h.State().Storages) == 2 })
 	wantChanges(t, h.Client, "s/*", first.Version, "put s/a 1; put s/a 2")
-	h.Reconfigure(strings.Replace(historyOnDB, ", history: 30d", "", 1))
+	h.Stop()
+	h.Settings = strings.Replace(historyOnDB, ", history: 30d", "", 1)
+	testkit.ErrorHas(t, h.TryStart(), "start once with --abandon s")
+	forgetful := h.Settings
+	h.Reconfigure(historyOnDB)
+	wantChanges(t, h.Client, "s/*", first.Version, "put s/a 1; put s/a 2")
+	h.Abandon = []string{"s"}
+	h.Reconfigure(forgetful)
+	h.Abandon = nil
+	h.Restart()
 	testkit.Eventually(t, "the history is removed", func() bool { return len(h.Database("db").Keys(historyOfS)) == 0 })
 }

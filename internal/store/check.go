@@ -42,6 +42,9 @@ func CheckLayout(ctx context.Context, options Options) (objections []Objection) 
 	if err != nil {
 		return append(objections, Objection{Err: err})
 	}
+	for _, risk := range saved.State.Layout.UnconsentedHistoryRisks(options.Storages, wanted) {
+		objections = append(objections, Objection{Storage: risk.From.Name, Err: withStartRemedy(risk.Refusal())})
+	}
 	for _, risk := range l.Risks(wanted) {
 		if !options.hasVolume(risk.From.Volume) {
 			continue

@@ -172,6 +172,9 @@ func (set *Set) edit(ctx context.Context, e Edit, change func(*routingTable, *la
 		return loss, err
 	}
 	loss = loss.Plus(abandoned)
+	if loss.History, err = e.abandonHistory(t.transition.Wanted, wanted); err != nil {
+		return loss, err
+	}
 	if next.Layout, err = next.Layout.Towards(wanted, set.hasVolume, set.Feed.End()); err != nil {
 		return loss, wire.AsProblem(err, wire.Conflict)
 	}
@@ -179,7 +182,8 @@ func (set *Set) edit(ctx context.Context, e Edit, change func(*routingTable, *la
 		return loss, nil
 	}
 	if loss != (wire.Loss{}) {
-		set.Logger.Warn("keys were abandoned", "storage", e.Name, "keys", loss.Keys, "uncounted", loss.Uncounted)
+		set.Logger.Warn("keys were abandoned",
+			"storage", e.Name, "keys", loss.Keys, "uncounted", loss.Uncounted, "history", loss.History)
 	}
 	return loss, set.apply(ctx, next, wanted)
 }

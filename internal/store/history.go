@@ -104,11 +104,14 @@ func (h historyStorages) Walk(
 	return h.set.Walk(ctx, id.Name, keys, from, "", index, yield)
 }
 
-func (h historyStorages) LastAdoption(keys keyexpr.Expr) (last layout.Adoption) {
-	if adoptions := h.set.adoptions(keys, time.Time{}); len(adoptions) > 0 {
-		last = adoptions[len(adoptions)-1]
-	}
-	return last
+func (h historyStorages) Adoptions(keys keyexpr.Expr) []layout.Adoption {
+	return h.set.adoptions(keys, time.Time{})
 }
 
-func (h historyStorages) TombstoneRetention() time.Duration { return h.set.TombstoneRetention() }
+func (h historyStorages) PurgeHorizon(at time.Time) time.Time {
+	horizon := at.Add(-h.set.Tombstones)
+	if since := h.set.table().state.Layout.Retention.Since; since.After(horizon) {
+		return since
+	}
+	return horizon
+}

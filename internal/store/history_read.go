@@ -3,6 +3,7 @@ package store
 // This file has the reads and the edits of the storages' histories.
 
 import (
+	"bytes"
 	"context"
 	"sync/atomic"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/store/batch"
 	"github.com/freshet-hub/freshet/internal/store/history"
 	"github.com/freshet-hub/freshet/internal/store/layout"
+	"github.com/freshet-hub/freshet/internal/store/read"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -37,7 +39,7 @@ func (set *Set) Changes(
 // storages. Page says that the query needs only one page of its rows.
 func (set *Set) withHistory(q *query.Query, reader Reader, page bool) Reader {
 	if !q.At.IsZero() || q.History != nil {
-		reader.Source = historySource{set: set, query: q, inKeyOrder: page && q.History == nil && len(q.Sort) == 0}
+		reader.Source = historySource{set: set, query: q, inKeyOrder: page && len(q.Sort) == 0}
 	}
 	return reader
 }
@@ -52,19 +54,27 @@ type historySource struct {
 
 func (s historySource) Scan(ctx context.Context, request batch.Request, visit batch.Visit) (wire.Scan, error) {
 	var window history.Window
+	// passed counts the rows for the page, except those of window.After, which the previous page may have had.
 	var passed atomic.Int64
 	if s.inKeyOrder {
-		ranker, err := query.NewRanker(s.query)
+		ranker, err := read.Binding{}.NewRanker(s.query)
 		if err != nil {
-			return wire.Scan{}, wire.AsProblem(err, wire.Invalid)
+			return wire.Scan{}, err
 		}
 		limit := int64(query.NewPage(s.query, ranker).Limit())
-		window.After = ranker.Order().AfterKey
-		window.Enough = func() bool { return passed.Load() > limit }
+		// With no sort, a rank starts with the key and a zero byte. A short token has no rank, and so no window.
+		after, _, _ := bytes.Cut(ranker.After(), []byte{0})
+		window.After = string(after)
+		if s.query.Token == "" || window.After != "" {
+			window.Enough = func() bool { return passed.Load() > limit }
+		}
 		request.Workers = 1 // More workers would let the scan run further ahead of the count.
 	}
 	rows := func(ctx context.Context, _ batch.Request, yield func(*change.Change) bool) (wire.Scan, error) {
 		return s.set.ScanHistory(ctx, s.query, request.Sees, window, func(c *change.Change) bool {
+			if c.Key == window.After {
+				passed.Add(-1)
+			}
 			c.Expires = 0 // A version counts although it has expired since.
 			return yield(c)
 		})
@@ -75,8 +85,8 @@ func (s historySource) Scan(ctx context.Context, request batch.Request, visit ba
 	})
 }
 
-// ScanHistory passes to yield the changes during q.History or, if that is nil, a window of the values at q.At. Sees may
-// be nil.
+// ScanHistory passes to yield a window of the changes during q.History or, if that is nil, of the values at q.At. Sees
+// may be nil.
 func (set *Set) ScanHistory(
 	ctx context.Context, q *query.Query, sees func(key string) bool, window history.Window,
 	yield func(*change.Change) bool,
@@ -88,7 +98,7 @@ func (set *Set) ScanHistory(
 	if err != nil {
 		return wire.Scan{}, err
 	}
-	err = changes.Each(ctx, yield)
+	err = changes.Each(ctx, window, yield)
 	return changes.Scan(), err
 }
 
@@ -101,7 +111,8 @@ func (set *Set) EraseHistory(ctx context.Context, key string) (erased wire.Erase
 	}
 	row, err := set.Get(ctx, key, set.Feed.End().Index)
 	if err != nil {
-		return erased, err
+		return erased, wire.Errorf(wire.Unavailable,
+			"nothing was erased, because the key's present value cannot be read; try again later: %v", err)
 	}
 	if row.Live(set.Clock.Now()) {
 		erased.Present = row.Version

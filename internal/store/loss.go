@@ -89,3 +89,19 @@ func (s *Storage) countSettled(
 	loss.Uncounted = err != nil
 	return loss
 }
+
+// abandonHistory reports whether the wanted storages would lose versions of a history. It refuses unless the edit asks
+// for that.
+func (e Edit) abandonHistory(before, wanted layout.Assignments) (lost bool, err error) {
+	for _, risk := range layout.HistoryRisks(before, wanted) {
+		if risk.From.Name != e.Name {
+			continue
+		}
+		if !e.Abandon && !e.DryRun {
+			return false, wire.Errorf(wire.Conflict, "%v. To go on without those versions, %s",
+				risk.Refusal(), worker.HowToAbandon)
+		}
+		lost = true
+	}
+	return lost, nil
+}

@@ -203,6 +203,9 @@ func (set *Set) start(ctx context.Context) (err error) {
 	l := stored.Layout
 	l.Retention = l.Retention.Under(set.Tombstones, set.Clock.Now())
 	set.applyAbandon(&l, wanted)
+	if risks := l.UnconsentedHistoryRisks(set.Storages, wanted); len(risks) > 0 {
+		return withStartRemedy(risks[0].Refusal())
+	}
 	if l, err = l.Towards(wanted, set.hasVolume, set.Feed.End()); err != nil {
 		return withStartRemedy(err)
 	}
@@ -237,8 +240,12 @@ func withStartRemedy(err error) error {
 	if !ok {
 		return err
 	}
-	return fmt.Errorf("%w. Undo the change or, to go on without those keys, start once with --abandon %s",
-		err, loss.Storage)
+	lost := "keys"
+	if loss.History {
+		lost = "versions"
+	}
+	return fmt.Errorf("%w. Undo the change or, to go on without those %s, start once with --abandon %s",
+		err, lost, loss.Storage)
 }
 
 // Close stops the storages and closes their drivers. No read may be running.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -42,6 +43,8 @@ func Decode(data []byte, v any, options ...json.Options) error {
 	switch {
 	case errors.Is(semantic.Err, json.ErrUnknownName):
 		return fmt.Errorf("%s is unknown", place)
+	case semantic.GoType == reflect.TypeFor[time.Time]():
+		return fmt.Errorf(`%s must be a time such as "2025-06-15T12:00:00Z"`, place)
 	case semantic.Err != nil:
 		return fmt.Errorf("%s: %w", place, semantic.Err)
 	}

@@ -53,7 +53,10 @@ func (r *recorder) applyNext(ctx context.Context) (logGrew <-chan struct{}, err 
 // appendEntry appends the rows of those changes of a log entry that the history keeps.
 func (r *recorder) appendEntry(rows []*change.Change, entry *follow.Entry) ([]*change.Change, error) {
 	changes := entry.Commit.Changes
-	first := entry.Version.Time - uint64(max(1, len(changes))-1)
+	first := Instant(entry.Version.Time - uint64(max(1, len(changes))-1))
+	// A late change is logged only if it beats the key's row, so its own time normally follows all the key's records.
+	// The exceptions are a delete that the storage has purged, and the records of a resync.
+	earliest := max(instantOf(r.options.Storages.PurgeHorizon(first.Wall())), r.next.checkpoint.Floor)
 	silent := entry.Commit.Attributes[wire.AttributeRewrite] != ""
 	for i := range changes {
 		c := &changes[i]
@@ -64,9 +67,9 @@ func (r *recorder) appendEntry(rows []*change.Change, entry *follow.Entry) ([]*c
 		if !kept {
 			continue
 		}
-		record := Record{Change: *c, Time: Instant(c.Version.Time), silent: silent}
-		if late := c.Version.Time < first; !late || c.Op == change.Expire {
-			record.Time = Instant(first)
+		record := Record{Change: *c, Time: first, silent: silent}
+		if c.Op != change.Expire {
+			record.Time = min(first, max(Instant(c.Version.Time), earliest))
 		}
 		rows = record.appendRows(rows)
 	}

@@ -7,10 +7,8 @@ package history
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/backoff"
 	"github.com/freshet-hub/freshet/internal/engine/catalog"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
@@ -38,7 +36,7 @@ func (r *recorder) record(ctx context.Context, point commitlog.Point) error {
 	return r.options.Sequencer.Write(ctx, nil, companions.Put(r.id.String(), point))
 }
 
-// attach learns from the stored checkpoint where the companion is, and empties it if the log cannot lead on from there.
+// attach learns from the stored checkpoint where the companion is, and how the recorder goes on from there.
 func (r *recorder) attach(ctx context.Context) error {
 	if err := r.options.Storages.WaitOwned(ctx, r.id); err != nil {
 		return err
@@ -81,80 +79,6 @@ func (r *recorder) attach(ctx context.Context) error {
 	return nil
 }
 
-// examine returns the checkpoint to go on with, and sets the applied point. Or else it says how the history was lost.
-func (r *recorder) examine(ctx context.Context) (c checkpoint, lost string, err error) {
-	if r.next.mark == "" {
-		return c, "its database is empty", nil
-	}
-	if c, err = parseCheckpoint(r.next.mark); err != nil {
-		return c, "", err
-	}
-	rewritten, err := r.service.lastRewrite(&c)
-	if err != nil {
-		return c, "", err
-	}
-	if rewritten.After(c.Rewritten) {
-		return c, "it has records of a schema that was changed since", nil
-	}
-	if r.missesAdoption(&c) {
-		return r.examineAdopted(ctx, c)
-	}
-	r.next.applied, err = r.resolve(ctx, &c)
-	switch {
-	case errors.Is(err, follow.ErrForeign):
-		return c, "it was written by another hub", nil
-	case errors.Is(err, commitlog.ErrTrimmed):
-		return c, "the log no longer has the changes that it lacks", nil
-	}
-	return c, "", err
-}
-
-// resolve returns the point of this log at which a checkpoint goes on.
-func (r *recorder) resolve(ctx context.Context, c *checkpoint) (commitlog.Point, error) {
-	feed := r.options.Feed
-	if !slices.Contains(r.options.Ancestors, c.Position.Log) {
-		return feed.Resolve(ctx, c.Position)
-	}
-	asOurs := func(position change.Position) change.Position {
-		position.Log = feed.Position(r.created).Log
-		return position
-	}
-	point, err := feed.Resolve(ctx, asOurs(c.Position))
-	if !errors.Is(err, follow.ErrForeign) {
-		return point, err
-	}
-	// The original hub went on after the copy. That does not matter if it changed none of the keys.
-	point, err = feed.Resolve(ctx, asOurs(c.LastChange))
-	if errors.Is(err, commitlog.ErrTrimmed) {
-		return feed.Base(), nil
-	}
-	return point, err
-}
-
-// missesAdoption reports whether a storage of the keys has been adopted since a checkpoint. Such a storage brings rows
-// that did not pass through the log.
-func (r *recorder) missesAdoption(c *checkpoint) bool {
-	return r.options.Storages.LastAdoption(r.spec.Load().Keys).Until != c.Adopted
-}
-
-// examineAdopted keeps the history of an adopted storage if the two have exactly the same changes of the former hub.
-func (r *recorder) examineAdopted(ctx context.Context, c checkpoint) (_ checkpoint, lost string, err error) {
-	spec := r.spec.Load()
-	adoption := r.options.Storages.LastAdoption(spec.Keys)
-	former := adoption.Former
-	inStep := former.Node == c.Position.Version.Node &&
-		!c.LastChange.Version.After(former) && !former.After(c.Position.Version)
-	if adoption.ID != r.id || !spec.Alone || !inStep || c.Backfill != nil {
-		return c, "a storage of its keys was adopted with changes that it may lack", nil
-	}
-	// The storage gets what is left of this log too. The entries up to the former hub's point are those that both had.
-	shared := func(p commitlog.Point) bool { return !p.Version.After(former) }
-	r.next.applied, err = r.options.Feed.Last(ctx, shared)
-	c.LastChange = r.options.Feed.Position(r.next.applied)
-	c.Adopted = adoption.Until
-	return c, "", err
-}
-
 // startOver empties the companion, and returns the checkpoint of a history that has no part yet.
 func (r *recorder) startOver(ctx context.Context, reason string) (checkpoint, error) {
 	options := r.options
@@ -165,7 +89,7 @@ func (r *recorder) startOver(ctx context.Context, reason string) (checkpoint, er
 	// The erasure is read first. Any later one then finds that the checkpoint lacks it.
 	c := checkpoint{
 		Erased:  r.service.erasures.last(),
-		Adopted: options.Storages.LastAdoption(r.spec.Load().Keys).Until,
+		Adopted: r.lastAdoption(),
 		Began:   options.Clock.Reserve(1),
 	}
 	c.Rewritten = c.Began

@@ -57,11 +57,12 @@ func (r *recorder) beginBackfill(ctx context.Context) (due <-chan struct{}, err 
 			job.Keys = keys
 			job.Source = other.id
 			job.SourceBegan = v.checkpoint.Began
+			c.Floor = max(c.Floor, v.checkpoint.Floor)
 			break
 		}
 	}
 	if job.SourceBegan.IsZero() && spec.Traceable && c.Adopted.IsZero() {
-		job.EmptySince = r.options.Clock.Now().Add(-r.options.Storages.TombstoneRetention())
+		job.EmptySince = r.options.Storages.PurgeHorizon(r.options.Clock.Now())
 	}
 	c.Backfill = &job
 	// Whatever the backfill copies reflects the earlier rewrites of its keys.
@@ -109,15 +110,16 @@ func (r *recorder) lacks(job *backfill, c *change.Change) (bool, error) {
 	return !erased, err
 }
 
-// copyRows stores one page of the storage's present rows.
-func (r *recorder) copyRows(ctx context.Context, job backfill) (due <-chan struct{}, err error) {
-	if !r.options.Storages.Complete(r.id, job.After.Index) {
-		return r.waitForSource(), nil
+// readStorage returns one page of the storage's present rows from a key on, and the first key of the next page if there
+// is one. Ready is false if the storage cannot answer as of a point yet. Its own status then has the cause.
+func (r *recorder) readStorage(
+	ctx context.Context, keys keyexpr.Expr, from string, after change.Point,
+) (page []change.Change, next string, ready bool) {
+	if !r.options.Storages.Complete(r.id, after.Index) {
+		return nil, "", false
 	}
-	var page []change.Change
 	bytes := 0
-	next := ""
-	err = r.options.Storages.Walk(ctx, r.id, job.Keys, job.Cursor, job.After.Index, func(row *change.Change) bool {
+	err := r.options.Storages.Walk(ctx, r.id, keys, from, after.Index, func(row *change.Change) bool {
 		if len(page) == pageRows || bytes >= PageBytes {
 			next = strings.Clone(row.Key)
 			return false
@@ -129,20 +131,30 @@ func (r *recorder) copyRows(ctx context.Context, job backfill) (due <-chan struc
 		bytes += row.Size()
 		return true
 	})
-	if err != nil {
-		// The storage's own status has the cause.
+	return page, next, err == nil
+}
+
+// now returns an instant that is no earlier than any change which has been logged.
+func (r *recorder) now() Instant {
+	return max(instantOf(r.options.Clock.Now()), Instant(r.options.Feed.End().Version.Time))
+}
+
+// copyRows stores one page of the storage's present rows.
+func (r *recorder) copyRows(ctx context.Context, job backfill) (due <-chan struct{}, err error) {
+	page, next, ready := r.readStorage(ctx, job.Keys, job.Cursor, job.After)
+	if !ready {
 		return r.waitForSource(), context.Cause(ctx)
 	}
 	rows, err := r.startingRows(&job, page)
 	if err != nil {
 		return nil, err
 	}
-	start := max(instantOf(r.options.Clock.Now()), Instant(r.options.Feed.End().Version.Time))
+	start := r.now()
 	if !job.EmptySince.IsZero() {
 		start = instantOf(job.EmptySince)
 	}
 	job.Cursor = next
-	return follow.Ready, r.storePage(ctx, job, rows, start)
+	return follow.Ready, r.storePage(ctx, r.next.checkpoint, job, rows, start)
 }
 
 // startingRows returns the companion's rows for a page of the storage's.
@@ -211,12 +223,16 @@ func (r *recorder) copyHistory(ctx context.Context, job backfill) (due <-chan st
 	}
 	// The source may have trimmed its history up to the moment of the read.
 	start, _ := v.checkpoint.start(job.Keys)
-	return follow.Ready, r.storePage(ctx, job, rows, max(start, source.view.Load().checkpoint.Trimmed))
+	start = max(start, source.view.Load().checkpoint.Trimmed)
+	c := r.next.checkpoint.withGaps(v.checkpoint.Gaps...)
+	c.Floor = max(c.Floor, v.checkpoint.Floor)
+	return follow.Ready, r.storePage(ctx, c, job, rows, start)
 }
 
 // storePage stores the rows of one step. If the job has no cursor to go on from, it adds the part with a start.
-func (r *recorder) storePage(ctx context.Context, job backfill, rows []*change.Change, start Instant) error {
-	c := r.next.checkpoint
+func (r *recorder) storePage(
+	ctx context.Context, c checkpoint, job backfill, rows []*change.Change, start Instant,
+) error {
 	c.Backfill = &job
 	if err := r.write(ctx, storage.Batch{Changes: storage.Newest(rows)}, c); err != nil {
 		return err

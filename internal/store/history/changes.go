@@ -7,6 +7,7 @@ package history
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -35,9 +36,10 @@ type Changes struct {
 type changeList struct {
 	target   *target
 	from, to string
-	// keys has the target's keys, unless wide says that there are too many.
-	keys []string
-	wide bool
+	// Once searched is set, keys has the target's keys, unless wide says that there are too many.
+	searched bool
+	keys     []string
+	wide     bool
 }
 
 // Changes begins a read of the changes that follow a stamp, which is empty for the first page. A range with no start
@@ -53,9 +55,6 @@ func (s *Service) Changes(
 	for _, t := range targets {
 		list, err := t.changeList(during, after)
 		if err != nil {
-			return nil, err
-		}
-		if err := list.findKeys(ctx); err != nil {
 			return nil, err
 		}
 		changes.lists = append(changes.lists, list)
@@ -82,14 +81,17 @@ func (t *target) changeList(during query.TimeRange, after Stamp) (*changeList, e
 	default:
 		err = t.require(from)
 	}
-	to := t.end()
+	end := Instant(math.MaxUint64)
 	if until := instantOf(during.Until); !during.Until.IsZero() {
-		to = min(to, until)
+		end = until
 		if start := max(t.start, t.windowStart); err == nil && during.Since.IsZero() && until <= start {
 			err = errTooEarly(until, start)
 		}
 	}
-	list := &changeList{target: t, from: from.digits(), to: to.digits()}
+	if err == nil {
+		err = t.reader.view.checkpoint.requireNoGap(from, end)
+	}
+	list := &changeList{target: t, from: from.digits(), to: min(end, t.end()).digits()}
 	list.skipThrough(after)
 	return list, err
 }
@@ -147,8 +149,18 @@ func (c *Changes) Next(ctx context.Context, limit int) (Page, error) {
 	return page, nil
 }
 
-// Each passes all the remaining changes to yield, until that returns false.
-func (c *Changes) Each(ctx context.Context, yield func(*change.Change) bool) error {
+// Each passes the changes of a read that has just begun to yield, in any order, until that returns false. It may leave
+// out those that are outside a window, except that the window's After is included, since a page may end within a key.
+func (c *Changes) Each(ctx context.Context, window Window, yield func(*change.Change) bool) error {
+	if window.Enough != nil && len(c.lists) == 1 {
+		many, err := c.lists[0].hasMany(ctx)
+		if err != nil {
+			return err
+		}
+		if many {
+			return c.lists[0].eachByKey(ctx, window, yield)
+		}
+	}
 	for {
 		page, err := c.Next(ctx, 4*pageRows)
 		if err != nil {
@@ -178,7 +190,7 @@ func (c *Changes) Scan() wire.Scan {
 	return describe(targets, how)
 }
 
-// Since returns the time from which the history of the keys is complete.
+// Since returns the time at which the history of the keys starts.
 func (c *Changes) Since() time.Time {
 	var since Instant
 	for _, list := range c.lists {
@@ -189,6 +201,12 @@ func (c *Changes) Since() time.Time {
 
 // page finds the references of a page first, and then fetches their records. So no value is held that is not returned.
 func (l *changeList) page(ctx context.Context, limit int) (page Page, err error) {
+	if !l.searched {
+		if err := l.findKeys(ctx); err != nil {
+			return Page{}, err
+		}
+		l.searched = true
+	}
 	find := l.mergeKeys
 	if l.wide {
 		find = l.readIndex

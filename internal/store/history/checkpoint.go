@@ -34,6 +34,13 @@ type checkpoint struct {
 
 	Parts    []part    `json:"parts,omitempty"`
 	Backfill *backfill `json:"backfill,omitzero"`
+	Resync   *resync   `json:"resync,omitzero"`
+	// Gaps has the ranges of time in which the parts may lack changes.
+	Gaps []gap `json:"gaps,omitempty"`
+	// Floor is the time at which the last resync gave every key its value. No later change gets an earlier time.
+	Floor Instant `json:"floor,omitzero"`
+	// Former is the last version that the companion has of the hub that wrote it before this one.
+	Former change.Version `json:"former,omitzero"`
 	// Trimmed is the time before which versions may have been removed.
 	Trimmed Instant `json:"trimmed,omitzero"`
 	// Pruning says that the companion may have rows of keys that it does not follow, or of erased versions.
@@ -124,6 +131,10 @@ func (c checkpoint) narrowed(spec *Spec) (_ checkpoint, changed bool) {
 		changed = true
 		// A backfill leaves out the keys of the parts, so it cannot go on without one.
 		c.Backfill = nil
+		if c.Resync != nil {
+			// A resync counts the parts, so it starts again.
+			c.Resync = &resync{From: c.Resync.From, After: c.Resync.After}
+		}
 		for _, keys := range []keyexpr.Expr{spec.Keys, spec.Settled} {
 			if start, covered := before.start(keys); covered {
 				c = c.with(part{Keys: keys, Start: start})

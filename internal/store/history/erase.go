@@ -21,6 +21,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/catalog"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/storage"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -94,7 +95,7 @@ func (s *Service) Erase(ctx context.Context, key string, below change.Version) e
 	for _, r := range s.list() {
 		if spec := r.spec.Load(); spec.Keys.Matches(key) || spec.Settled.Matches(key) {
 			if _, err := r.wait(ctx, done); err != nil {
-				return err
+				return wire.Errorf(wire.Unavailable, "the erasure is recorded, but is not carried out yet: %v", err)
 			}
 		}
 	}

@@ -10,14 +10,15 @@
 //   - The checkpoint lists parts. A part is a key expression and a time from which the companion has every change of
 //     those keys, and the value that each had at that time. A read is answered only from a part that covers it.
 //   - A row's key is a function of the change, so applying the log twice stores nothing twice.
-//   - Whenever the recorder cannot prove that it has missed nothing, it empties the companion and begins again from
-//     the storage's present rows. The start of the history moves, and no answer is partial.
+//   - Whenever the recorder cannot prove that it has missed nothing, it keeps the versions that it has, and records a
+//     gap: a range of time for which no read is answered. So no answer is partial.
+//   - Of two records of a key, the one with the later stamp is the later value. Expiries do not count in this.
 //   - No write relies on a transaction. Where the order of two writes matters, they are separate batches.
 //
 // The files fit together as follows. row.go and checkpoint.go have the stored formats. The loop in recorder.go
-// applies the log (apply.go), and between batches does one step of backfill.go, erase.go, prune.go, rewrite.go or
-// trim.go. attach.go decides where it goes on after a start or a fault. select.go finds the companions that answer a
-// read, which changes.go or at.go then runs with the verified scans of scan.go.
+// applies the log (apply.go), and between batches does one step of backfill.go, erase.go, prune.go, resync.go,
+// rewrite.go or trim.go. attach.go and examine.go decide where it goes on after a start or a fault. select.go finds
+// the companions that answer a read, which changes.go, at.go or bykey.go then runs with the verified scans of scan.go.
 package history
 
 import (
@@ -54,10 +55,10 @@ type Storages interface {
 		ctx context.Context, id layout.ID, keys keyexpr.Expr, from string, index uint64,
 		yield func(*change.Change) bool,
 	) error
-	// LastAdoption returns the last adoption of a storage that has some of the keys, or the zero Adoption.
-	LastAdoption(keys keyexpr.Expr) layout.Adoption
-	// TombstoneRetention returns for how long into the past every delete is still known.
-	TombstoneRetention() time.Duration
+	// Adoptions returns the last adoption of each storage that has some of the keys, oldest first.
+	Adoptions(keys keyexpr.Expr) []layout.Adoption
+	// PurgeHorizon returns the time from which every delete is still known at some moment.
+	PurgeHorizon(at time.Time) time.Time
 }
 
 // Sequencer logs catalog records.

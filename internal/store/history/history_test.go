@@ -93,7 +93,7 @@ func TestOldVersionsAreRemovedExceptForTheValuesAtTheStartOfTheWindow(t *testing
 		time.Sleep(2 * time.Hour)
 		testkit.Equal(r.t, r.at("s/**", early), "s/a=2")
 
-		r.define("s", "s/**", "db", time.Hour)
+		r.defineWith(abandon("s"), "s/**", "db", time.Hour)
 		r.wantTooEarly("s/**", early)
 		testkit.Equal(r.t, len(r.db.rows("s")), 1)
 		testkit.Equal(r.t, r.at("s/**", time.Now().Add(-time.Hour)), "s/a=2")
@@ -104,7 +104,7 @@ func TestOldVersionsAreRemovedExceptForTheValuesAtTheStartOfTheWindow(t *testing
 		time.Sleep(3 * time.Hour)
 		testkit.Equal(r.t, r.at("s/**", recent), "s/a=2")
 
-		r.define("s", "s/**", "db", 0)
+		r.defineWith(abandon("s"), "s/**", "db", 0)
 		testkit.Equal(r.t, len(r.db.rows("s")), 0)
 		r.define("s", "s/**", "db", 24*time.Hour)
 		r.wantTooEarly("s/**", recent)
@@ -129,7 +129,7 @@ func TestHistoryMovesWithItsKeys(t *testing.T) {
 		testkit.Equal(r.t, r.at("**", moment()), "s/a/1=2 s/b/1=1 t/x=1")
 
 		r.define("b", "s/b/**", "db", time.Hour)
-		r.define("s", "s/a/**", "other", time.Hour)
+		r.defineWith(abandon("s"), "s/a/**", "other", time.Hour)
 		testkit.Equal(r.t, r.changes("s/a/**", start), "put s/a/1 1; put s/a/1 2")
 		testkit.Equal(r.t, r.changes("s/b/**", start), "put s/b/1 1")
 		testkit.Equal(r.t, strings.Contains(strings.Join(r.other.rows("s"), " "), "s/b/1"), false)

@@ -218,6 +218,8 @@ func (r *recorder) maintain(ctx context.Context) (due <-chan struct{}, err error
 		return follow.Ready, r.eraseStep(ctx)
 	case c.Pruning:
 		return follow.Ready, r.pruneStep(ctx)
+	case c.Resync != nil:
+		return r.resyncStep(ctx)
 	case c.Backfill != nil:
 		return r.backfillStep(ctx)
 	case !r.next.complete:

@@ -48,6 +48,13 @@ func edit(name string) store.Edit {
 	return store.Edit{Name: name, May: func(keyexpr.Expr) error { return nil }}
 }
 
+// abandon returns an edit that may lose versions.
+func abandon(name string) store.Edit {
+	e := edit(name)
+	e.Abandon = true
+	return e
+}
+
 // define adds or changes a storage, and waits until that has taken effect.
 func (r *rig) define(name, keys, volume string, keep time.Duration) {
 	r.t.Helper()

@@ -62,12 +62,23 @@ func (i Instant) digits() string {
 // Record is one version of a key.
 type Record struct {
 	change.Change
-	// Time is when the change took effect. That is the time of its version, with two exceptions. All changes that got
-	// their versions in one commit have the time of the first, so that no instant falls inside a commit. And an
-	// expiry, whose version is that of the put, has the time at which it was logged.
+	// Time is when the change took effect. That is the time of its version, with three exceptions. All changes that got
+	// their versions in one commit have the time of the first, so that no instant falls inside a commit. An expiry,
+	// whose version is that of the put, has the time at which it was logged. And a late change is never earlier than
+	// a record that it replaces.
 	Time Instant
-	// silent marks a value that was only converted to a new schema. It is read by "at", but is not listed as a change.
+	// silent marks a record that only restates a value, for a new schema or in a resync. It is read by "at", but is not
+	// listed as a change.
 	silent bool
+}
+
+// supersedes reports whether a record gives its key a later value than another does, which may be the zero Record. An
+// expiry never does, since the put says by itself when it expires, and a late put may be newer although it is earlier.
+func (r *Record) supersedes(other *Record) bool {
+	if r.Key == "" || r.Op == change.Expire {
+		return false
+	}
+	return r.Time > other.Time || r.Time == other.Time && r.Version.After(other.Version)
 }
 
 // Stamp is the position of a record in the order of history: by time, then by version, then by a hash of the key.

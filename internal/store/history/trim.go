@@ -8,7 +8,7 @@ package history
 //  1. It raises the checkpoint's Trimmed, so that no read relies on the versions.
 //  2. It writes the base rows. That of a key which was deleted says so for now.
 //  3. It drops the version rows.
-//  4. It drops the base rows of the deleted keys, which no older version can replace any more.
+//  4. It drops the base rows of the deleted and expired keys, which no older version can replace any more.
 //  5. It drops the index rows, which were its list of work.
 
 import (
@@ -30,7 +30,7 @@ func (r *recorder) trimStep(ctx context.Context) error {
 	slack := trimSlack(r.fitted.Keep)
 	c := r.next.checkpoint
 	c.Trimmed = max(c.Trimmed, instantOf(r.options.Clock.Now().Add(-r.fitted.Keep).Add(-slack)))
-	if err := r.write(ctx, storage.Batch{}, c); err != nil {
+	if err := r.write(ctx, storage.Batch{}, c.withGaps()); err != nil {
 		return err
 	}
 	reader := r.ownReader()
@@ -66,11 +66,11 @@ func (r *recorder) moveToBases(
 	var baseKeys, versionKeys, indexKeys []string
 	for i, reference := range references {
 		key := baseKey(reference.key)
-		known, listed := newest[key]
-		if !listed {
+		if newest[key] == nil {
 			baseKeys = append(baseKeys, key)
+			newest[key] = new(Record)
 		}
-		if known == nil || versions[i].Version.After(known.Version) {
+		if versions[i].supersedes(newest[key]) {
 			newest[key] = &versions[i].Record
 		}
 		versionKeys = append(versionKeys, versionKey(reference.key, reference.stamp))
@@ -84,11 +84,11 @@ func (r *recorder) moveToBases(
 	var deleted []string
 	for i, key := range baseKeys {
 		base := &bases[i].Record
-		if version := newest[key]; version.Version.After(base.Version) {
+		if version := newest[key]; version.supersedes(base) {
 			base = version
 			rows = append(rows, base.row(key, supersedingVersion(&bases[i], version.Version)))
 		}
-		if base.Op != change.Put {
+		if !base.Live(r.next.checkpoint.Trimmed.Wall()) {
 			deleted = append(deleted, key)
 		}
 	}

@@ -46,7 +46,7 @@ func (r *recorder) publish() {
 func (r *recorder) current(v *view, index uint64) bool {
 	c := &v.checkpoint
 	erased := c.Erased == r.service.erasures.last() && !c.Pruning
-	return v.attached && v.applied.Index >= index && erased && !r.missesAdoption(c)
+	return v.attached && v.applied.Index >= index && erased && c.Resync == nil && !r.missesAdoption(c)
 }
 
 // wait waits for a view that is ready. It gives up when ctx ends, and when an attempt of the recorder fails.
@@ -141,6 +141,9 @@ func (s *Service) Status(id layout.ID) *wire.HistoryStatus {
 	}
 	if covered {
 		status.Since = max(start, s.windowStart(spec)).Wall()
+	}
+	for _, g := range v.checkpoint.Gaps {
+		status.Gaps = append(status.Gaps, wire.HistoryGap{From: g.From.Wall(), To: g.To.Wall()})
 	}
 	status.LagCommits = s.options.Feed.End().Index - max(v.applied.Index, s.options.Feed.Base().Index)
 	return status

@@ -47,14 +47,21 @@ func (l *Layout) mayAbandon(id ID) bool {
 	return slices.ContainsFunc(l.Consents, func(c Consent) bool { return c.ID == id })
 }
 
-// LossError refuses a configuration that would leave keys behind.
+// LossError refuses a configuration that would leave keys behind, or delete versions from a history.
 type LossError struct {
 	// Storage is the name of the storage that has the keys.
 	Storage string
+	// History says that only old versions of the keys would be lost.
+	History bool
 	reason  string
 }
 
-func (e *LossError) Error() string { return "this would leave keys behind: " + e.reason }
+func (e *LossError) Error() string {
+	if e.History {
+		return "this would lose old versions: " + e.reason
+	}
+	return "this would leave keys behind: " + e.reason
+}
 
 func errLoss(holder *Assignment, format string, args ...any) error {
 	return &LossError{Storage: holder.Name, reason: fmt.Sprintf(format, args...)}

@@ -19,7 +19,8 @@ type Config struct {
 func (c Config) Equal(other Config) bool {
 	sameIndex := func(a, b wire.Index) bool { return query.Index(a).Equal(query.Index(b)) }
 	return c.Name == other.Name && c.Volume == other.Volume && c.StripPrefix == other.StripPrefix &&
-		c.History == other.History && sameText(c.Keys, other.Keys) && slices.EqualFunc(c.Indexes, other.Indexes, sameIndex)
+		c.History == other.History && sameText(c.Keys, other.Keys) &&
+		slices.EqualFunc(c.Indexes, other.Indexes, sameIndex)
 }
 
 // Configs lists declarations in order of precedence.

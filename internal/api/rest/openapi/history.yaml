@@ -65,6 +65,16 @@ components:
       properties:
         keep: {type: string, description: The storage's setting history.}
         state: {type: string, enum: [starting, filling, catching_up, live, down]}
-        since: {type: string, format: date-time, description: The time from which the history is complete.}
+        since: {type: string, format: date-time, description: The time at which the history starts.}
+        gaps:
+          type: array
+          description: The ranges of time in which the history may lack changes, and for which it gives no answer.
+          items:
+            type: object
+            additionalProperties: false
+            required: [from, to]
+            properties:
+              from: {type: string, format: date-time}
+              to: {type: string, format: date-time}
         lag_commits: {type: integer}
         error: {type: string}

@@ -104,6 +104,7 @@ components:
         keys: {type: integer}
         example: {type: string}
         uncounted: {type: boolean, description: More keys may be lost in a storage that could not be reached.}
+        history: {type: boolean, description: Old versions are removed from the storage's history.}
     StorageDefinition:
       type: object
       additionalProperties: false
