@@ -36,7 +36,8 @@ func (w *cellWriter) load(column *expr.Column, rows int) {
 
 // keepsSpelling reports whether the column's cells are those that the stored rows would give.
 func (w *cellWriter) keepsSpelling() bool {
-	return !w.column.Respelled || w.column.Layout == expr.StringLayout && !w.asJSON
+	c := w.column
+	return !c.Respelled || c.Layout == expr.JSONLayout || c.Layout == expr.StringLayout && !w.asJSON
 }
 
 func (w *cellWriter) appendRow(dst []byte, row int) []byte {

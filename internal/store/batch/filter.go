@@ -15,7 +15,12 @@ var ErrMistyped = fmt.Errorf("%w: a value does not fit its column", ErrRestart)
 // Inexact reports whether some values of a column may not compare as their JSON does. Plain filters and sorts go by
 // the JSON, and a direct put can have a time with an offset, or a number with more digits than a double.
 func Inexact(column *expr.Column) bool {
-	return column.Respelled && (column.Kind == expr.Double || column.Kind == expr.Date || column.Kind == expr.Timestamp)
+	return column.Respelled && ParsingMayReorder(column.Kind)
+}
+
+// ParsingMayReorder reports whether two values of a kind can compare otherwise than the JSON that they were read from.
+func ParsingMayReorder(kind expr.Kind) bool {
+	return kind == expr.Double || kind == expr.Date || kind == expr.Timestamp
 }
 
 // Filter evaluates the filter of a request on columns, for a source that does not do so itself.

@@ -6,6 +6,27 @@ import (
 	"github.com/freshet-hub/freshet/internal/expr"
 )
 
+// hasRespelledCell reports whether a column of the JSONLayout has a cell whose value would be written in another way.
+// A cell that is not of the column's kind does not count, since it is read as a failure.
+func hasRespelledCell(column *expr.Column) bool {
+	var spelling []byte
+	for entry := range column.Entries() {
+		cell := column.TextAt(entry)
+		if len(cell) == 0 || plainlySpelled(column.Kind, cell) {
+			continue
+		}
+		value := column.Entry(entry)
+		if value.Failed() {
+			continue
+		}
+		spelling = value.AppendJSON(spelling[:0])
+		if !bytes.Equal(spelling, cell) {
+			return true
+		}
+	}
+	return false
+}
+
 // plainlySpelled reports whether a cell that was read as a kind is sure to be written in the same way again. It spares
 // a build the cost of writing most numbers and times in order to find that out.
 func plainlySpelled(kind expr.Kind, cell []byte) bool {

@@ -1,6 +1,9 @@
 package columns
 
-import "github.com/freshet-hub/freshet/internal/expr"
+import (
+	"github.com/freshet-hub/freshet/internal/expr"
+	"github.com/freshet-hub/freshet/internal/store/batch"
+)
 
 // vector is the values of one field in one segment. It is an expr.Column whose arrays are blobs. Only Ints are stored
 // otherwise than a column has them.
@@ -77,6 +80,10 @@ func (r *vectorReader) open(v *vector, now uint64) error {
 		r.whole.Bits = arrayOf[uint64](data)
 	default:
 		r.whole.Text = data
+	}
+	if v.layout == expr.JSONLayout && batch.ParsingMayReorder(v.kind) {
+		// The encoder has not read these cells, which are those of recent changes or of a segment with an odd value.
+		r.whole.Respelled = hasRespelledCell(&r.whole)
 	}
 	r.vector = v
 	return nil
