@@ -42,6 +42,14 @@ func TestOnlyConditionsThatComputeBecomeExpressions(t *testing.T) {
 	}
 }
 
+func TestAFieldInDoubleQuotesIsRefusedInsteadOfMatchingNothing(t *testing.T) {
+	for _, text := range []string{`"Origin State" = "Texas"`, `a = 1 and "b" is not null`, `"b" in (1, 2)`} {
+		_, err := query.ParseFilter(text)
+		testkit.ErrorHas(t, err, "is a string, and not a field")
+	}
+	mustParse(t, `"Texas" = state`)
+}
+
 func TestAQueryCarriesTheTextOfAFilterThatComputesUnlessItWasChanged(t *testing.T) {
 	written := mustParse(t, `a = 1  and b = c`)
 	for want, filter := range map[string]query.Filter{

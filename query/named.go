@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
 )
 
@@ -22,11 +24,14 @@ type Named struct {
 var namePrefix = regexp.MustCompile(`^[\pL_][\pL\pN_.-]*=`)
 
 // ParseNamed parses a column in the command line's syntax, which is NAME=EXPRESSION with no space before the "=". An
-// expression alone, such as a field, is its own name.
+// expression alone, such as a field, is its own name, without the backquotes that a field may need.
 func ParseNamed(text string) Named {
 	text = strings.TrimSpace(text)
 	if prefix := namePrefix.FindString(text); prefix != "" {
 		return Named{Name: strings.TrimSuffix(prefix, "="), Expr: text[len(prefix):]}
+	}
+	if field, err := expr.Parse(text); err == nil && field.Root.Form == expr.Field && text[0] == '`' {
+		return Named{Name: strings.Join(field.Root.Path, "."), Expr: text}
 	}
 	return Named{Name: text, Expr: text}
 }
@@ -116,6 +121,12 @@ func (l *NamedList) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// Without returns the columns of l that others does not have. A select may repeat a column of group_by, as in SQL, and
+// the output then has that column once.
+func (l NamedList) Without(others NamedList) NamedList {
+	return slices.DeleteFunc(slices.Clone(l), func(column Named) bool { return slices.Contains(others, column) })
+}
+
 // CheckColumns checks the names and the number of the output's columns. Their expressions are checked by the hub,
 // which knows the schema.
 func CheckColumns(groupBy, selected NamedList) error {
@@ -126,13 +137,13 @@ func CheckColumns(groupBy, selected NamedList) error {
 		return fmt.Errorf(`"select" is %w: it may have %d columns`, ErrLimit, MaxFields)
 	}
 	seen := make(map[string]bool)
-	for _, list := range []NamedList{groupBy, selected} {
+	for _, list := range []NamedList{groupBy, selected.Without(groupBy)} {
 		for _, column := range list {
 			switch {
 			case column.Name == "":
 				return fmt.Errorf("the column %.100q needs a name", column.Expr)
 			case seen[column.Name]:
-				return fmt.Errorf("two columns are named %.100q; a group's columns need not be selected", column.Name)
+				return fmt.Errorf("two columns are named %.100q; name one otherwise, as NAME=EXPRESSION", column.Name)
 			}
 			seen[column.Name] = true
 		}

@@ -13,6 +13,6 @@ func TestOnlyACommaOutsideAnExpressionSeparatesColumns(t *testing.T) {
 		{Name: "country", Expr: "country"},
 		{Name: "p", Expr: "quantile(x, 0.5)"},
 		{Name: "s", Expr: `a || "\",(" || '\'`},
-		{Name: "`a,b`", Expr: "`a,b`"},
+		{Name: "a,b", Expr: "`a,b`"},
 	})
 }

@@ -4,6 +4,7 @@ package query
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -67,10 +68,20 @@ func (s *splitter) filter(n *expr.Node) (Filter, error) {
 			return s.expression(n), err
 		}
 		return Not{inner}, err
+	case s.source != "" && s.testsQuotedName(n):
+		return nil, fmt.Errorf("filter: %.60s is a string, and not a field, so this tests no field; "+
+			"write the field's name, in `backquotes` if it has spaces", s.expr.Part(n.Args[0]).String())
 	case n.Args[0].Form != expr.Field:
 		return s.expression(n), nil
 	}
 	return s.test(n)
+}
+
+// testsQuotedName reports whether an operator has only constants, of which the first is in double quotes. SQL would
+// take that one for a column, whereas here the test would have the same result for every row.
+func (s *splitter) testsQuotedName(n *expr.Node) bool {
+	varies := slices.ContainsFunc(n.Args, func(arg *expr.Node) bool { return arg.Form != expr.Literal })
+	return !varies && s.expr.Text[n.Args[0].Start] == '"'
 }
 
 func (s *splitter) filters(nodes []*expr.Node) ([]Filter, error) {

@@ -138,6 +138,8 @@ func (c *compiler) addCall(s source, f *function) (int, error) {
 		return 0, tooManyCalls(s)
 	case len(args) != f.arguments && (f.name != "count" || len(args) > 0):
 		return 0, s.errorf("%s() has the wrong number of arguments; write %s", f.name, f.usage)
+	case len(args) > 0 && strings.HasPrefix(s.at(args[0]).String(), `"`) && args[0].Form == expr.Literal:
+		return 0, s.at(args[0]).notAField()
 	}
 	k := &call{source: s, function: f, program: noProgram}
 	if len(args) > 0 {

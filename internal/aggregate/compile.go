@@ -64,7 +64,7 @@ func (c *compiler) compile(spec Spec) (err error) {
 	if err != nil {
 		return err
 	}
-	c.selects, err = parseColumns("select", spec.Select)
+	c.selects, err = parseColumns("select", spec.Select.Without(spec.GroupBy))
 	if err != nil {
 		return err
 	}
@@ -90,8 +90,18 @@ func parseColumns(member string, columns query.NamedList) ([]source, error) {
 		if err != nil {
 			return nil, err
 		}
+		if column.Name == column.Expr && sources[i].Root.Form == expr.Literal {
+			return nil, sources[i].notAField()
+		}
 	}
 	return sources, nil
+}
+
+// notAField returns the error for a constant in a place where SQL would take it for a column's name or number. To
+// accept it would give a plausible answer to another question.
+func (s source) notAField() error {
+	return s.errorf("%.60s is a constant, and not a field; write the field's name, in `backquotes` if it has spaces",
+		s.String())
 }
 
 // The spellings of SQL that the syntax lacks.

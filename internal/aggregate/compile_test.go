@@ -15,6 +15,12 @@ func TestAMistakeIsReportedWithItsPlaceAndARemedy(t *testing.T) {
 	for _, c := range []struct{ groupBy, selected, having, want string }{
 		{"", "n=count(*)", "", `select "n", column 7: write count() in place of count(*)`},
 		{"", "n=count(distinct s)", "", "write count_distinct(x)"},
+		{"1", "n=count()", "", `group_by "1", column 1: 1 is a constant, and not a field`},
+		{`"s"`, "n=count()", "", "in `backquotes` if it has spaces"},
+		{"", `n=count_distinct("s")`, "", `column 16: "s" is a constant`},
+		{"", "sum(i) as total", "", "write NAME=EXPRESSION"},
+		{"", "n=sum(case when i > 1 then i end)", "", "write if(condition, then, else)"},
+		{"y=year(t)", "", "", "did you mean date_trunc()?"},
 		{"s", "n=summ(i)", "", `select "n", column 1: there is no function "summ"; did you mean sum()?`},
 		{"", "n=median(i)", "", "did you mean quantile()?"},
 		{"", "n=2 * sum(s)", "", `column 5: sum(s): the value is a string, but sum() takes a number; convert it`},
@@ -33,7 +39,7 @@ func TestAMistakeIsReportedWithItsPlaceAndARemedy(t *testing.T) {
 		{"s", "n=count()", "n", "not a condition"},
 		{"s", "n=count()", `n = "a"`, "n, which is an integer"},
 		{"", "i", "i > 1", "having: it tests groups"},
-		{"s", "s", "", `two columns are named "s"`},
+		{"s", "s=count()", "", `two columns are named "s"`},
 	} {
 		_, err := aggregate.Compile(specOf(c.groupBy, c.selected, c.having), expr.Options{Fields: typedFields()})
 		testkit.ErrorHas(t, err, c.want)

@@ -108,7 +108,11 @@ func Main(hubOptions server.Options) int {
 	}
 	err = s.connect(&root)
 	if err == nil {
-		err = errors.Join(command.Run(s), s.out.Flush())
+		err = command.Run(s)
+		// A write that has failed fails again when it is flushed, and is reported only once.
+		if flushed := s.out.Flush(); !errors.Is(err, flushed) {
+			err = errors.Join(err, flushed)
+		}
 	}
 	if err == nil {
 		return 0

@@ -101,13 +101,19 @@ func (c *queryCommand) Run(s *session) error {
 	if c.Format != "auto" {
 		s.terminal = c.Format == "table"
 	}
+	// An aggregate has a row even if no key matches, so a mistyped name of a stream would pass for an empty stream.
+	namesNoStream := q.Keys.IsKey() && stream.ValidName(c.Keys)
+	aggregates := q.Count || q.Computes()
+	if namesNoStream && aggregates {
+		s.note("Note: there is no stream named %s, so only that key is read; see: freshet stream list", c.Keys)
+	}
 	if c.Explain || c.Count && c.Format != "parquet" {
 		return s.summary(inPages(q))
 	}
 	hasRows, err := c.print(s, q)
 	switch {
 	case hasRows || err != nil:
-	case q.Keys.IsKey() && stream.ValidName(c.Keys):
+	case namesNoStream && !aggregates:
 		s.note("No rows: there is no stream named %s, and that key does not match; see: freshet stream list", c.Keys)
 	case s.terminal:
 		s.note("No rows.")

@@ -14,6 +14,7 @@ var otherNames = map[string]string{
 	"split": "string_split", "str_split": "string_split", "mean": "avg", "average": "avg",
 	"median": "quantile", "percentile": "quantile", "quantile_disc": "quantile", "approx_quantile": "quantile",
 	"distinct": "count_distinct", "approx_count_distinct": "count_distinct",
+	"year": "date_trunc", "month": "date_trunc", "day": "date_trunc", "hour": "date_trunc", "date_part": "date_trunc",
 }
 
 // aggregateNames lists the functions of package aggregate.
@@ -43,7 +44,7 @@ func (c *compiler) call(table map[string]*function, n *Node, name string, args [
 func (c *compiler) unknownFunction(s *step) error {
 	if slices.Contains(aggregateNames, s.name) {
 		return c.errorf(s, "%s() works on a group of rows, and cannot be used here; "+
-			"least() and greatest() compare the values of one row", s.name)
+			"having tests groups, and least() and greatest() compare the values of one row", s.name)
 	}
 	if near := cmp.Or(otherNames[s.name], Nearest(s.name, append(FunctionNames(), aggregateNames...))); near != "" {
 		return c.errorf(s, "there is no function %.40q; did you mean %s()?", s.name, near)

@@ -69,6 +69,10 @@ func (l *lexer) expected(what string) error {
 		found += `; write a prefix "x", a contains "x" or regexp_matches(a, "pattern")`
 	case "between":
 		found += "; write a >= 1 and a <= 9"
+	case "when":
+		found += "; write if(condition, then, else)"
+	case "as":
+		found += "; write NAME=EXPRESSION to name a column, and int(a) or the like to convert a value"
 	}
 	return errorAt(l.text, l.at, "expected %s, found %s", what, found)
 }

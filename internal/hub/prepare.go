@@ -113,7 +113,8 @@ func (p *preparedQuery) compile(options expr.Options, sort []query.Sort) (err er
 	q.Sort = sort
 	for _, term := range sort {
 		if router.ColumnOf(p.plan.Outputs(), term) < 0 {
-			return fmt.Errorf("groups are sorted by their columns, and %.100q is none of %.300s",
+			return fmt.Errorf("groups are sorted by their columns, and %.100q is none of %.300s; "+
+				"give a column's name, which --sort and a URL take with a leading - for descending order",
 				term.Path.String(), p.columnNames())
 		}
 	}

@@ -55,6 +55,8 @@ func TestAggregatesAndComputedColumnsSpanStoragesAndPages(t *testing.T) {
 			`{"h":"2025-06-15T09:00:00.000000000Z"}`},
 		{"o/*", `"filter": "id > 9", "select": {"n": "count()", "top": "max(price)"}`, `{"n":0,"top":null}`},
 		{"none/*", `"group_by": ["x"]`, ``},
+		{"o/*", `"filter": "id = 2", "group_by": ["country"], "select": ["country", "n=count()"]`,
+			`{"country":"US","n":1}`},
 		{"o/*", `"select": {"left": "10 - price"}, "sort": [{"key": "left"}]`,
 			`o/4{"left":null}o/2{"left":3}o/3{"left":7.75}o/1{"left":8.50}`},
 		{"o/*", `"filter": "id < 3", "select": {"id": "country", "country": "id"},
@@ -102,6 +104,44 @@ func TestAnAggregateCoversOnlyTheKeysThatItsTokenMayRead(t *testing.T) {
 	}
 	refusal := ask(`"group_by": {"h": "hmac(n, 'pepper')"}`)
 	testkit.Equal(t, strings.HasPrefix(refusal, "["+string(wire.Forbidden)), true)
+}
+
+// The cache keeps a value as JSON while it is a recent change, and if its segment has a value that does not pack.
+func TestADirectPutFiltersAndSortsAlikeWhereverTheCacheKeepsIt(t *testing.T) {
+	h := hubtest.Start(t, "")
+	h.Define("t", "t/{id}", `int32 id = 1; google.protobuf.Timestamp at = 2; optional double d = 3;
+		google.type.Decimal m = 4; optional int64 i = 5; google.type.Date day = 6;`)
+	h.Load("t", "id,at,d,m,i,day\n1,2026-01-01T03:00:00Z,0.1,2,2,2026-01-01\n"+
+		"2,9999-12-31T00:00:00Z,NaN,9,9,9999-12-31\n")
+	answers := func(cached bool) (all []string) {
+		h.Columns.Force(cached)
+		for _, members := range []string{
+			`"sort": [{"key": "at"}]`,
+			`"sort": [{"key": "d", "order": "DESC"}, {"key": "id"}]`,
+			`"sort": [{"key": "m"}]`,
+			`"sort": [{"key": "i"}]`,
+			`"sort": [{"key": "day"}]`,
+			`"filter": "at > '2026-01-01T02:00:00Z'", "select": ["count()"]`,
+			`"filter": "at = '2026-01-01T05:00:00Z'", "select": ["count()"]`,
+			`"filter": "d = 0.1", "select": ["count()"]`,
+			`"filter": "m > 3", "select": ["count()"]`,
+			`"filter": "i > 3", "select": ["count()"]`,
+			`"filter": "day = '2026-01-01'", "select": ["count()"]`,
+		} {
+			all = append(all, pagesOf(t, h.Client, `{"keys": "t/*", `+members+`, "page": {"limit": 1}}`, 9))
+		}
+		return all
+	}
+	answers(true) // The columns exist before the puts.
+	h.Set("t/3", `{"id": 3, "at": "2026-01-01T10:00:00+09:00", "d": 0.10000000000000001, "m": "5", "i": "5"}`,
+		"t/4", `{"id": 4, "at": "2026-01-01T05:00:00Z", "m": 4e0, "i": 4.0, "day": "2026-01-01T00:00:00Z"}`)
+	recent := answers(true)
+	h.Columns.Clear()
+	rebuilt := answers(true)
+	h.Columns.Clear()
+	want := answers(false)
+	testkit.Equal(t, recent, want)
+	testkit.Equal(t, rebuilt, want)
 }
 
 // The columns of a stream's fields have the schema's types, which the random queries of package storagetest lack.

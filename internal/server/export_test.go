@@ -144,6 +144,7 @@ func TestAQueryInAURLIsAnsweredInTheFormatThatItAsksFor(t *testing.T) {
 	const groups = "GET /v1/query?stream=orders&group_by=country&select=n=count(),top=max(id)&having=top>0&sort=-n"
 	for _, c := range []struct{ line, accept, want string }{
 		{groups + "&format=csv", "application/json", "country,n,top\nDE,2,3\n'=X,1,2\nFR,1,1\n"},
+		{groups + ",top&format=csv", "", "country,n,top\nDE,2,3\nFR,1,1\n'=X,1,2\n"},
 		{groups + "&limit=1", "text/csv;q=0.5, " + wire.JSONLines, `{"value":{"country":"DE","n":2,"top":3}}` + "\n"},
 		{"GET /v1/query?stream=orders&count=true&format=csv", "", "count\n4\n"},
 		{"GET /v1/query?keys=none/*&select=n=count()", "*/*", `{"results":[{"value":{"n":0}}]}` + "\n"},

@@ -99,8 +99,10 @@ func (c *call) answerParams(keys string, params *queryParams) (err error) {
 		After:   params.After,
 		Explain: params.Explain,
 	}
-	for _, term := range params.Sort {
-		q.Sort = append(q.Sort, query.ParseSort(term))
+	for _, terms := range params.Sort {
+		for term := range strings.SplitSeq(terms, ",") {
+			q.Sort = append(q.Sort, query.ParseSort(term))
+		}
 	}
 	for _, paths := range params.Fields {
 		for path := range strings.SplitSeq(paths, ",") {

@@ -40,7 +40,7 @@ components:
     queryGroupBy: {name: group_by, in: query, description: "Fields or NAME=EXPRESSION, with commas between them.", schema: {type: array, items: {type: string}}}
     querySelect: {name: select, in: query, description: "Columns as NAME=EXPRESSION, with commas between them.", schema: {type: array, items: {type: string}}}
     queryHaving: {name: having, in: query, description: A condition that a group must pass., schema: {type: string}}
-    querySort: {name: sort, in: query, description: "The paths or columns to sort by, each with a leading - for descending order.", schema: {type: array, items: {type: string}}}
+    querySort: {name: sort, in: query, description: "The paths or columns to sort by, with commas between them, and each with a leading - for descending order.", schema: {type: array, items: {type: string}}}
     queryFields: {name: fields, in: query, description: "The only paths to return, with commas between them.", schema: {type: array, items: {type: string}}}
     queryCount: {name: count, in: query, description: Return the number of rows in place of the rows., schema: {type: boolean}}
     queryAt: {name: at, in: query, description: Answer from the history as of this time., schema: {type: string, format: date-time}}
