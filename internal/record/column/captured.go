@@ -69,7 +69,7 @@ func capturedRemaindersColumn() *Column {
 }
 
 func capturedColumn(f *schema.Field, name string, layout Layout) *Column {
-	c := &Column{Name: name, Type: types[f.Kind], Repeated: f.List, path: f.Name, field: f, kind: f.Kind}
+	c := &Column{Name: name, Type: typeOf(f.Kind), Repeated: f.List, path: f.Name, field: f, kind: f.Kind}
 	if name != f.Name {
 		c.Description = fmt.Sprintf("The column %.200q.", f.Name)
 	}

@@ -15,12 +15,35 @@ const (
 	maxColumns = 10_000
 )
 
-var types = map[schema.Kind]Type{
-	schema.String: String, schema.Enum: String, schema.FieldMask: String, schema.Bytes: Bytes, schema.Bool: Bool,
-	schema.Int32: Int, schema.Int64: Int, schema.Uint32: Int, schema.Uint64: Uint64,
-	schema.Float: Float, schema.Double: Float, schema.Decimal: Decimal,
-	schema.Date: Date, schema.Timestamp: Timestamp, schema.Duration: Duration, schema.Message: Record,
-	schema.Struct: JSON, schema.ListValue: JSON, schema.Value: JSON, schema.Any: JSON,
+// typeOf returns the type that holds the values of a kind.
+func typeOf(kind schema.Kind) Type {
+	switch kind {
+	case schema.String, schema.Enum, schema.FieldMask:
+		return String
+	case schema.Bytes:
+		return Bytes
+	case schema.Bool:
+		return Bool
+	case schema.Int32, schema.Int64, schema.Uint32:
+		return Int
+	case schema.Uint64:
+		return Uint64
+	case schema.Float, schema.Double:
+		return Float
+	case schema.Decimal:
+		return Decimal
+	case schema.Date:
+		return Date
+	case schema.Timestamp:
+		return Timestamp
+	case schema.Duration:
+		return Duration
+	case schema.Message:
+		return Record
+	case schema.Struct, schema.ListValue, schema.Value, schema.Any:
+		return JSON
+	}
+	return 0
 }
 
 func metadataColumns(history bool) []*Column {
@@ -117,7 +140,7 @@ func (m *mapper) column(parent *Column, f *schema.Field, depth int) (*Column, er
 			m.enclosing[0].Name, maxColumns)
 	}
 	c := &Column{
-		Type:      types[f.Kind],
+		Type:      typeOf(f.Kind),
 		path:      strings.TrimPrefix(parent.path+"."+f.Name, "."),
 		field:     f,
 		kind:      f.Kind,
@@ -147,7 +170,7 @@ func (m *mapper) column(parent *Column, f *schema.Field, depth int) (*Column, er
 // entries turns the column of a map into a list of records with a key and a value.
 func (m *mapper) entries(c *Column, depth int) error {
 	keyKind := c.field.MapKey.Kind
-	key := &Column{Name: "key", Type: types[keyKind], Required: true, path: c.path, kind: keyKind}
+	key := &Column{Name: "key", Type: typeOf(keyKind), Required: true, path: c.path, kind: keyKind}
 	c.BigQuery.Default = ""
 	value := &Column{
 		Name:      "value",

@@ -200,7 +200,7 @@ func (r *Reader) entries(c *Column, v *Value, object []byte) error {
 // single reads a value that is neither a list nor a map.
 func (r *Reader) single(c *Column, v *Value, value []byte) error {
 	kind := rawjson.KindOf(value)
-	composite := types[c.kind] >= JSON
+	composite := typeOf(c.kind) >= JSON
 	switch {
 	case kind == rawjson.Null:
 		return nil

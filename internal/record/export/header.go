@@ -2,6 +2,7 @@ package export
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"unicode/utf8"
 
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
@@ -49,6 +50,35 @@ func (h *Header) Cells(object []byte) [][]byte {
 		}
 		h.cells[next] = value
 		next++
+	}
+	return h.cells
+}
+
+// appendPacked appends a result of Cells in a form that is shorter and faster to read than JSON. It has the column and
+// the size of each cell that is present, as varints, before that cell's bytes.
+func appendPacked(dst []byte, cells [][]byte) []byte {
+	for i, cell := range cells {
+		if cell != nil {
+			dst = binary.AppendUvarint(dst, uint64(i))
+			dst = append(binary.AppendUvarint(dst, uint64(len(cell))), cell...)
+		}
+	}
+	return dst
+}
+
+// Unpack is Cells for a result of appendPacked.
+func (h *Header) Unpack(packed []byte) [][]byte {
+	clear(h.cells)
+	next := func() int {
+		n, size := binary.Uvarint(packed)
+		packed = packed[size:]
+		return int(n)
+	}
+	for len(packed) > 0 {
+		column := next()
+		size := next()
+		h.cells[column] = packed[:size:size]
+		packed = packed[size:]
 	}
 	return h.cells
 }

@@ -5,6 +5,7 @@ package export
 // integer, a double, a decimal, a string and finally JSON, which holds anything.
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strconv"
@@ -105,9 +106,10 @@ func (f *typeFinder) observe(cells [][]byte) {
 		}
 		f.hasValues[i] = true
 		f.largest = max(f.largest, len(cell))
+		plain := plainTypes(kind, cell)
 		kept := f.candidates[i][:0]
 		for _, c := range f.candidates[i] {
-			if (c.only == rawjson.Null || c.only == kind) && f.holds(&c, cell) {
+			if (c.only == rawjson.Null || c.only == kind) && (c.isAmong(plain) || f.holds(&c, cell)) {
 				kept = append(kept, c)
 			}
 		}
@@ -115,12 +117,32 @@ func (f *typeFinder) observe(cells [][]byte) {
 	}
 }
 
-func (f *typeFinder) holds(c *candidate, cell []byte) bool {
-	if c.only == rawjson.Number && isShortNumber(cell) {
-		return c.column.Type != column.Int || !slices.Contains(cell, '.')
+// typeSet has a bit for each of some column types.
+type typeSet uint16
+
+// plainTypes returns types that are sure to hold a cell. It spares most cells the cost of being read for each type.
+func plainTypes(kind rawjson.Kind, cell []byte) typeSet {
+	const fractions = 1<<column.Float | 1<<column.Decimal
+	switch {
+	case kind == rawjson.Bool:
+		return 1 << column.Bool
+	case kind == rawjson.String && bytes.IndexByte(cell, '\\') < 0:
+		return 1 << column.String
+	case kind != rawjson.Number || !isShortNumber(cell):
+		return 0
+	case slices.Contains(cell, '.'):
+		return fractions
 	}
-	if c.column.Type == column.String && !c.column.Repeated && cell[0] == '"' && !slices.Contains(cell, '\\') {
-		return true
+	return fractions | 1<<column.Int
+}
+
+func (c *candidate) isAmong(types typeSet) bool {
+	return !c.column.Repeated && types&(1<<c.column.Type) != 0
+}
+
+func (f *typeFinder) holds(c *candidate, cell []byte) bool {
+	if c.only == rawjson.Number && c.column.Type == column.Int && isShortNumber(cell) {
+		return false // The number has a point, which it keeps even if only zeros follow.
 	}
 	fits, cuts := f.reader.Fits(c.column, cell)
 	c.cuts = c.cuts || cuts
@@ -184,7 +206,7 @@ func (w *Writer) writeParquet(records *spill.Iterator) error {
 	})
 	var row []column.Value
 	for records.Next() {
-		values, err := w.types.reader.Read(members, w.header.Cells(records.Value()))
+		values, err := w.types.reader.Read(members, w.header.Unpack(records.Value()))
 		if err != nil {
 			return err
 		}

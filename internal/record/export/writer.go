@@ -39,6 +39,7 @@ type Writer struct {
 
 	// spool has the records that wait for the header. It is nil if the records are lines.
 	spool     *spill.Spool
+	packed    []byte
 	nameBytes int
 	// types is nil unless the format is Parquet.
 	types *typeFinder
@@ -77,7 +78,8 @@ func (w *Writer) Add(record []byte) error {
 	if w.types != nil {
 		w.types.observe(cells)
 	}
-	if err := w.spool.Add(key, object); err != nil {
+	w.packed = appendPacked(w.packed[:0], cells)
+	if err := w.spool.Add(key, w.packed); err != nil {
 		return err
 	}
 	return w.output.Hold(w.bytes())
@@ -85,7 +87,7 @@ func (w *Writer) Add(record []byte) error {
 
 // bytes returns about how much memory the Writer holds.
 func (w *Writer) bytes() int {
-	held := cap(w.chunk) + 2*w.nameBytes + columnBytes*len(w.header.Names)
+	held := cap(w.chunk) + cap(w.packed) + 2*w.nameBytes + columnBytes*len(w.header.Names)
 	if w.spool != nil {
 		held += w.spool.Bytes()
 	}
@@ -122,7 +124,7 @@ func (w *Writer) Finish(ctx context.Context) error {
 	}
 	w.chunk = appendHeader(nil, w.table.Keyed, w.header.Names)
 	for records.Next() {
-		w.chunk = appendLine(w.chunk, records.Key(), w.header.Cells(records.Value()), w.table.Columns)
+		w.chunk = appendLine(w.chunk, records.Key(), w.header.Unpack(records.Value()), w.table.Columns)
 		if err := w.flushIfFull(); err != nil {
 			return err
 		}
