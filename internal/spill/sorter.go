@@ -84,7 +84,10 @@ func (s *Sorter) flush(w *worker) (err error) {
 	}
 	w.buffer.sort()
 	writer := newRunWriter(w.file, w.block)
-	for _, e := range w.buffer.entries {
+	for i, e := range w.buffer.entries {
+		if i%prefetchEntries == 0 {
+			w.buffer.prefetch(w.buffer.entries[i:])
+		}
 		data := w.buffer.from(e)
 		_, _, end := parseHeader(data)
 		if err := writer.write(data[:end]); err != nil {

@@ -12,14 +12,19 @@ type Picker struct {
 type step struct {
 	name   string
 	slot   int
+	index  int  // in the parent's next
 	wanted bool // a path ends here
 	next   []*step
 	byName map[string]*step
 }
 
-// find returns the child with the given name, or nil. It searches a few children in order, and many by map.
-func (s *step) find(name []byte) *step {
+// find returns the child with the given name, or nil. It searches a few children in order, and many by map. Paths are
+// often added in the order of the members, so among many it first tries the child at the index likely.
+func (s *step) find(name []byte, likely int) *step {
 	if len(s.next) > 8 {
+		if likely < len(s.next) && s.next[likely].name == string(name) {
+			return s.next[likely]
+		}
 		return s.byName[string(name)]
 	}
 	for _, next := range s.next {
@@ -36,7 +41,7 @@ func (p *Picker) Add(path []string) int {
 	for _, name := range path {
 		next := at.byName[name]
 		if next == nil {
-			next = &step{name: name, slot: len(p.values)}
+			next = &step{name: name, slot: len(p.values), index: len(at.next)}
 			if at.byName == nil {
 				at.byName = map[string]*step{}
 			}
@@ -59,9 +64,11 @@ func (p *Picker) Pick(document []byte) {
 }
 
 func (p *Picker) descend(at *step, object []byte) {
+	likely := 0
 	for name, value := range Members(object) {
-		if next := at.find(name); next != nil {
+		if next := at.find(name, likely); next != nil {
 			p.values[next.slot] = value
+			likely = next.index + 1
 		}
 	}
 	for _, next := range at.next {

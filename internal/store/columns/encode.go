@@ -175,9 +175,10 @@ func (e *encoder) readNumbers(cells *texts, kind expr.Kind) (common expr.Kind, o
 	e.places = resize(e.places, cells.len())
 	e.respelled = false
 	mixable := true
+	var value expr.Value
 	for row := range e.numbers {
 		cell := cells.at(row)
-		value := expr.FromJSON(cell, kind)
+		value.SetJSON(cell, kind)
 		if value.IsNull() {
 			e.noteNull(row, cell)
 			e.numbers[row], e.places[row] = 0, 0
