@@ -31,6 +31,9 @@ type checkpoint struct {
 	// had a change for it.
 	Position   change.Position `json:"position"`
 	LastChange change.Position `json:"last_change"`
+	// Batches counts the batches that had rows to store or to drop, so that each of them changes the mark. A database
+	// could otherwise lose one that does not move Position, such as an erasure's, and nothing would notice.
+	Batches uint64 `json:"batches,omitzero"`
 
 	Parts    []part    `json:"parts,omitempty"`
 	Backfill *backfill `json:"backfill,omitzero"`

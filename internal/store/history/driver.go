@@ -74,13 +74,17 @@ func (r *recorder) checkUnchanged(ctx context.Context) error {
 func (r *recorder) write(ctx context.Context, batch storage.Batch, c checkpoint) error {
 	c.Position = r.options.Feed.Position(r.next.applied)
 	c.Volume = r.id.Volume
+	c.Batches = max(c.Batches, r.next.checkpoint.Batches)
+	if len(batch.Changes)+len(batch.Drop) > 0 {
+		c.Batches++
+	}
 	batch.From = r.next.mark
 	batch.To = c.mark()
 	if len(batch.To) > markBytes {
 		c = c.fitted()
 		batch.To = c.mark()
 	}
-	if batch.From != batch.To || len(batch.Changes)+len(batch.Drop) > 0 {
+	if batch.From != batch.To {
 		if err := r.driver.Apply(ctx, batch); err != nil {
 			return err
 		}

@@ -27,6 +27,8 @@ type volume struct {
 	fuse        int
 	rowsRead    int
 	historyDown bool
+	// forgetful makes the database lose its next batch with rows.
+	forgetful bool
 }
 
 func newVolume(seed uint64) *volume {
@@ -58,6 +60,9 @@ func (v *volume) locked(work func()) {
 
 // crashAfter makes the database crash during one of the next batches.
 func (v *volume) crashAfter(batches int) { v.locked(func() { v.fuse = batches }) }
+
+// loseNextRows makes the database acknowledge its next batch with rows and then lose it, as a failover can.
+func (v *volume) loseNextRows() { v.locked(func() { v.forgetful = true }) }
 
 // setHistoryDown makes every batch and sync of a companion fail, or work again.
 func (v *volume) setHistoryDown(down bool) { v.locked(func() { v.historyDown = down }) }
@@ -138,6 +143,10 @@ func (c *companion) Apply(ctx context.Context, batch storage.Batch) error {
 	}
 	if v.historyDown {
 		return enginetest.ErrDown
+	}
+	if v.forgetful && len(batch.Changes)+len(batch.Drop) > 0 {
+		v.forgetful = false
+		return nil
 	}
 	if err := c.Driver.Apply(ctx, batch); err != nil {
 		return err
