@@ -25,7 +25,7 @@ func (s *Service) At(
 		if err := t.require(instantOf(at)); err != nil {
 			return wire.Scan{}, err
 		}
-		if err := t.reader.view.checkpoint.requireNoGap(instantOf(at), instantOf(at)+1); err != nil {
+		if err := t.reader.snapshot.checkpoint.requireNoGap(instantOf(at), instantOf(at)+1); err != nil {
 			return wire.Scan{}, err
 		}
 	}

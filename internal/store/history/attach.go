@@ -66,7 +66,7 @@ func (r *recorder) attach(ctx context.Context) error {
 	if err := r.writeDurably(ctx, c); err != nil {
 		return err
 	}
-	r.fitted = nil
+	r.appliedSpec = nil
 	r.eraseCursor = ""
 	r.pruneCursor = ""
 	r.trimCursor = ""

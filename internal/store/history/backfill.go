@@ -40,7 +40,7 @@ func (r *recorder) waitForSource() <-chan struct{} {
 
 // beginBackfill chooses the next part to make, and its source.
 func (r *recorder) beginBackfill(ctx context.Context) (due <-chan struct{}, err error) {
-	spec := r.fitted
+	spec := r.appliedSpec
 	c := r.next.checkpoint
 	job := backfill{Keys: spec.Keys, After: r.next.applied}
 	for _, other := range r.service.list() {
@@ -48,16 +48,16 @@ func (r *recorder) beginBackfill(ctx context.Context) (due <-chan struct{}, err 
 		if other == r || !otherSpec.meets(spec.Keys) {
 			continue
 		}
-		v := other.view.Load()
+		state := other.snapshot.Load()
 		// The history of a home is awaited even while it is down, as the home's rows are.
-		if !v.attached && (otherSpec.Home || v.fault == nil) {
+		if !state.attached && (otherSpec.Home || state.fault == nil) {
 			return r.waitForSource(), nil
 		}
-		if keys, found := c.lackingOf(&v.checkpoint, spec.Keys); found && v.attached {
+		if keys, found := c.lackingOf(&state.checkpoint, spec.Keys); found && state.attached {
 			job.Keys = keys
 			job.Source = other.id
-			job.SourceBegan = v.checkpoint.Began
-			c.Floor = max(c.Floor, v.checkpoint.Floor)
+			job.SourceBegan = state.checkpoint.Began
+			c.Floor = max(c.Floor, state.checkpoint.Floor)
 			break
 		}
 	}
@@ -101,7 +101,7 @@ func (r *recorder) backfillStep(ctx context.Context) (due <-chan struct{}, err e
 	return r.copyHistory(ctx, job)
 }
 
-// lacks reports whether a backfill has to store a change.
+// lacks reports whether a backfill has to store a change: one of its keys, which no part has, and is not erased.
 func (r *recorder) lacks(job *backfill, c *change.Change) (bool, error) {
 	if !job.Keys.Matches(c.Key) || r.next.checkpoint.inPart(c.Key) {
 		return false, nil
@@ -159,7 +159,7 @@ func (r *recorder) copyRows(ctx context.Context, job backfill) (due <-chan struc
 
 // startingRows returns the companion's rows for a page of the storage's.
 func (r *recorder) startingRows(job *backfill, page []change.Change) (rows []*change.Change, _ error) {
-	windowStart := r.service.windowStart(r.fitted)
+	windowStart := r.service.windowStart(r.appliedSpec)
 	for i := range page {
 		record := Record{Change: page[i], Time: Instant(page[i].Version.Time)}
 		if !r.next.checkpoint.inPart(record.Key) {
@@ -187,11 +187,11 @@ func (r *recorder) copyHistory(ctx context.Context, job backfill) (due <-chan st
 	if source == nil {
 		return follow.Ready, r.abandonBackfill(ctx)
 	}
-	v := source.view.Load()
-	if !source.current(v, job.After.Index) {
+	state := source.snapshot.Load()
+	if !source.current(state, job.After.Index) {
 		return r.waitForSource(), nil
 	}
-	if _, covered := v.checkpoint.start(job.Keys); !covered || v.checkpoint.Began != job.SourceBegan {
+	if _, covered := state.checkpoint.start(job.Keys); !covered || state.checkpoint.Began != job.SourceBegan {
 		return follow.Ready, r.abandonBackfill(ctx)
 	}
 	s := span{reverse: true, rows: pageRows}
@@ -199,7 +199,7 @@ func (r *recorder) copyHistory(ctx context.Context, job backfill) (due <-chan st
 	if job.Cursor != "" {
 		s.to = job.Cursor
 	}
-	records, rest, err := (&reader{recorder: source, view: v, needs: math.MaxUint64}).records(ctx, s)
+	records, rest, err := (&reader{recorder: source, snapshot: state, needs: math.MaxUint64}).records(ctx, s)
 	if err != nil {
 		// The source's own status has the cause.
 		return r.waitForSource(), context.Cause(ctx)
@@ -222,10 +222,10 @@ func (r *recorder) copyHistory(ctx context.Context, job backfill) (due <-chan st
 		job.Cursor = rest.to
 	}
 	// The source may have trimmed its history up to the moment of the read.
-	start, _ := v.checkpoint.start(job.Keys)
-	start = max(start, source.view.Load().checkpoint.Trimmed)
-	c := r.next.checkpoint.withGaps(v.checkpoint.Gaps...)
-	c.Floor = max(c.Floor, v.checkpoint.Floor)
+	start, _ := state.checkpoint.start(job.Keys)
+	start = max(start, source.snapshot.Load().checkpoint.Trimmed)
+	c := r.next.checkpoint.withGaps(state.checkpoint.Gaps...)
+	c.Floor = max(c.Floor, state.checkpoint.Floor)
 	return follow.Ready, r.storePage(ctx, c, job, rows, start)
 }
 
@@ -262,7 +262,7 @@ func (r *recorder) finishBackfill(ctx context.Context, made part) error {
 	if err := r.writeDurably(ctx, c); err != nil {
 		return err
 	}
-	_, r.next.complete = c.start(r.fitted.Keys)
+	_, r.next.complete = c.start(r.appliedSpec.Keys)
 	r.next.begun = true
 	r.publish()
 	return nil

@@ -63,7 +63,7 @@ func (s *Service) Changes(
 }
 
 func (t *target) changeList(during query.TimeRange, after Stamp) (*changeList, error) {
-	trimmed := t.reader.view.checkpoint.Trimmed
+	trimmed := t.reader.snapshot.checkpoint.Trimmed
 	from := instantOf(during.Since)
 	var err error
 	switch {
@@ -89,7 +89,7 @@ func (t *target) changeList(during query.TimeRange, after Stamp) (*changeList, e
 		}
 	}
 	if err == nil {
-		err = t.reader.view.checkpoint.requireNoGap(from, end)
+		err = t.reader.snapshot.checkpoint.requireNoGap(from, end)
 	}
 	list := &changeList{target: t, from: from.digits(), to: min(end, t.end()).digits()}
 	list.skipThrough(after)

@@ -155,9 +155,9 @@ func (c checkpoint) with(added part) checkpoint {
 	return c
 }
 
-// fitted returns a checkpoint whose mark is within the limit. It gives up the earlier starts of parts that lie inside
-// others, which only costs the keys of those parts some of their history.
-func (c checkpoint) fitted() checkpoint {
+// shortened returns a checkpoint whose mark is within the limit. It gives up the earlier starts of parts that lie
+// inside others, which only costs the keys of those parts some of their history.
+func (c checkpoint) shortened() checkpoint {
 	for i := 0; i < len(c.Parts) && len(c.mark()) > markBytes; {
 		others := c
 		others.Parts = slices.Delete(slices.Clone(c.Parts), i, i+1)

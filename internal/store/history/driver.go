@@ -81,7 +81,7 @@ func (r *recorder) write(ctx context.Context, batch storage.Batch, c checkpoint)
 	batch.From = r.next.mark
 	batch.To = c.mark()
 	if len(batch.To) > markBytes {
-		c = c.fitted()
+		c = c.shortened()
 		batch.To = c.mark()
 	}
 	if batch.From != batch.To {

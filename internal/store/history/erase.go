@@ -91,7 +91,9 @@ func (s *Service) Erase(ctx context.Context, key string, below change.Version) e
 	for _, r := range s.list() {
 		r.wake()
 	}
-	done := func(v *view) bool { return v.attached && !version.After(v.synced.Erased) && !v.synced.Pruning }
+	done := func(state *snapshot) bool {
+		return state.attached && !version.After(state.synced.Erased) && !state.synced.Pruning
+	}
 	for _, r := range s.list() {
 		if spec := r.spec.Load(); spec.Keys.Matches(key) || spec.Settled.Matches(key) {
 			if _, err := r.wait(ctx, done); err != nil {

@@ -214,9 +214,9 @@ func (s *Service) Covers(id layout.ID) bool {
 	if r == nil {
 		return true
 	}
-	v := r.view.Load()
-	_, covered := v.checkpoint.start(r.spec.Load().Keys)
-	return v.attached && covered
+	state := r.snapshot.Load()
+	_, covered := state.checkpoint.start(r.spec.Load().Keys)
+	return state.attached && covered
 }
 
 // WaitBegun waits until each history that was just turned on has read the first rows of its storage, or has met an
@@ -226,7 +226,8 @@ func (s *Service) WaitBegun(ctx context.Context) {
 	defer cancel()
 	for _, r := range s.list() {
 		if r.isNew && !r.awaited.Swap(true) {
-			_, _ = r.wait(ctx, func(v *view) bool { return v.begun }) // The storage's status reports any fault.
+			// The storage's status reports any fault.
+			_, _ = r.wait(ctx, func(state *snapshot) bool { return state.begun })
 		}
 	}
 }

@@ -24,7 +24,7 @@ func (r *recorder) pruneStep(ctx context.Context) error {
 	return r.writeDurably(ctx, c)
 }
 
-// prunePage does the same for the first rows of a span, and returns the rest of that.
+// prunePage removes the rows that the companion should not keep from the first page of a span, and returns the rest.
 func (r *recorder) prunePage(ctx context.Context, s span) (rest *span, err error) {
 	records, rest, err := r.ownReader().records(ctx, s)
 	if err != nil {

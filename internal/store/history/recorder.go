@@ -26,8 +26,11 @@ const (
 	closeTimeout  = 2 * time.Second
 )
 
-// errReattach makes the recorder examine the stored checkpoint again. It is not a fault.
-var errReattach = errors.New("the history must be attached again")
+var (
+	// errReattach makes the recorder examine the stored checkpoint again. It is not a fault.
+	errReattach = errors.New("the history must be attached again")
+	errStopped  = errors.New("it was turned off, or the hub is stopping")
+)
 
 // recorder keeps one companion following the log. One goroutine does all of its writing.
 type recorder struct {
@@ -45,8 +48,8 @@ type recorder struct {
 	cancelled bool
 	cancel    context.CancelFunc
 
-	spec atomic.Pointer[Spec]
-	view atomic.Pointer[view]
+	spec     atomic.Pointer[Spec]
+	snapshot atomic.Pointer[snapshot]
 	// reading is held for reading during each read, and for writing while the driver is closed.
 	reading sync.RWMutex
 	limiter *middleware.ReadLimiter
@@ -59,12 +62,12 @@ type recorder struct {
 
 	// The remaining fields belong to the goroutine.
 
-	// next is the view that is published next.
-	next view
+	// next is the snapshot that is published next.
+	next snapshot
 	// driver is nil while the database is not open.
 	driver storage.Driver
-	// fitted is the spec that the checkpoint was last narrowed to.
-	fitted *Spec
+	// appliedSpec is the spec that the checkpoint was last narrowed to.
+	appliedSpec *Spec
 	// The cursors are the row keys at which an erasure, the pruning and a pass of trimming go on.
 	eraseCursor string
 	pruneCursor string
@@ -90,7 +93,7 @@ func newRecorder(s *Service, spec Spec, cancel context.CancelFunc) *recorder {
 	}
 	r.spec.Store(&spec)
 	r.next.durable = *cmp.Or(recorded, &end)
-	r.view.Store(&view{durable: r.next.durable, replaced: make(chan struct{})})
+	r.snapshot.Store(&snapshot{durable: r.next.durable, replaced: make(chan struct{})})
 	return r
 }
 
@@ -104,7 +107,7 @@ func (r *recorder) stop() {
 func (r *recorder) String() string { return fmt.Sprintf("the history of storage %q", r.id.Name) }
 
 // Durable implements follow.Follower.
-func (r *recorder) Durable() commitlog.Point { return r.view.Load().durable }
+func (r *recorder) Durable() commitlog.Point { return r.snapshot.Load().durable }
 
 // RequestSync implements follow.Follower.
 func (r *recorder) RequestSync() {
@@ -165,7 +168,7 @@ func (r *recorder) close() {
 		defer cancel()
 		_ = r.writeDurably(ctx, r.next.checkpoint)
 	}
-	r.next.fault = errors.New("it was turned off, or the hub is stopping")
+	r.next.fault = errStopped
 	r.closeDriver()
 }
 
@@ -212,8 +215,8 @@ func (r *recorder) maintain(ctx context.Context) (due <-chan struct{}, err error
 		return follow.Ready, r.refreshCheckpoint(ctx)
 	case r.syncRequested.Swap(false) && r.next.durable != r.next.applied:
 		return follow.Ready, r.releaseLog(ctx)
-	case r.fitted != spec:
-		return follow.Ready, r.fit(ctx, spec)
+	case r.appliedSpec != spec:
+		return follow.Ready, r.applySpec(ctx, spec)
 	case c.Erased != r.service.erasures.last():
 		return follow.Ready, r.eraseStep(ctx)
 	case c.Pruning:
@@ -251,8 +254,8 @@ func (r *recorder) refreshCheckpoint(ctx context.Context) error {
 	return r.write(ctx, storage.Batch{}, r.next.checkpoint)
 }
 
-// fit makes the checkpoint fit a spec that has changed.
-func (r *recorder) fit(ctx context.Context, spec *Spec) error {
+// applySpec narrows the checkpoint to a spec that has changed, and notes whether a backfill is needed.
+func (r *recorder) applySpec(ctx context.Context, spec *Spec) error {
 	c, changed := r.next.checkpoint.narrowed(spec)
 	_, covered := c.start(spec.Keys)
 	r.next.complete = covered || spec.Leaving
@@ -264,6 +267,6 @@ func (r *recorder) fit(ctx context.Context, spec *Spec) error {
 	if err := r.write(ctx, storage.Batch{}, c); err != nil {
 		return err
 	}
-	r.fitted = spec
+	r.appliedSpec = spec
 	return nil
 }

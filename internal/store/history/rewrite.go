@@ -48,7 +48,7 @@ func (s *Service) Rewrite(ctx context.Context, keys keyexpr.Expr, convert Conver
 			return err
 		}
 	}
-	beganAgain := func(r *recorder) bool { return r.view.Load().checkpoint.Rewritten != version }
+	beganAgain := func(r *recorder) bool { return r.snapshot.Load().checkpoint.Rewritten != version }
 	if recorders != s.recorders.Load() || slices.ContainsFunc(concerned, beganAgain) {
 		// One history may have copied another that was not converted yet.
 		return wire.Errorf(wire.Unavailable, "the storages changed meanwhile; try again")
@@ -56,10 +56,11 @@ func (s *Service) Rewrite(ctx context.Context, keys keyexpr.Expr, convert Conver
 	return s.options.Sequencer.Write(ctx, nil, rewrites.Put(keys.String(), rewrite{Keys: keys, Version: version}))
 }
 
-// rewrite reads backwards for the reason that copyHistory does.
+// rewrite converts the versions in one companion. It reads backwards, because trimming may meanwhile move versions to
+// their base rows, which come first in the order of the rows.
 func (r *recorder) rewrite(ctx context.Context, keys keyexpr.Expr, convert Convert, version change.Version) error {
 	end := r.options.Feed.End().Index
-	v, err := r.wait(ctx, func(v *view) bool { return r.current(v, end) && v.complete })
+	state, err := r.wait(ctx, func(state *snapshot) bool { return r.current(state, end) && state.complete })
 	if err != nil {
 		return err
 	}
@@ -68,7 +69,7 @@ func (r *recorder) rewrite(ctx context.Context, keys keyexpr.Expr, convert Conve
 	for rest != nil {
 		page := *rest
 		var after *span
-		err := r.do(ctx, v, func(ctx context.Context) (err error) {
+		err := r.do(ctx, state, func(ctx context.Context) (err error) {
 			after, err = r.rewritePage(ctx, page, keys, convert)
 			return err
 		})
@@ -77,7 +78,7 @@ func (r *recorder) rewrite(ctx context.Context, keys keyexpr.Expr, convert Conve
 		}
 		rest = after
 	}
-	return r.do(ctx, v, func(ctx context.Context) error {
+	return r.do(ctx, state, func(ctx context.Context) error {
 		c := r.next.checkpoint
 		c.Rewritten = version
 		return r.writeDurably(ctx, c)

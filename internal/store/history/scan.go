@@ -37,11 +37,11 @@ func (s span) rest(rowKey string) span {
 	return s
 }
 
-// reader reads a companion on behalf of one view, from any goroutine. It believes a database only if that returns a
-// checkpoint which still has all that the view promised.
+// reader reads a companion on behalf of one snapshot, from any goroutine. It believes a database only if that returns a
+// checkpoint which still has all that the snapshot promised.
 type reader struct {
 	recorder *recorder
-	view     *view
+	snapshot *snapshot
 	// needs is the earliest time whose versions the read relies on.
 	needs Instant
 	// examined counts the rows that were read.
@@ -50,7 +50,7 @@ type reader struct {
 
 // ownReader returns a reader for the recorder's own goroutine.
 func (r *recorder) ownReader() *reader {
-	return &reader{recorder: r, view: r.view.Load(), needs: r.next.checkpoint.Trimmed}
+	return &reader{recorder: r, snapshot: r.snapshot.Load(), needs: r.next.checkpoint.Trimmed}
 }
 
 var errWentBack = errors.New("its database was emptied or rolled back; try again")
@@ -63,8 +63,8 @@ func (r *reader) use(ctx context.Context, read func(storage.Driver) (storage.Mar
 	var marks storage.Marks
 	err := errWentBack
 	// The recorder raises the epoch before it closes a driver, so this one is open if the epoch is the same.
-	if recorder.view.Load().epoch == r.view.epoch {
-		marks, err = read(r.view.driver)
+	if recorder.snapshot.Load().epoch == r.snapshot.epoch {
+		marks, err = read(r.snapshot.driver)
 	}
 	if err == nil {
 		err = r.verify(marks.Of(0))
@@ -80,14 +80,15 @@ func (r *reader) use(ctx context.Context, read func(storage.Driver) (storage.Mar
 	return recorder.errUnavailable(err)
 }
 
+// verify fails unless the checkpoint that came with some rows still has all that the read relies on.
 func (r *reader) verify(mark storage.Mark) error {
-	latest := r.recorder.view.Load()
-	promised := &r.view.checkpoint
+	latest := r.recorder.snapshot.Load()
+	promised := &r.snapshot.checkpoint
 	found := latest.checkpoint
 	if mark != latest.mark {
 		found, _ = parseCheckpoint(mark) // One that cannot be read has another Began.
 	}
-	sameHistory := latest.epoch == r.view.epoch && found.Began == promised.Began
+	sameHistory := latest.epoch == r.snapshot.epoch && found.Began == promised.Began
 	wentBack := found.Position.Log != promised.Position.Log || found.Position.Index < promised.Position.Index ||
 		promised.Rewritten.After(found.Rewritten) || found.Trimmed < promised.Trimmed ||
 		promised.Erased.After(found.Erased) || found.Pruning && !promised.Pruning

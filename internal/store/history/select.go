@@ -39,9 +39,9 @@ type target struct {
 	start, windowStart Instant
 }
 
-// end returns the first instant that the target's view may lack changes of. A read stops there, so that it sees each
-// commit whole or not at all, however many scans it takes.
-func (t *target) end() Instant { return Instant(t.reader.view.applied.Version.Time) + 1 }
+// end returns the first instant that the target's snapshot may lack changes of. A read stops there, so that it sees
+// each commit whole or not at all, however many scans it takes.
+func (t *target) end() Instant { return Instant(t.reader.snapshot.applied.Version.Time) + 1 }
 
 // require fails unless the target can answer from an instant on, and has its reads verify that it still can.
 func (t *target) require(from Instant) error {
@@ -97,8 +97,8 @@ func (s *Service) holderOf(keys keyexpr.Expr, homes []Home) (best *recorder) {
 		if slices.ContainsFunc(homes, func(home Home) bool { return home.ID == r.id }) {
 			rank++
 		}
-		v := r.view.Load()
-		if _, covered := v.checkpoint.start(keys); covered && v.attached {
+		state := r.snapshot.Load()
+		if _, covered := state.checkpoint.start(keys); covered && state.attached {
 			rank += 2
 		}
 		if rank > bestRank {
@@ -119,11 +119,11 @@ func (r *recorder) target(
 	}
 	end := r.options.Feed.End().Index
 	t := &target{keys: selection.Keys, windowStart: r.service.windowStart(r.spec.Load())}
-	v, err := r.waitForRequest(ctx, func(v *view) (covered bool) {
-		t.start, covered = v.checkpoint.start(within)
-		return covered && r.current(v, end)
+	state, err := r.waitForRequest(ctx, func(state *snapshot) (covered bool) {
+		t.start, covered = state.checkpoint.start(within)
+		return covered && r.current(state, end)
 	})
-	t.reader = &reader{recorder: r, view: v}
+	t.reader = &reader{recorder: r, snapshot: state}
 	t.wants = func(key string) bool {
 		seen := selection.Sees == nil || selection.Sees(key)
 		return selection.Keys.Matches(key) && seen && (answers == nil || answers(key))

@@ -27,9 +27,9 @@ func trimSlack(keep time.Duration) time.Duration {
 }
 
 func (r *recorder) trimStep(ctx context.Context) error {
-	slack := trimSlack(r.fitted.Keep)
+	slack := trimSlack(r.appliedSpec.Keep)
 	c := r.next.checkpoint
-	c.Trimmed = max(c.Trimmed, instantOf(r.options.Clock.Now().Add(-r.fitted.Keep).Add(-slack)))
+	c.Trimmed = max(c.Trimmed, instantOf(r.options.Clock.Now().Add(-r.appliedSpec.Keep).Add(-slack)))
 	if err := r.write(ctx, storage.Batch{}, c.withGaps()); err != nil {
 		return err
 	}

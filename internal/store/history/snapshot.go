@@ -1,10 +1,9 @@
 package history
 
-// This file has all that other goroutines see of a recorder: its views, its commands and its status.
+// This file has all that other goroutines see of a recorder: its snapshots, its commands and its status.
 
 import (
 	"context"
-	"errors"
 
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/store/layout"
@@ -12,8 +11,8 @@ import (
 	"github.com/freshet-hub/freshet/wire"
 )
 
-// view is the state of a recorder at one moment. It is never changed once it is published.
-type view struct {
+// snapshot is the state of a recorder at one moment. It is never changed once it is published.
+type snapshot struct {
 	// driver may be used only for reading, and only through a reader.
 	driver storage.Driver
 	// attached is false until the stored checkpoint has been examined, and again after a fault.
@@ -26,47 +25,50 @@ type view struct {
 	// applied is how far the recorder has followed the log. The checkpoint trails it over commits of other keys.
 	applied commitlog.Point
 	durable commitlog.Point
-	// complete says that no backfill is needed. begun says that the first has made a step, or was not needed, and
-	// blocked that it waits for another storage.
-	complete, begun, blocked bool
+	// complete says that no backfill is needed.
+	complete bool
+	// begun says that the first backfill has stored a page, or was not needed.
+	begun bool
+	// blocked says that a backfill has had to wait for another storage.
+	blocked bool
 	// epoch rises whenever the data may have gone back, which voids the reads that are under way.
 	epoch int
-	// replaced is closed when there is a newer view.
+	// replaced is closed when there is a newer snapshot.
 	replaced chan struct{}
 }
 
-// publish makes the next view the present one.
+// publish makes the next snapshot the present one.
 func (r *recorder) publish() {
-	v := r.next
-	v.replaced = make(chan struct{})
-	close(r.view.Swap(&v).replaced)
+	state := r.next
+	state.replaced = make(chan struct{})
+	close(r.snapshot.Swap(&state).replaced)
 }
 
-// current reports whether a view has the log up to an index, and reflects every erasure and adoption.
-func (r *recorder) current(v *view, index uint64) bool {
-	c := &v.checkpoint
+// current reports whether a snapshot has the log up to an index, and reflects every erasure and adoption.
+func (r *recorder) current(state *snapshot, index uint64) bool {
+	c := &state.checkpoint
 	erased := c.Erased == r.service.erasures.last() && !c.Pruning
-	return v.attached && v.applied.Index >= index && erased && c.Resync == nil && !r.missesAdoption(c)
+	return state.attached && state.applied.Index >= index && erased && c.Resync == nil && !r.missesAdoption(c)
 }
 
-// wait waits for a view that is ready. It gives up when ctx ends, and when an attempt of the recorder fails.
-func (r *recorder) wait(ctx context.Context, ready func(*view) bool) (*view, error) {
-	first := r.view.Load()
-	for v := first; ; v = r.view.Load() {
+// wait waits for a snapshot that is ready. It gives up when ctx ends, and when an attempt of the recorder fails.
+func (r *recorder) wait(ctx context.Context, ready func(*snapshot) bool) (*snapshot, error) {
+	first := r.snapshot.Load()
+	for state := first; ; state = r.snapshot.Load() {
 		switch {
-		case ready(v):
-			return v, nil
-		case v.fault != nil && v != first:
-			return nil, r.errUnavailable(v.fault)
+		case ready(state):
+			return state, nil
+		case state.fault != nil && state != first:
+			return nil, r.errUnavailable(state.fault)
 		}
 		// This ends the pause after a fault that may be over, and has an erasure or an adoption noticed at once.
-		if v == first {
+		if state == first {
 			r.wake()
 		}
 		select {
-		case <-v.replaced:
+		case <-state.replaced:
 		case <-r.stopped:
-			return nil, r.errUnavailable(errors.New("it was turned off, or the hub is stopping"))
+			return nil, r.errUnavailable(errStopped)
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
@@ -74,7 +76,7 @@ func (r *recorder) wait(ctx context.Context, ready func(*view) bool) (*view, err
 }
 
 // waitForRequest is wait, for as long as a request may.
-func (r *recorder) waitForRequest(ctx context.Context, ready func(*view) bool) (*view, error) {
+func (r *recorder) waitForRequest(ctx context.Context, ready func(*snapshot) bool) (*snapshot, error) {
 	timeout := wire.Errorf(wire.Unavailable, "%s is not ready yet; see: freshet status", r)
 	ctx, cancel := context.WithTimeoutCause(ctx, r.options.Timeout, timeout)
 	defer cancel()
@@ -91,9 +93,9 @@ type command struct {
 	done chan error
 }
 
-// do runs a function between two batches, if the data has not gone back since a view. The function gets the recorder's
-// context, and its error is a fault of the recorder.
-func (r *recorder) do(ctx context.Context, since *view, run func(context.Context) error) error {
+// do runs a function between two batches, if the data has not gone back since a snapshot. The function gets the
+// recorder's context, and its error is a fault of the recorder.
+func (r *recorder) do(ctx context.Context, since *snapshot, run func(context.Context) error) error {
 	c := command{done: make(chan error, 1), run: func(ctx context.Context) error {
 		if r.next.epoch != since.epoch {
 			return errReattach
@@ -124,28 +126,28 @@ func (s *Service) Status(id layout.ID) *wire.HistoryStatus {
 	if r == nil {
 		return nil
 	}
-	v := r.view.Load()
+	state := r.snapshot.Load()
 	spec := r.spec.Load()
 	status := &wire.HistoryStatus{Keep: wire.Duration(spec.Keep), State: wire.Live}
-	start, covered := v.checkpoint.start(spec.Keys)
+	start, covered := state.checkpoint.start(spec.Keys)
 	switch {
-	case v.fault != nil:
+	case state.fault != nil:
 		status.State = wire.Down
-		status.Error = v.fault.Error()
-	case !v.attached:
+		status.Error = state.fault.Error()
+	case !state.attached:
 		status.State = wire.Starting
 	case !covered:
 		status.State = wire.Filling
-	case !r.current(v, 0):
+	case !r.current(state, 0):
 		status.State = wire.CatchingUp
 	}
 	if covered {
 		status.Since = max(start, s.windowStart(spec)).Wall()
 	}
-	for _, g := range v.checkpoint.Gaps {
+	for _, g := range state.checkpoint.Gaps {
 		status.Gaps = append(status.Gaps, wire.HistoryGap{From: g.From.Wall(), To: g.To.Wall()})
 	}
-	status.LagCommits = s.options.Feed.End().Index - max(v.applied.Index, s.options.Feed.Base().Index)
+	status.LagCommits = s.options.Feed.End().Index - max(state.applied.Index, s.options.Feed.Base().Index)
 	return status
 }
 
