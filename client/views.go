@@ -21,9 +21,15 @@ func (c *Client) View(ctx context.Context, name string) (wire.ViewInfo, error) {
 }
 
 // DefineView adds a view or changes one. The hub computes its rows in the background, and its state is wire.Live once
-// that is done.
-func (c *Client) DefineView(ctx context.Context, name string, definition wire.View) (wire.ViewInfo, error) {
-	return call[wire.ViewInfo](ctx, c, request{method: http.MethodPut, path: viewPath(name), body: &definition})
+// that is done. Pass at most one options value.
+func (c *Client) DefineView(
+	ctx context.Context, name string, definition wire.View, options ...wire.ViewOptions,
+) (wire.ViewInfo, error) {
+	r := request{method: http.MethodPut, path: viewPath(name), body: &definition}
+	if len(options) > 0 {
+		r.params = wire.EncodeParams(&options[0])
+	}
+	return call[wire.ViewInfo](ctx, c, r)
 }
 
 // RemoveView deletes a view and its rows.

@@ -23,6 +23,13 @@ type View struct {
 	Expiry string `json:"expiry,omitzero"`
 }
 
+// ViewOptions are the options of a view's definition.
+type ViewOptions struct {
+	// Abandon confirms a definition that loses something: what the view has of rows that are not stored, or the values
+	// that the keys of a new view have already.
+	Abandon bool `json:"abandon,omitzero"`
+}
+
 // ViewInfo is a view's definition as the hub has stored it, and the view's state.
 type ViewInfo struct {
 	Name string `json:"name"`

@@ -4,6 +4,9 @@ package aggregate
 //
 // A record's contribution is its group's key, with its length, followed by its arguments. Those are a value for each
 // counted set, with its length, and then the state of a group that has only this record.
+//
+// All of these spell a number in the same way whatever its kind. So a view's state stays valid when a field of integers
+// becomes one of decimals or doubles.
 
 import (
 	"github.com/freshet-hub/freshet/internal/expr"
@@ -120,14 +123,14 @@ func (c *Contributor) Append(dst []byte, record *expr.Record) (_ []byte, matched
 	}
 	plan := c.plan
 	c.key = c.key[:0]
-	for i, r := range plan.programs[:plan.groups] {
-		c.key = expr.AppendSortKey(c.key, values[i], r.kind)
+	for i := range plan.groups {
+		c.key = expr.AppendSortKey(c.key, values[i], expr.Any)
 	}
 	dst = appendBytes(dst, c.key)
 	for _, set := range plan.sets {
 		c.key = c.key[:0]
 		if v := values[set.program]; !v.IsNull() {
-			c.key = expr.AppendSortKey(c.key, v, set.kind)
+			c.key = expr.AppendSortKey(c.key, v, expr.Any)
 		}
 		dst = appendBytes(dst, c.key)
 	}
@@ -147,6 +150,20 @@ func Split(contribution []byte) (group, arguments []byte) {
 	d := decoder{rest: contribution}
 	group = d.bytes()
 	return group, d.rest
+}
+
+// AppendKeyValues appends the values of the group that Split has returned. Unlike the group's outputs, they do not
+// depend on the kinds of a plan's numbers. The only error is ErrDamaged.
+func AppendKeyValues(dst []expr.Value, group []byte) ([]expr.Value, error) {
+	for len(group) > 0 {
+		var v expr.Value
+		v, group = expr.CutSortKey(group, expr.Any)
+		if v.Failed() {
+			return nil, ErrDamaged
+		}
+		dst = append(dst, v)
+	}
+	return dst, nil
 }
 
 // Sets returns the number of counted sets that each group has. A State keeps nothing of them.

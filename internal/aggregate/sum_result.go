@@ -20,7 +20,7 @@ func (s *sums) total(group uint32, kind expr.Kind) expr.Value {
 			return expr.Value{}
 		case cell.unit.isBinary():
 			return expr.DoubleValue(cell.digits.float(cell.unit.exponent()))
-		case fits && kind != expr.Duration:
+		case fits && kind != expr.Duration && kind != expr.Double:
 			return shortestDecimal(n, cell.unit.scale(), kind)
 		}
 	}
@@ -30,6 +30,9 @@ func (s *sums) total(group uint32, kind expr.Kind) expr.Value {
 		return expr.DoubleValue(wide.float())
 	case wide.decimal.count == 0:
 		return expr.Value{}
+	case kind == expr.Double:
+		// A view has added these numbers before their field became one of doubles.
+		return expr.DoubleValue(wide.float())
 	}
 	return exactValue(wide.decimal.rat(), wide.decimal.unit.scale(), kind)
 }

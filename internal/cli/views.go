@@ -63,18 +63,21 @@ type viewAddCommand struct {
 	Having  string   `help:"A condition on the groups, which names columns." placeholder:"EXPR"`
 	Key     string   `help:"The rows' keys (default: NAME, and a chunk for each --group-by)." placeholder:"TEMPLATE"`
 	Expiry  string   `help:"keep, to leave expired rows counted." placeholder:"WHAT"`
+	Abandon bool     `help:"Give up counts that a rebuild would lose, and replace any values of the keys."`
 	NoWait  bool     `help:"Return at once, while the hub computes the rows."`
 }
 
 func (c *viewAddCommand) Run(s *session) error {
-	definition := wire.View{From: c.From, Where: c.Where, Having: c.Having, Key: c.Key, Expiry: c.Expiry}
-	for _, text := range c.GroupBy {
-		definition.GroupBy = append(definition.GroupBy, query.ParseNamed(text))
+	definition := wire.View{
+		From:    c.From,
+		Where:   c.Where,
+		GroupBy: query.ParseNamedList(c.GroupBy...),
+		Select:  query.ParseNamedList(c.Select...),
+		Having:  c.Having,
+		Key:     c.Key,
+		Expiry:  c.Expiry,
 	}
-	for _, text := range c.Select {
-		definition.Select = append(definition.Select, query.ParseNamed(text))
-	}
-	info, err := s.hub.DefineView(s.ctx, c.Name, definition)
+	info, err := s.hub.DefineView(s.ctx, c.Name, definition, wire.ViewOptions{Abandon: c.Abandon})
 	if err == nil && !c.NoWait {
 		info, err = s.waitForView(info)
 	}

@@ -6,6 +6,7 @@ import "strings"
 type Kind uint8
 
 // The kinds. An enum is a String that holds the name, and a bytes field is a String that holds base64.
+// Views store these numbers.
 const (
 	// Null is the kind of the value null. As a type it means that no other value is possible.
 	Null Kind = iota

@@ -107,12 +107,12 @@ func (a viewAuthor) Unrestricted() bool { return isHubAdmin(a.caller) }
 // DefineView adds or changes a view. The caller must be an admin of its old and new keys, and must have the read right
 // on all of its input.
 func (h *Hub) DefineView(
-	ctx context.Context, c *auth.Caller, name string, definition wire.View,
+	ctx context.Context, c *auth.Caller, name string, definition wire.View, options wire.ViewOptions,
 ) (wire.ViewInfo, error) {
 	if len(c.Rights.Admin) == 0 {
 		return wire.ViewInfo{}, c.Lacks(auth.Admin, "any key")
 	}
-	if err := h.views.Define(ctx, name, definition, viewAuthor{caller: c, name: name}); err != nil {
+	if err := h.views.Define(ctx, name, definition, options, viewAuthor{caller: c, name: name}); err != nil {
 		return wire.ViewInfo{}, err
 	}
 	return h.View(ctx, c, name)

@@ -14,7 +14,7 @@ func (c *checker) checkViews(ctx context.Context) (findings []Finding) {
 	}
 	var objections map[string]error
 	err := c.deployment.inspect(ctx, c.connector, func(logs []commitlog.Log) (err error) {
-		objections, err = c.views.file.Objections(c.views.views, logs[0])
+		objections, err = c.views.file.Objections(c.views.views, logs)
 		return err
 	})
 	if err != nil {

@@ -74,6 +74,7 @@ func (n *Node) openHub(declared map[string]*stream.Stream, views declaredViews) 
 		return err
 	}
 	n.views.Writers = views.file.Writers
+	n.views.Abandon = n.options.AbandonViews
 	uploads := upload.NewService(n.router, n.streams, rejectedRecords, n.embedded.OpenScratch)
 	if err := n.streams.CheckDeclared(declared); err != nil {
 		return err

@@ -64,6 +64,8 @@ type Options struct {
 	AdminToken string
 	// Abandon names the storages whose keys this configuration is allowed to leave behind.
 	Abandon []string
+	// AbandonViews names the declared views that may give up what their keys hold.
+	AbandonViews []string
 	// Copy says that the data folder is a copy which the hub cannot tell from the original, such as a disk snapshot.
 	Copy bool
 	// Mount, if set, replaces the system's name for its boot and for the data folder's device.

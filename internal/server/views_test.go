@@ -116,7 +116,7 @@ func TestAChangedOrRemovedViewLeavesNoRowsAndReleasesItsKeys(t *testing.T) {
 	})
 
 	h.AddView("best", `{"from": "sales", "select": ["most=max(qty)"]}`)
-	testkit.ErrorHas(t, h.RemoveView(t.Context(), "sales"), "the input of a view")
+	testkit.ErrorHas(t, h.RemoveView(t.Context(), "sales"), "the input of view best")
 	testkit.Must(t, h.RemoveView(t.Context(), "best"))
 	_, err := h.DefineSink(t.Context(), "out", wire.Sink{Stream: "sales", Volume: "out"})
 	testkit.Must(t, err)
@@ -154,7 +154,7 @@ func TestAViewFollowsTheFieldsOfItsStream(t *testing.T) {
 	}
 	testkit.ErrorHas(t, edit(wire.FieldEdit{Field: "qty", Drop: true}), "view sales reads it")
 	testkit.ErrorHas(t, edit(wire.FieldEdit{Field: "qty", Type: "string"}), "view sales reads it")
-	testkit.ErrorHas(t, h.RemoveStream(t.Context(), "orders"), "the input of a view")
+	testkit.ErrorHas(t, h.RemoveStream(t.Context(), "orders"), "the input of view sales")
 	testkit.Must(t, edit(wire.FieldEdit{Field: "note", Drop: true}))
 	testkit.Must(t, edit(wire.FieldEdit{Field: "qty", RenameTo: "amount"}))
 	testkit.Must(t, edit(wire.FieldEdit{Field: "country", RenameTo: "land"}))

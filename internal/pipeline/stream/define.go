@@ -48,9 +48,9 @@ func (r *Registry) defineLocked(ctx context.Context, s *Stream, allowed func(old
 		if old.Table != nil {
 			return old.errCaptured("it cannot be edited; change the table instead")
 		}
-		if err := r.views.CheckChange(s); err != nil {
-			return err
-		}
+	}
+	if err := r.views.CheckChange(s); err != nil {
+		return err
 	}
 	return r.store(ctx, s, old)
 }

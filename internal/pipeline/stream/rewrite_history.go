@@ -29,15 +29,37 @@ func (r *Registry) rewriteHistory(ctx context.Context, p *engine.Partition, epoc
 		return none, err
 	}
 	return none, p.Storages.RewriteHistory(ctx, s.Keys, func(put *change.Change) []byte {
-		typed, fault := converter.FromJSON(nil, put.Document())
-		if fault != nil {
-			return withoutFormerNames(put.Document(), "", s.Former)
-		}
-		if bytes.Equal(typed, put.Value) {
+		return s.upgrade(converter, put.Document())
+	})
+}
+
+// upgrade brings a value that was logged under an earlier schema to this one. It returns nil if nothing had to change.
+func (s *Stream) upgrade(converter *schema.Converter, value []byte) []byte {
+	typed, fault := converter.FromJSON(nil, value)
+	if fault != nil {
+		return withoutFormerNames(value, "", s.Former)
+	}
+	if bytes.Equal(typed, value) {
+		return nil
+	}
+	return typed
+}
+
+// NewRenamer returns a function, for one goroutine, that brings a logged value to this schema if it may have a field
+// under a former name. The function returns nil for any other value, and is quick about that.
+func (s *Stream) NewRenamer() func(value []byte) []byte {
+	converter, _ := s.StoredConverter() // Its one option, the time zone, was checked when the stream was compiled.
+	var names [][]byte
+	for _, entry := range s.Former {
+		_, name := schema.SplitPath(entry.Field)
+		names = append(names, rawjson.AppendQuoted(nil, name))
+	}
+	return func(value []byte) []byte {
+		if !slices.ContainsFunc(names, func(name []byte) bool { return bytes.Contains(value, name) }) {
 			return nil
 		}
-		return typed
-	})
+		return s.upgrade(converter, value)
+	}
 }
 
 // withoutFormerNames renames and drops the members of a value that does not fit its stream's schema. A change of the

@@ -19,9 +19,9 @@ import (
 type Views interface {
 	// Derive adds the streams of the views in a catalog to the stored streams. It replaces none of those.
 	Derive(from commitlog.Catalog, byName map[string]*Stream) error
-	// CheckChange refuses a new definition of a stream with which a view would stop working.
+	// CheckChange refuses a new definition of a stream with which a view would stop working, or would lose counts.
 	CheckChange(next *Stream) error
-	// CheckUnread refuses the removal of a stream that a view names as its input.
+	// CheckUnread refuses the removal of a stream that a view needs.
 	CheckUnread(name string) error
 }
 

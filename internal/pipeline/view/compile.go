@@ -10,11 +10,14 @@ import (
 	"hash"
 	"strconv"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/aggregate"
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
 	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
+	"github.com/freshet-hub/freshet/internal/record/rawjson"
 	"github.com/freshet-hub/freshet/internal/record/schema"
 	"github.com/freshet-hub/freshet/internal/record/transform"
 	"github.com/freshet-hub/freshet/query"
@@ -28,14 +31,15 @@ type compiler struct {
 	// input has no Plan if the input has no schema.
 	input   transform.Schema
 	reading wire.Reading
-	// fingerprint is given all that decides the view's rows besides its input's values. It must not be given the
-	// input's schema, because a rebuild loses what the view has counted of rows that are not stored.
-	fingerprint hash.Hash
+	// environment and kinds become those of the view's viewrunner.Basis. They get only what can change the rows, and so
+	// not the input's whole schema.
+	environment hash.Hash
+	kinds       map[string]expr.Kind
 }
 
 // compile sets stream and work, and sets Fault if the definition does not fit the input.
 func (v *View) compile(secrets query.Secrets) {
-	c := &compiler{view: v, secrets: secrets, fingerprint: sha256.New()}
+	c := &compiler{view: v, secrets: secrets, environment: sha256.New(), kinds: map[string]expr.Kind{}}
 	v.work = &viewrunner.View{
 		Name:        v.Name,
 		From:        v.Input,
@@ -51,6 +55,9 @@ func (v *View) compile(secrets query.Secrets) {
 	default:
 		c.input = s.Output
 		c.reading = wire.Reading{TimeZone: s.TimeZone}
+		if len(s.Former) > 0 {
+			v.work.NewRenamer = s.NewRenamer
+		}
 	}
 	rows := stream.ViewRows{
 		Template: &schema.Template{Text: v.template.text, Keys: v.Keys},
@@ -64,8 +71,7 @@ func (v *View) compile(secrets query.Secrets) {
 		}
 	}
 	if v.Fault == nil {
-		fmt.Fprintln(c.fingerprint, v.stored.Version, v.Input, c.reading.TimeZone)
-		v.work.Fingerprint = fmt.Sprintf("%x", c.fingerprint.Sum(nil)[:16])
+		c.setBasis()
 	} else {
 		v.work.Broken = v.Fault
 		rows.Output = transform.Schema{}
@@ -73,6 +79,18 @@ func (v *View) compile(secrets query.Secrets) {
 	}
 	v.stream = stream.OfView(v.Name, rows)
 	v.stream.EarlierKeys = v.stored.Earlier
+}
+
+func (c *compiler) setBasis() {
+	v := c.view
+	fmt.Fprintln(c.environment, v.Input, c.reading.TimeZone)
+	v.work.Basis = viewrunner.Basis{
+		Definition:  v.stored.Version.String(),
+		Environment: fmt.Sprintf("%x", c.environment.Sum(nil)[:16]),
+		Kinds:       c.kinds,
+	}
+	text, _ := json.Marshal(v.work.Basis, json.Deterministic(true), rawjson.Lenient) // Every field can be encoded.
+	v.work.Fingerprint = fmt.Sprintf("%.16x", sha256.Sum256(text))
 }
 
 // compile returns the schema of the view's rows.
@@ -101,7 +119,7 @@ func (c *compiler) secret(name string) ([]byte, error) {
 		return nil, errRestrictedHMAC
 	}
 	key, err := c.secrets(name)
-	c.fingerprint.Write(key)
+	c.environment.Write(key)
 	return key, err
 }
 
@@ -111,10 +129,8 @@ func (c *compiler) compileAggregate() (transform.Schema, error) {
 	v := c.view
 	d := v.Definition
 	options := c.functions()
-	used := &usedFields{kinds: map[string]expr.Kind{}}
 	if c.input.Plan != nil {
-		used.fields = c.input.Plan.ExprFields(c.reading)
-		options.Fields = used
+		options.Fields = &usedFields{fields: c.input.Plan.ExprFields(c.reading), kinds: c.kinds}
 	}
 	spec := aggregate.Spec{Where: d.Where, GroupBy: d.GroupBy, Select: d.Select, Having: d.Having, Retractable: true}
 	plan, err := aggregate.Compile(spec, options)
@@ -125,7 +141,7 @@ func (c *compiler) compileAggregate() (transform.Schema, error) {
 	for _, output := range plan.Outputs() {
 		columns = append(columns, transform.Column{Name: output.Name, Kind: output.Type.Kind})
 	}
-	fmt.Fprintln(c.fingerprint, aggregate.Version, used.kinds)
+	fmt.Fprintln(c.environment, aggregate.Version)
 	if err := v.template.bindGroups(columns[:len(d.GroupBy)]); err != nil {
 		return transform.Schema{}, err
 	}
@@ -140,14 +156,9 @@ type usedFields struct {
 	kinds  map[string]expr.Kind
 }
 
-// Resolve notes an integer as a decimal. Both are exact, so a view's state stays right if one is widened to the other.
 func (u *usedFields) Resolve(path []string) ([]string, expr.Type, error) {
 	stored, typ, err := u.fields.Resolve(path)
-	kind := typ.Kind
-	if kind == expr.Int {
-		kind = expr.Decimal
-	}
-	u.kinds[expr.JoinPath(path)] = kind
+	u.kinds[expr.JoinPath(path)] = typ.Kind
 	return stored, typ, err
 }
 
@@ -162,7 +173,7 @@ func (c *compiler) compileCopy() (transform.Schema, error) {
 	if output := program.Output.Plan; output != nil {
 		fields = output.ExprFields(c.reading)
 		for _, column := range v.Definition.Select {
-			fmt.Fprintln(c.fingerprint, output.Field(column.Name).Kind)
+			c.kinds[column.Name] = output.Field(column.Name).Kind.ExprKind()
 		}
 	}
 	if err := v.template.bindCopy(fields); err != nil {

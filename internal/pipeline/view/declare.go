@@ -17,6 +17,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -85,9 +86,19 @@ func (f File) Compile(views map[string]wire.View) (Declared, error) {
 // Views returns the declared views, compiled against the file alone.
 func (d Declared) Views() []*View { return d.views }
 
-// Objections returns, by name, why a hub with some catalog would not store a declared view. It does not know whether a
-// view's keys have values.
-func (f File) Objections(declared Declared, from commitlog.Catalog) (map[string]error, error) {
+// Objections returns, by name, why a hub with the logs of some partitions would not store a declared view. It does not
+// know whether a view's keys have values.
+func (f File) Objections(declared Declared, logs []commitlog.Log) (map[string]error, error) {
+	p := f.planner()
+	p.irreplaceable = func(name string) (*viewrunner.Basis, error) {
+		for _, log := range logs {
+			if built, err := viewrunner.Irreplaceable(log, name); built != nil || err != nil {
+				return built, err
+			}
+		}
+		return nil, nil
+	}
+	from := logs[0]
 	streams, err := stream.Stored(from)
 	if err != nil {
 		return nil, err
@@ -104,7 +115,7 @@ func (f File) Objections(declared Declared, from commitlog.Catalog) (map[string]
 	objections := map[string]error{}
 	present := compileAll(entries, streams, f.Secrets, nil)
 	for _, v := range declared.views {
-		if next, err := f.planner().with(present, v.declaration()); err != nil {
+		if next, err := p.with(present, v.declaration()); err != nil {
 			objections[v.Name] = err
 		} else {
 			present = next
@@ -157,7 +168,9 @@ const declareTimeout = 5 * time.Second
 func (r *Registry) declare(ctx context.Context, views []*View) (failed []*View) {
 	for _, v := range views {
 		attempt, cancel := context.WithTimeout(ctx, declareTimeout)
-		err := r.define(attempt, v.declaration())
+		wanted := v.declaration()
+		wanted.abandon = slices.Contains(r.Abandon, v.Name)
+		err := r.define(attempt, wanted)
 		if err == nil {
 			// Sources start next, and a put on the volume none counts only once the view has started. The view's status
 			// shows whatever holds that up.

@@ -11,6 +11,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -54,12 +56,17 @@ type request struct {
 	definition wire.View
 	author     Author
 	declared   bool
+	// abandon gives up what the view's keys hold: values that are not its own, and counts that a rebuild loses.
+	abandon bool
 }
 
 // Define makes or changes a view. It returns once later writes are sure to reach the view, and does not wait for the
 // backfill.
-func (r *Registry) Define(ctx context.Context, name string, definition wire.View, author Author) error {
-	if err := r.define(ctx, request{name: name, definition: definition, author: author}); err != nil {
+func (r *Registry) Define(
+	ctx context.Context, name string, definition wire.View, options wire.ViewOptions, author Author,
+) error {
+	wanted := request{name: name, definition: definition, author: author, abandon: options.Abandon}
+	if err := r.define(ctx, wanted); err != nil {
 		return err
 	}
 	return r.runner.Sync(ctx, name)
@@ -92,7 +99,7 @@ func (r *Registry) tryDefine(ctx context.Context, wanted request) error {
 		return r.partitions.Redefine(ctx, []commitlog.Record{old.record}, definitions.Put(v.Name, v.stored))
 	}
 	// This first look spares the writers of the keys if the definition is going to be refused.
-	if err := r.checkUnused(ctx, v, old); err != nil {
+	if err := r.checkUnused(ctx, wanted, v, old); err != nil {
 		return err
 	}
 	if before.claim != nil && r.clock.Now().Before(before.claim.Until) {
@@ -119,7 +126,7 @@ func (r *Registry) storeClaimed(ctx context.Context, wanted request, own commitl
 		return err
 	}
 	old := now.byName[v.Name]
-	if err := r.checkUnused(ctx, v, old); err != nil {
+	if err := r.checkUnused(ctx, wanted, v, old); err != nil {
 		return err
 	}
 	expect := []commitlog.Record{own, stream.Absent(v.Name), definitions.Delete(v.Name)}
@@ -129,14 +136,18 @@ func (r *Registry) storeClaimed(ctx context.Context, wanted request, own commitl
 	return r.partitions.Redefine(ctx, expect, definitions.Put(v.Name, v.stored), claims.Delete(claimName))
 }
 
-func (r *Registry) plan(now *snapshot, wanted request) (*View, error) {
-	p := planner{
-		secrets:   r.secrets,
-		writers:   r.Writers,
-		placement: r.partitions.Placement(),
-		version:   r.clock.Reserve(1),
+func (r *Registry) planner() planner {
+	return planner{
+		secrets:       r.secrets,
+		writers:       r.Writers,
+		placement:     r.partitions.Placement(),
+		version:       r.clock.Reserve(1),
+		irreplaceable: r.runner.Irreplaceable,
 	}
-	next, err := p.with(now.set, wanted)
+}
+
+func (r *Registry) plan(now *snapshot, wanted request) (*View, error) {
+	next, err := r.planner().with(now.set, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +159,10 @@ func (r *Registry) plan(now *snapshot, wanted request) (*View, error) {
 }
 
 // checkUnused refuses a view some of whose keys have values. Old is its earlier definition, or nil.
-func (r *Registry) checkUnused(ctx context.Context, v, old *View) error {
+func (r *Registry) checkUnused(ctx context.Context, wanted request, v, old *View) error {
+	if wanted.abandon {
+		return nil
+	}
 	var own []keyexpr.Expr
 	if old != nil {
 		own = old.owned()
@@ -159,8 +173,9 @@ func (r *Registry) checkUnused(ctx context.Context, v, old *View) error {
 	return r.partitions.Each(ctx, query.Query{Keys: v.Keys, Limit: 100}, func(rows []change.Change) error {
 		for _, row := range rows {
 			if !slices.ContainsFunc(own, func(keys keyexpr.Expr) bool { return keys.Matches(row.Key) }) {
-				return wire.Errorf(wire.Conflict, "view %s: some of its keys have values already; "+
-					"choose other keys, or first run: freshet delete '%s'", v.Name, v.Keys)
+				return wire.Errorf(wire.Conflict, "view %s: some of its keys %s have values already, such as "+
+					"the rows that it had on a hub whose data folder is lost; choose other keys, or to replace "+
+					"those values, %s", v.Name, v.Keys, viewrunner.HowToAbandon(v.Name))
 			}
 		}
 		return nil
@@ -208,20 +223,26 @@ func errDeclared(name string) error {
 	return wire.Errorf(wire.Conflict, "view %s is declared in the configuration file; change it there", name)
 }
 
-// CheckUnread refuses the removal of a stream or a view that a view names as its input.
+// CheckUnread refuses the removal of a stream or a view that a view names as its input, or whose schema a view needs.
 func (r *Registry) CheckUnread(name string) error {
-	for _, v := range r.List() {
+	before := r.current.Load()
+	for _, v := range before.ordered {
 		if v.Definition.From == name && !v.stored.Removing {
-			return wire.Errorf(wire.Conflict,
-				"%s is the input of a view; remove that first, see: freshet view list", name)
+			return wire.Errorf(wire.Conflict, "%s is the input of view %s; remove that first", name, v.Name)
 		}
 	}
-	return nil
+	streams := maps.Clone(before.streams)
+	delete(streams, name)
+	return r.checkStreams(before, streams, name)
 }
 
-// CheckChange refuses a new definition of a stream with which a view that works would no longer compile.
+// CheckChange refuses a new definition of a stream with which a view that works would stop.
 func (r *Registry) CheckChange(s *stream.Stream) error {
 	before := r.current.Load()
-	after := compileAll(before.entries(), before.streamsWith(s), r.secrets, before.byName)
-	return before.checkUnbroken(after, "stream "+s.Name)
+	return r.checkStreams(before, before.streamsWith(s), s.Name)
+}
+
+func (r *Registry) checkStreams(before *snapshot, streams map[string]*stream.Stream, changed string) error {
+	after := compileAll(before.entries(), streams, r.secrets, before.byName)
+	return r.planner().checkOthers(before.set, after, "stream", changed)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/query"
 	"github.com/freshet-hub/freshet/wire"
@@ -35,6 +36,8 @@ type planner struct {
 	placement *wire.Placement
 	// version is given to a definition that is new or has changed.
 	version change.Version
+	// irreplaceable is as Runner.Irreplaceable.
+	irreplaceable func(name string) (*viewrunner.Basis, error)
 }
 
 // with returns the set that has one more definition, or the reason why there can be none.
@@ -68,10 +71,32 @@ func (p planner) with(before set, wanted request) (set, error) {
 	if err := p.checkOverlap(before, v); err != nil {
 		return set{}, wire.Errorf(wire.Conflict, "view %s: %v", v.Name, err)
 	}
+	if old := before.byName[v.Name]; old != nil && old.stored.Version != record.Version && !wanted.abandon {
+		if err := p.checkRebuild(v); err != nil {
+			return set{}, err
+		}
+	}
 	if wanted.declared {
 		return after, nil // The file may change the views that read this one too.
 	}
-	return after, before.checkUnbroken(after, "view "+v.Name)
+	return after, p.checkOthers(before, after, "view", v.Name)
+}
+
+// checkRebuild refuses to replace a build that has rows which are not stored.
+func (p planner) checkRebuild(v *View) error {
+	built, err := p.irreplaceable(v.Name)
+	if built == nil {
+		return err
+	}
+	return wire.Errorf(wire.Conflict, "view %s: a new definition starts from the rows that are stored, and would lose "+
+		"what the view has of expired rows or of the volume none; add a second view instead, or %s",
+		v.Name, viewrunner.HowToAbandon(v.Name))
+}
+
+// outgrowsBuild reports whether a view has an irreplaceable build that it cannot go on with.
+func (p planner) outgrowsBuild(v *View) (bool, error) {
+	built, err := p.irreplaceable(v.Name)
+	return built != nil && !v.work.Basis.Continues(*built), err
 }
 
 // record checks what needs no schema, and returns what is to be stored.
@@ -122,10 +147,18 @@ func (p planner) record(before set, wanted request) (stored, error) {
 	if !covers(keys) && !slices.ContainsFunc(record.Earlier, covers) {
 		record.Earlier = append(slices.Clip(record.Earlier), old.Keys)
 	}
-	if meaning(name, old.Definition) == meaning(name, wanted.definition) {
-		record.View = old.Definition
-		record.Version = old.stored.Version
+	if meaning(name, old.Definition) != meaning(name, wanted.definition) {
+		return record, nil
 	}
+	record.View = old.Definition
+	if wanted.abandon && old.Fault == nil {
+		// Only a new version starts a view again that has stopped in order to keep its build.
+		stopped, err := p.outgrowsBuild(old)
+		if stopped || err != nil {
+			return record, err
+		}
+	}
+	record.Version = old.stored.Version
 	return record, nil
 }
 
@@ -173,14 +206,29 @@ func (s *set) streamsWith(changed *stream.Stream) map[string]*stream.Stream {
 	return streams
 }
 
-// checkUnbroken refuses a change of something after which a view that works would have a fault. The error does not
-// quote the fault, which is for those who may see that view.
-func (s *set) checkUnbroken(after set, what string) error {
-	for _, v := range s.ordered {
-		if v.Fault == nil && !v.stored.Removing && after.byName[v.Name].Fault != nil {
+// checkOthers refuses a change of a stream or a view after which another view would stop: because it has a fault, or
+// in order to keep its build. The error does not quote the fault, which is for those who may see that view.
+func (p planner) checkOthers(before, after set, kind, name string) error {
+	for _, v := range before.ordered {
+		if v.Name == name || v.Fault != nil || v.stored.Removing {
+			continue
+		}
+		next := after.byName[v.Name]
+		if next.Fault != nil {
 			return wire.Errorf(wire.Conflict,
-				"%s: view %s reads it, and would not work after this change; change or remove that view first",
-				what, v.Name)
+				"%s %s: view %s reads it, and would not work after this change; change or remove that view first",
+				kind, name, v.Name)
+		}
+		if next.work.Fingerprint == v.work.Fingerprint {
+			continue
+		}
+		stops, err := p.outgrowsBuild(next)
+		if err != nil {
+			return err
+		}
+		if stops {
+			return wire.Errorf(wire.Conflict, "%s %s: view %s reads it, and after this change would lose what it has "+
+				"of rows that are not stored; export what you need, and remove that view first", kind, name, v.Name)
 		}
 	}
 	return nil

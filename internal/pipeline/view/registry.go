@@ -51,6 +51,7 @@ type Runner interface {
 	Set(views []*viewrunner.View)
 	Sync(ctx context.Context, name string) error
 	Status(ctx context.Context, name string) (wire.ViewStatus, error)
+	Irreplaceable(name string) (*viewrunner.Basis, error)
 }
 
 // Registry is the views of a hub. Each node has one, and keeps all definitions in memory.
@@ -59,6 +60,8 @@ type Registry struct {
 	// feed a sink its own output. Both may be set only before the hub starts to serve.
 	Writers    []Writer
 	CheckLoops func([]*View) error
+	// Abandon names the declared views that are defined with wire.ViewOptions.Abandon. It is set like Writers.
+	Abandon []string
 
 	partitions partitions
 	runner     Runner

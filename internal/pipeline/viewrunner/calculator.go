@@ -101,7 +101,7 @@ func (a *aggregateCalculator) member(arguments []byte, set int) valueset.Member 
 func (a *aggregateCalculator) state() groupState { return a.sums }
 
 func (a *aggregateCalculator) key(group []byte) (key string, err error) {
-	if a.values, err = a.view.Plan.AppendGroupValues(a.values[:0], group); err != nil {
+	if a.values, err = aggregate.AppendKeyValues(a.values[:0], group); err != nil {
 		return "a group", err
 	}
 	if key, err = a.view.GroupKey(a.values); err == nil {

@@ -18,6 +18,9 @@ type delta struct {
 	Sequence uint64
 	// Complete says that the deltas up to this one stand for the partition's whole input at one point of its log.
 	Complete bool
+	// NeedsLog and Irreplaceable are those of inputState.
+	NeedsLog      bool
+	Irreplaceable bool
 	// Groups has an encoded groupRecord for each group. Its sets are members with the changes of their counts.
 	Groups []byte
 }

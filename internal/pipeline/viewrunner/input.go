@@ -58,6 +58,8 @@ type input struct {
 	unsent bool
 	// allStored says that no key of the input is on the volume "none".
 	allStored bool
+	// rename is nil if View.NewRenamer is.
+	rename func(value []byte) []byte
 }
 
 // openInput loads the input stage of a build. If that is new to the partition, it starts at a point of the log.
@@ -88,6 +90,9 @@ func openInput(ctx context.Context, r *runner, a *assignment, id string, local *
 		prefix:  failuresPrefix(a.view.Name, inputStage, id),
 		counts:  &in.state.Build.Failures,
 	}
+	if a.view.NewRenamer != nil {
+		in.rename = a.view.NewRenamer()
+	}
 	r.holdLog(in.stored)
 	if err := in.resend(ctx); err != nil {
 		return nil, err
@@ -115,23 +120,28 @@ func (in *input) resend(ctx context.Context) error {
 
 func (in *input) delta(groups []byte) delta {
 	return delta{
-		View:      in.view.Name,
-		Build:     in.state.Build.ID,
-		Partition: in.engine.Number,
-		Sequence:  in.state.Sequence,
-		Complete:  in.state.Backfill == nil,
-		Groups:    groups,
+		View:          in.view.Name,
+		Build:         in.state.Build.ID,
+		Partition:     in.engine.Number,
+		Sequence:      in.state.Sequence,
+		Complete:      in.state.Backfill == nil,
+		NeedsLog:      in.state.NeedsLog,
+		Irreplaceable: in.state.Irreplaceable,
+		Groups:        groups,
 	}
 }
 
-// checkOrigin starts a backfill if the input's stored rows may have changed without passing through the log.
+// checkOrigin starts a backfill if the input's stored rows may have changed without passing through the log, or
+// if they have to be read with wider numbers.
 func (in *input) checkOrigin() {
 	keepsNothing := func(home *store.Storage) bool { return !home.Keeps() }
 	in.allStored = !slices.ContainsFunc(in.engine.Storages.HomesIn(in.view.From), keepsNothing)
 	in.state.NeedsLog = !in.allStored || in.view.KeepExpired
 	in.runner.needsLog.Store(in.state.NeedsLog)
-	if origin := in.runner.partition.originOf(in.view.From); origin != in.state.Build.Origin {
+	origin := in.runner.partition.originOf(in.view.From)
+	if origin != in.state.Build.Origin || in.view.Fingerprint != in.state.Fingerprint {
 		in.state.Build.Origin = origin
+		in.state.Fingerprint = in.view.Fingerprint
 		in.startBackfill()
 	}
 }
@@ -217,10 +227,18 @@ func (in *input) awaitLoad(ctx context.Context, grown <-chan struct{}) bool {
 func (in *input) addCommit(e *follow.Entry) error {
 	for i := range e.Commit.Changes {
 		c := &e.Commit.Changes[i]
+		if !in.view.From.Matches(c.Key) {
+			continue
+		}
+		stored := in.allStored || in.engine.Storages.Home(c.Key).Keeps()
+		if !stored || in.view.KeepExpired && (c.Expires != 0 || c.Op == change.Expire) {
+			in.unsent = in.unsent || !in.state.Irreplaceable
+			in.state.Irreplaceable = true
+			c = in.withPresentNames(c)
+		}
 		switch {
-		case !in.view.From.Matches(c.Key):
 		// A copy follows the changes of a key on any volume.
-		case in.allStored || in.view.Plan == nil || in.engine.Storages.Home(c.Key).Keeps():
+		case stored || in.view.Plan == nil:
 			in.batch.add(c)
 		case c.Op == change.Put:
 			if err := in.batch.addEvent(c); err != nil {
@@ -230,6 +248,21 @@ func (in *input) addCommit(e *follow.Entry) error {
 	}
 	in.state.Checkpoint = e.Point
 	return nil
+}
+
+// withPresentNames returns a change whose value may have been logged before a field was renamed, as it would be logged
+// now. A stream rewrites its stored rows after a rename, but that never reaches one which is not stored or has expired.
+func (in *input) withPresentNames(c *change.Change) *change.Change {
+	if in.rename == nil || c.Op != change.Put {
+		return c
+	}
+	value := in.rename(c.Document())
+	if value == nil {
+		return c
+	}
+	renamed := *c
+	renamed.Value = value
+	return &renamed
 }
 
 // flush logs what the batch has changed, and has its delta applied.

@@ -57,11 +57,13 @@ func openOutput(ctx context.Context, r *runner, v *View, inputs []int) (*output,
 		return nil, err
 	}
 	o := &output{runner: r, engine: p, view: v, session: ctx, inputs: inputs, written: p.Feed.End().Index}
-	isNew := stored == nil || stored.Fingerprint != v.Fingerprint
-	if isNew {
+	goesOn, err := stored.serves(v)
+	if err != nil {
+		return nil, err
+	}
+	if !goesOn {
 		stored = &outputState{
 			Build:       build{Format: stateFormat, ID: p.Clock.Reserve(1).String()},
-			Fingerprint: v.Fingerprint,
 			Inputs:      map[int]appliedDelta{},
 			Publication: new(publication),
 			Groups:      packed.Manifest{Seed: rand.Uint64()},
@@ -71,6 +73,8 @@ func openOutput(ctx context.Context, r *runner, v *View, inputs []int) (*output,
 		return nil, err
 	}
 	o.state = *stored
+	o.state.Fingerprint = v.Fingerprint
+	o.state.Basis = v.Basis
 	o.build = stored.Build.ID
 	prefix := buildPrefix(v.Name, outputStage, o.build)
 	o.groups = packed.Map{Catalog: p.Catalog, Prefix: prefix + "g/", Manifest: &o.state.Groups}
@@ -82,7 +86,7 @@ func openOutput(ctx context.Context, r *runner, v *View, inputs []int) (*output,
 	}
 	o.editor = newGroupEditor(newCalculator(v), &o.leaves, p.Storages.CheckValue)
 	o.checkOrigin()
-	if isNew {
+	if !goesOn {
 		return o, o.startBuild(ctx)
 	}
 	o.report()
@@ -139,6 +143,8 @@ func (o *output) apply(ctx context.Context, d delta, records []commitlog.Record)
 			return nil
 		}
 		o.state.Inputs[d.Partition] = appliedDelta{Sequence: d.Sequence, Complete: d.Complete}
+		o.state.NeedsLog = o.state.NeedsLog || d.NeedsLog
+		o.state.Irreplaceable = o.state.Irreplaceable || d.Irreplaceable
 		changes, own, err := o.addGroups(d.Groups)
 		if err != nil {
 			return err

@@ -53,10 +53,14 @@ func (b *build) check() error {
 
 type inputState struct {
 	Build build `json:",inline"`
+	// Fingerprint is that of the view when the last backfill began.
+	Fingerprint string `json:"fingerprint"`
 	// Checkpoint is the point up to which the log is part of the contributions.
 	Checkpoint commitlog.Point `json:"checkpoint"`
 	// NeedsLog says that a backfill could not make up for commits that the stage has missed.
 	NeedsLog bool `json:"needs_log,omitzero"`
+	// Irreplaceable says that it has taken in such a commit.
+	Irreplaceable bool `json:"irreplaceable,omitzero"`
 	// Sequence is the number of the last delta.
 	Sequence      uint64          `json:"sequence"`
 	Backfill      *backfill       `json:"backfill,omitzero"`
@@ -66,6 +70,10 @@ type inputState struct {
 type outputState struct {
 	Build       build  `json:",inline"`
 	Fingerprint string `json:"fingerprint"`
+	Basis       Basis  `json:"basis"`
+	// NeedsLog and Irreplaceable say that the same was true of some input stage of the build.
+	NeedsLog      bool `json:"needs_log,omitzero"`
+	Irreplaceable bool `json:"irreplaceable,omitzero"`
 	// Inputs describes the last delta of each partition.
 	Inputs map[int]appliedDelta `json:"inputs"`
 	// Publication is nil once the stored rows are those of the groups.

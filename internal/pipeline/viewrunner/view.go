@@ -13,7 +13,7 @@
 //   - A delta has whole commits, and becomes one commit.
 //   - The state belongs to a build, which the output stage starts for each new fingerprint. While an input stage is
 //     backfilling, the output stage writes no rows, so readers keep those of the earlier build. It then publishes:
-//     it makes the stored rows equal to its state.
+//     it makes the stored rows equal to its state. A build that no backfill could replace is an exception (basis.go).
 //   - A key's versions rise along the log, because the engine drops a late change that is not newer than its key's row.
 //     So the last change wins, and the state needs neither versions nor tombstones.
 //
@@ -40,8 +40,9 @@ import (
 // View is a compiled definition. It is never changed.
 type View struct {
 	Name string
-	// Fingerprint changes whenever the view has to be built again.
+	// Fingerprint changes whenever Basis does.
 	Fingerprint string
+	Basis       Basis
 	// From matches the input's keys. Keys matches the view's own, which are on one partition. Any key there that the
 	// view does not produce is deleted at the end of a backfill, and so are all the keys of Retired.
 	From    keyexpr.Expr
@@ -61,6 +62,9 @@ type View struct {
 	// NewCopier returns a function, for one goroutine, that makes the copy of a row. An empty key leaves the row out,
 	// and a nil value stands for the row's own. The value has to be valid only until the next call.
 	NewCopier func() func(row *change.Change) (key string, value []byte, err error)
+	// NewRenamer is nil unless fields of the input have been renamed or dropped. It returns a function, for one
+	// goroutine, that gives a JSON value the present fields, or returns nil if it has no former ones.
+	NewRenamer func() func(value []byte) []byte
 }
 
 // owned returns all the keys that the view may have written.

@@ -37,9 +37,10 @@ type Hub struct {
 	// Settings is the text of the configuration file. In it, the URL "test:NAME" is a Database, and the URL
 	// "target:NAME" is a Target.
 	Settings string
-	// AdminToken and Abandon are as in server.Options.
-	AdminToken string
-	Abandon    []string
+	// AdminToken, Abandon and AbandonViews are as in server.Options.
+	AdminToken   string
+	Abandon      []string
+	AbandonViews []string
 	// Copy says that FS is a copy of another hub's file system. The next start clears it.
 	Copy bool
 	// Mount names the boot and the device on which the hub finds FS. Changing it simulates a reboot.
@@ -107,15 +108,16 @@ func (h *Hub) TryStart() error {
 		return err
 	}
 	h.Node, err = server.Start(context.Background(), settings, server.Options{
-		Adapters:   h.Adapters(),
-		AdminToken: h.AdminToken,
-		Abandon:    h.Abandon,
-		Copy:       h.Copy,
-		Mount:      h.Mount,
-		Lease:      time.Second,
-		FS:         cloneableDisk{MemFS: h.FS, cloning: &h.cloning},
-		Logger:     slog.New(slog.NewJSONHandler(&h.log, nil)),
-		Now:        func() time.Time { return time.Now().Add(time.Duration(h.skew.Load())) },
+		Adapters:     h.Adapters(),
+		AdminToken:   h.AdminToken,
+		Abandon:      h.Abandon,
+		AbandonViews: h.AbandonViews,
+		Copy:         h.Copy,
+		Mount:        h.Mount,
+		Lease:        time.Second,
+		FS:           cloneableDisk{MemFS: h.FS, cloning: &h.cloning},
+		Logger:       slog.New(slog.NewJSONHandler(&h.log, nil)),
+		Now:          func() time.Time { return time.Now().Add(time.Duration(h.skew.Load())) },
 	})
 	h.Copy = false
 	if err != nil {

@@ -21,6 +21,8 @@ paths:
       operationId: defineView
       summary: Add a view, or change one
       description: The token needs the admin right on the view's keys, and the read right on all of its input. The rows are computed in the background. A changed view serves its old rows meanwhile.
+      parameters:
+        - {name: abandon, in: query, description: "Confirm a definition that loses what the view has of rows that are not stored, or that replaces values which its keys have already.", schema: {type: boolean}}
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/View"}}}}
       responses:
         "200": {description: The view., content: {application/json: {schema: {$ref: "#/components/schemas/View"}}}}
