@@ -288,7 +288,7 @@ func TestTheEncodingOfAContributionIsStable(t *testing.T) {
 	contribution, _, err := plan.NewContributor().Append(nil, &expr.Record{Document: []byte(record)})
 	testkit.Must(t, err)
 	testkit.Equal(t, fmt.Sprint(aggregate.Version, " ", hex.EncodeToString(contribution)),
-		"1 220761000109800000000000000100000001120b80000000000000030a047ef2ccff"+
+		"2 2207610001098000000000000001000000010806811f000a047ef2ccff"+
 			"02050202027d00c21f020016020000000000000000000000")
 
 	_, arguments := aggregate.Split(contribution)

@@ -77,8 +77,8 @@ func (p *Plan) AppendRow(dst []byte, values []expr.Value) []byte {
 	return append(dst, '}')
 }
 
-// AppendGroupValues appends the values that the key of a group stands for. They may refer to the key.
-func (p *Plan) AppendGroupValues(dst []expr.Value, group []byte) ([]expr.Value, error) {
+// appendGroupValues appends the values that the key of a group stands for. They may refer to the key.
+func (p *Plan) appendGroupValues(dst []expr.Value, group []byte) ([]expr.Value, error) {
 	for _, program := range p.programs[:p.groups] {
 		var v expr.Value
 		v, group = expr.CutSortKey(group, program.kind)

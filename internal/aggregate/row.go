@@ -23,7 +23,7 @@ func (p *Plan) newRowMaker() *rowMaker {
 // row returns the outputs of one group of some states, and whether they pass having.
 func (m *rowMaker) row(key []byte, state *states, group uint32, sets []Set) (_ []expr.Value, passes bool, err error) {
 	plan := m.plan
-	if _, err := plan.AppendGroupValues(m.values[:0], key); err != nil {
+	if _, err := plan.appendGroupValues(m.values[:0], key); err != nil {
 		return nil, false, err
 	}
 	for i, k := range plan.calls {

@@ -9,7 +9,7 @@ import (
 
 // Version is that of the encodings of groups, states, contributions and set values. Views store those, so any change to
 // them needs a new version, under which a view is built again.
-const Version = 1
+const Version = 2
 
 // ErrDamaged is returned for bytes that the plan has not made.
 var ErrDamaged = errors.New("an aggregate's state is damaged, or belongs to another definition")

@@ -21,6 +21,8 @@ type hubFlags struct {
 	Abandon []string `help:"Start even though the configuration would lose this storage's keys or history." placeholder:"STORAGE"`
 	Copy    bool     `help:"Treat the data folder as a copy, such as a disk snapshot. Pass it on one start only."`
 	Verbose bool     `help:"Log debug messages too."`
+
+	AbandonView []string `help:"Let this declared view give up its counts or values of its keys." placeholder:"VIEW"`
 }
 
 func (c *serveCommand) Run(s *session) error {
@@ -64,6 +66,7 @@ func (c *hubFlags) runNode(s *session, settings *config.Config, adopt bool) erro
 	options := s.hubOptions
 	options.AdminToken = os.Getenv("FRESHET_ADMIN_TOKEN")
 	options.Abandon = c.Abandon
+	options.AbandonViews = c.AbandonView
 	options.Copy = c.Copy
 	options.Adopt = adopt
 	options.Logger = logger

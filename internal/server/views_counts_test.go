@@ -30,7 +30,7 @@ func viewRows(t *testing.T, h *hubtest.Hub, name string) map[string]string {
 	return h.Dump(name+"/*", "")
 }
 
-func TestAViewKeepsItsCountsWhenAnInputWidensItsNumbers(t *testing.T) {
+func TestAViewKeepsItsCountsWhenNumbersAreWidened(t *testing.T) {
 	t.Parallel()
 	const columns = `group_by: [g], select: [n=count(), s=sum(x), top=max(x), d=count_distinct(x), 'half=s / 2']`
 	for name, settings := range map[string]string{
@@ -53,6 +53,10 @@ func TestAViewKeepsItsCountsWhenAnInputWidensItsNumbers(t *testing.T) {
 
 			h.Load("in", "id,g,x\n4,1,9.5\n5,1,5\n6,0.0000001,2\n")
 			viewRows(t, h, "v")
+			for _, field := range []string{"g", "x"} {
+				_, err = h.EditField(t.Context(), "in", wire.FieldEdit{Field: field, Type: "double"})
+				testkit.Must(t, err)
+			}
 			h.Load("in", "id,g,x\n7,1,5\n8,1e-40,1e-40\n9,0.0000001,2\n")
 			h.Crash()
 			testkit.Equal(t, viewRows(t, h, "v"), map[string]string{
@@ -75,9 +79,11 @@ storages: [{name: events, keys: 'in/**', volume: none}, {name: far, keys: 'out/*
 	h.AddView("copy", `{"from": "in", "key": "out/copy/{g}"}`)
 	h.Database("db").SetDown(true)
 	// The views go on until they notice that their rows are not applied.
+	writes := 0
 	for _, name := range []string{"sums", "copy"} {
 		testkit.Eventually(t, name+" is down", func() bool {
-			h.Set("in/0", fmt.Sprintf(`{"id":0,"g":"z%d","x":0}`, time.Now().UnixNano()))
+			writes++
+			h.Set("in/0", fmt.Sprintf(`{"id":0,"g":"z%d","x":0}`, writes))
 			info, err := h.View(t.Context(), name)
 			return err == nil && info.State == wire.Down
 		})

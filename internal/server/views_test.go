@@ -154,7 +154,7 @@ func TestAViewFollowsTheFieldsOfItsStream(t *testing.T) {
 	}
 	testkit.ErrorHas(t, edit(wire.FieldEdit{Field: "qty", Drop: true}), "view sales reads it")
 	testkit.ErrorHas(t, edit(wire.FieldEdit{Field: "qty", Type: "string"}), "view sales reads it")
-	testkit.ErrorHas(t, h.RemoveStream(t.Context(), "orders"), "the input of view sales")
+	testkit.ErrorHas(t, h.RemoveStream(t.Context(), "orders"), "the input of view copy")
 	testkit.Must(t, edit(wire.FieldEdit{Field: "note", Drop: true}))
 	testkit.Must(t, edit(wire.FieldEdit{Field: "qty", RenameTo: "amount"}))
 	testkit.Must(t, edit(wire.FieldEdit{Field: "country", RenameTo: "land"}))

@@ -9,6 +9,7 @@ import (
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/expr"
 	"github.com/freshet-hub/freshet/internal/pipeline/stream"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
 	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/wire"
@@ -157,9 +158,15 @@ func TestACopyHasItsColumnsInOrderAndLeavesOutRowsWithoutAKey(t *testing.T) {
 
 func TestOnlyAChangeOfTheTypesThatItUsesRebuildsAView(t *testing.T) {
 	const definition = `{"from": "orders", "group_by": ["country"], "select": ["total=sum(qty)"]}`
-	fingerprint := func(fields string) string { return compileOne(t, fileWith(t, fields), definition).work.Fingerprint }
-	before := fingerprint(orderFields)
-	testkit.Equal(t, fingerprint(orderFields+"string note = 5;"), before)
-	testkit.Equal(t, fingerprint("int64 id = 1; string country = 2; uint64 qty = 3;"), before)
-	testkit.Equal(t, fingerprint("int64 id = 1; string country = 2; double qty = 3;") == before, false)
+	with := func(qty string) *viewrunner.View {
+		return compileOne(t, fileWith(t, "int64 id = 1; string country = 2; "+qty), definition).work
+	}
+	integers := with("int64 qty = 3;")
+	testkit.Equal(t, with("int32 qty = 3; string note = 4;").Fingerprint, integers.Fingerprint)
+	for _, qty := range []string{"uint64 qty = 3;", "double qty = 3;"} {
+		wider := with(qty)
+		testkit.Equal(t, wider.Fingerprint == integers.Fingerprint, false)
+		testkit.Equal(t, wider.Basis.Continues(integers.Basis), true)
+		testkit.Equal(t, integers.Basis.Continues(wider.Basis), false)
+	}
 }
