@@ -14,6 +14,7 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine/sequencer"
 	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner/packed"
 	"github.com/freshet-hub/freshet/internal/store"
+	"github.com/freshet-hub/freshet/wire"
 )
 
 const (
@@ -240,7 +241,8 @@ func (in *input) addCommit(e *follow.Entry) error {
 		// A copy follows the changes of a key on any volume.
 		case stored || in.view.Plan == nil:
 			in.batch.add(c)
-		case c.Op == change.Put:
+		// A link brings another hub's rewrite of a stored row, whose put was counted before.
+		case c.Op == change.Put && e.Commit.Attributes[wire.AttributeRewrite] == "":
 			if err := in.batch.addEvent(c); err != nil {
 				return err
 			}

@@ -136,10 +136,14 @@ func (o *output) apply(ctx context.Context, d delta, records []commitlog.Record)
 	}
 	var refusal error
 	err = o.do(func() error {
-		if last := o.state.Inputs[d.Partition].Sequence; d.Sequence != last+1 {
-			if d.Sequence > last {
-				refusal = errLostDelta
-			}
+		last := o.state.Inputs[d.Partition].Sequence
+		if d.Sequence == last {
+			return nil
+		}
+		if d.Sequence != last+1 {
+			// An input stage repeats only its last delta. So one of the two logs has gone back, or else nobody awaits
+			// this call any more.
+			refusal = errLostDelta
 			return nil
 		}
 		o.state.Inputs[d.Partition] = appliedDelta{Sequence: d.Sequence, Complete: d.Complete}
@@ -183,15 +187,25 @@ func (o *output) addGroups(encoded []byte) (changes []change.Change, records []c
 		ends[i+1] = len(keys)
 	}
 	keyOf := func(i int) []byte { return keys[ends[i]:ends[i+1]] }
-	changes = make([]change.Change, 0, len(groups))
 	var ofKey []groupRecord
-	records, err = o.groups.Update(len(groups), keyOf, func(key, stored []byte, items []int) ([]byte, error) {
+	return o.editEntries(len(groups), keyOf, func(items []int) []groupRecord {
 		ofKey = ofKey[:0]
 		for _, i := range items {
 			ofKey = append(ofKey, groups[i])
 		}
+		return ofKey
+	})
+}
+
+// editEntries computes anew the entry of each key of some items, with the changes that groupsOf returns for that key's
+// items. It returns what this changes in the view's rows and in its state.
+func (o *output) editEntries(
+	count int, keyOf func(item int) []byte, groupsOf func(items []int) []groupRecord,
+) (changes []change.Change, records []commitlog.Record, err error) {
+	changes = make([]change.Change, 0, count)
+	records, err = o.groups.Update(count, keyOf, func(key, stored []byte, items []int) ([]byte, error) {
 		old := groupEntry(stored)
-		result, err := o.editor.edit(key, old, ofKey)
+		result, err := o.editor.edit(key, old, groupsOf(items))
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine"
+	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner/packed"
 	"github.com/freshet-hub/freshet/keyexpr"
 )
 
@@ -53,38 +54,62 @@ func (s *sweep) next(ctx context.Context, p *engine.Partition, v *View, after ui
 
 // publishSome does one step of the publication.
 func (o *output) publishSome(ctx context.Context) error {
-	step := o.differingRows
 	if o.state.Publication.Sweep != nil {
-		step = o.staleRows
+		deletes, err := o.staleRows(ctx)
+		if err != nil {
+			return err
+		}
+		return o.commit(ctx, deletes, nil)
 	}
-	changes, err := step(ctx)
-	if err != nil {
-		return err
-	}
-	return o.commit(ctx, changes, nil)
-}
-
-// differingRows returns the puts for the next groups whose rows are not stored as they should be.
-func (o *output) differingRows(ctx context.Context) (changes []change.Change, err error) {
 	entries, cursor, err := o.groups.Scan(o.state.Publication.Cursor)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	o.state.Publication.Cursor = cursor
 	if cursor == 0 {
 		o.state.Publication.Sweep = new(sweep)
 	}
-	var rows []change.Change
-	var keys []string
+	rows, outdated, err := o.rowsOf(entries)
+	if err != nil {
+		return err
+	}
+	puts, err := o.differingRows(ctx, rows)
+	if err != nil {
+		return err
+	}
+	// The sweep and later deltas go by the entries, so those have to say which rows are shown from now on.
+	keyOf := func(i int) []byte { return outdated[i] }
+	_, records, err := o.editEntries(len(outdated), keyOf, func([]int) []groupRecord { return nil })
+	if err != nil {
+		return err
+	}
+	return o.commit(ctx, puts, records)
+}
+
+// rowsOf computes the rows of some entries. It also returns the keys whose entries no longer describe their rows, as
+// when a new home takes a value that was too large for the former one.
+func (o *output) rowsOf(entries []packed.Entry) (rows []change.Change, outdated [][]byte, err error) {
 	for _, e := range entries {
 		result, err := o.editor.edit(e.Key, e.Value, nil)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if result.row.Op == change.Put {
 			rows = append(rows, changeTo(e.Key, result.row))
-			keys = append(keys, result.row.Key)
 		}
+		old := groupEntry(e.Value)
+		if result.entry.rowHash() != old.rowHash() || result.entry.failed() != old.failed() {
+			outdated = append(outdated, e.Key)
+		}
+	}
+	return rows, outdated, nil
+}
+
+// differingRows returns those of some rows that are not stored as they should be.
+func (o *output) differingRows(ctx context.Context, rows []change.Change) (changes []change.Change, err error) {
+	keys := make([]string, len(rows))
+	for i := range rows {
+		keys[i] = rows[i].Key
 	}
 	stored, err := o.engine.Storages.GetAll(ctx, keys, o.written)
 	if err != nil {

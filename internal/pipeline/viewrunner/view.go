@@ -14,8 +14,10 @@
 //   - The state belongs to a build, which the output stage starts for each new fingerprint. While an input stage is
 //     backfilling, the output stage writes no rows, so readers keep those of the earlier build. It then publishes:
 //     it makes the stored rows equal to its state. A build that no backfill could replace is an exception (basis.go).
-//   - A key's versions rise along the log, because the engine drops a late change that is not newer than its key's row.
-//     So the last change wins, and the state needs neither versions nor tombstones.
+//   - A key's last change in the log is the one that its storage keeps. The engine drops a late change, such as one
+//     from a link, a retry or a rewrite, unless it is newer than its key's row (engine.Partition.Merge). So the state
+//     needs neither versions nor tombstones. A key on the volume "none" has no row, and its changes count in the
+//     order of the log.
 //
 // There is one repair for an input that has changed without passing through the log, or whose log was trimmed: it is
 // backfilled again, into the same build. That keeps what the view has counted of rows that are not stored.
@@ -26,6 +28,7 @@
 //	session.go     the loop that drives both stages, until an error or a new definition
 //	input.go       the input stage; batch.go and delta.go make its deltas, and backfill.go reads the rows that exist
 //	output.go      the output stage; groups.go applies a delta, and publish.go ends a backfill
+//	remove.go      deleting a view's rows and state
 //	calculator.go  what differs between an aggregate and a copy
 //	state.go       the catalog's records; failures.go has those of the rows that are left out
 package viewrunner
