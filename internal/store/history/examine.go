@@ -1,7 +1,8 @@
 package history
 
 // This file decides what a stored checkpoint is worth. The recorder goes on from it if the log has all that the
-// companion lacks. Otherwise it keeps the versions and begins a resync, unless they may not be served by this hub.
+// companion lacks. Otherwise it keeps the versions and begins a resync, unless this hub may not serve them, or
+// another storage has a better copy.
 
 import (
 	"context"
@@ -46,8 +47,46 @@ func (r *recorder) examine(ctx context.Context) (c checkpoint, lost string, err 
 	case len(c.Parts) == 0:
 		return c, "its starting rows were not all copied yet", nil
 	}
-	c, err = r.beginResync(ctx, c, c.sureUntil(missed))
+	sure := c.sureUntil(missed)
+	replaceable, err := r.hasBetterCopy(&c, Instant(sure.Time))
+	if err != nil {
+		return c, "", err
+	}
+	if replaceable {
+		return c, "another storage has the changes that it lacks", nil
+	}
+	c, err = r.beginResync(ctx, c, sure)
 	return c, "", err
+}
+
+// hasBetterCopy reports whether another history of the keys goes as far back as a checkpoint, and has the changes that
+// this lacks after an instant. That is so when keys move back to a volume that still has their former history.
+func (r *recorder) hasBetterCopy(c *checkpoint, sure Instant) (bool, error) {
+	spec := r.spec.Load()
+	for _, other := range r.service.list() {
+		otherSpec := other.spec.Load()
+		if other == r || !otherSpec.meets(spec.Keys) {
+			continue
+		}
+		v := other.snapshot.Load()
+		// The history of a home is awaited, and is preferred even if it has gaps.
+		preferred := otherSpec.Home && !spec.Home
+		if !other.current(v, 0) {
+			if preferred {
+				return false, errReattach
+			}
+			continue
+		}
+		startsLater := func(p part) bool {
+			start, covered := v.checkpoint.start(p.Keys)
+			return !covered || start > max(p.Start, c.Trimmed, r.service.windowStart(spec))
+		}
+		whole := v.checkpoint.requireNoGap(sure, r.now()) == nil
+		if (preferred || whole) && !slices.ContainsFunc(c.Parts, startsLater) {
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // takeAdoptions makes the checkpoint name the last of some adoptions, and returns those that its rows do not reflect.

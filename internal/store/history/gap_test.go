@@ -67,3 +67,17 @@ func TestAHistoryThatMissedChangesKeepsItsVersionsAndRefusesOnlyTheGap(t *testin
 		})
 	}
 }
+
+func TestKeysThatMoveBackToAStaleHistoryGetNoGap(t *testing.T) {
+	run(t, 0, func(r *rig) {
+		r.define("s", "s/**", "db", time.Hour)
+		start := moment()
+		r.Put("s/a", "1")
+		r.define("s", "s/**", "other", time.Hour)
+		r.Put("s/a", "2")
+		r.Put("s/a", "3")
+		time.Sleep(5 * time.Minute) // The log is trimmed.
+		r.define("s", "s/**", "db", time.Hour)
+		testkit.Equal(r.t, r.changes("s/**", start), "put s/a 1; put s/a 2; put s/a 3")
+	}, func(o *engine.Options) { o.LogKeep = time.Minute })
+}
