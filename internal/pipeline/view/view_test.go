@@ -170,3 +170,13 @@ func TestOnlyAChangeOfTheTypesThatItUsesRebuildsAView(t *testing.T) {
 		testkit.Equal(t, integers.Basis.Continues(wider.Basis), false)
 	}
 }
+
+// Hubs store a view's basis. If a new release computed another, each view of theirs would be rebuilt or would stop.
+func TestTheStoredBasisOfADefinitionStaysTheSame(t *testing.T) {
+	const definition = `{"from": "orders", "group_by": ["country"], "select": ["n=sum(qty)"]}`
+	v := compileOne(t, fileWith(t, orderFields), definition)
+	stored, err := json.Marshal(v.work.Basis, json.Deterministic(true))
+	testkit.Must(t, err)
+	testkit.Equal(t, string(stored), `{"definition":"000000000000000000000000",`+
+		`"environment":"ac254eb6e8f58aeacb319bcc87508670","kinds":{"country":5,"qty":2}}`)
+}
