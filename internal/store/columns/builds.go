@@ -14,7 +14,8 @@ import (
 // progressPoll is how often a scan that waits for a build looks whether that advances.
 const progressPoll = 50 * time.Millisecond
 
-// await waits for the build of a table. If the last waiting scan is cancelled, so is the build.
+// await waits for the build of a table. If the last waiting scan is cancelled, so is the build. But a scan
+// that runs out of time leaves the build going, or no query could ever use a table that takes longer than its timeout.
 func (c *Cache) await(ctx context.Context, t *table) error {
 	// The progress of any build counts, since this one may have to wait for another.
 	progress := batch.Progress(ctx)
@@ -31,6 +32,9 @@ func (c *Cache) await(ctx context.Context, t *table) error {
 			seen = read
 			progress()
 		}
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return context.Cause(ctx)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

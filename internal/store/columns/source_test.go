@@ -52,6 +52,19 @@ func TestLaterScansReadOnlyTheLog(t *testing.T) {
 	})
 }
 
+func TestABuildOutlastsAScanThatRunsOutOfTime(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		gate := r.holdBuilds()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := r.scan(ctx, request("t/*", "n"))
+		testkit.Equal(t, errors.Is(err, context.DeadlineExceeded), true)
+		close(gate)
+		r.check(request("t/*", "n"))
+		testkit.Equal(t, r.scanCount(), 1)
+	})
+}
+
 func TestFirstQueriesShareTwoPasses(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		gate := r.holdBuilds()

@@ -32,7 +32,9 @@ const (
 	sparseRows = 64
 	// slowPushdown is the time after which a database that yields few rows is suspected of having scanned many.
 	slowPushdown = 20 * time.Millisecond
-	maxWorkers   = 16
+	// measureTimeout is how long a query that has run out of time may still spend on finding whether it was long.
+	measureTimeout = time.Second
+	maxWorkers     = 16
 )
 
 // errLongScan ends a scan of a driver in favour of the cache. It has a code so that it is not taken for a failure of
@@ -86,12 +88,22 @@ func (p *planner) rowBudget(cache Cache, access query.Access) (rows int, long bo
 }
 
 // isWorthCaching reports whether a scan that has ended was long after all. A driver that filters, counts or sorts by
-// itself does not tell how many rows it has read, so after a slow scan the range of keys is measured.
+// itself does not tell how many rows it has read, so after a slow scan the range of keys is measured. That
+// includes a scan that has run out of time, since it would otherwise do so each time.
 func (p *planner) isWorthCaching(
-	ctx context.Context, target Target, cache Cache, scan wire.Scan, took time.Duration,
+	ctx context.Context, target Target, cache Cache, scan wire.Scan, scanErr error, took time.Duration,
 ) bool {
+	timedOut := errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if scanErr != nil && !timedOut {
+		return false
+	}
 	if cache == nil || took < slowPushdown || scan.Index != "" || cache.Has(p.query.Keys) {
 		return false
+	}
+	if timedOut {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), measureTimeout)
+		defer cancel()
 	}
 	rows := 0
 	err := target.Read(ctx, func(h Handle) (storage.Marks, error) {

@@ -85,7 +85,7 @@ func (p *pager) read(ctx context.Context, target Target) (wire.Scan, error) {
 	scan, err := p.fromDriver(ctx, target, cache)
 	// A page in key order takes time to fill even if no row is left out.
 	filledInOrder := len(p.query.Sort) == 0 && p.page.Cutoff() != nil
-	if err == nil && !filledInOrder && p.isWorthCaching(ctx, target, cache, scan, time.Since(started)) {
+	if !filledInOrder && p.isWorthCaching(ctx, target, cache, scan, err, time.Since(started)) {
 		if order, err := NewOrder(p.query, p.reader); err == nil {
 			p.prepare(cache, p.request(order.Inputs()))
 		}

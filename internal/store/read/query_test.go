@@ -73,11 +73,14 @@ func (t *table) Bookmark() Recent {
 	}
 }
 
-func (t *table) Scan(_ context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
+func (t *table) Scan(ctx context.Context, plan storage.Plan, yield func(*change.Change) bool) (storage.Report, error) {
 	matcher := query.NewMatcher(nil)
-	if t.pushdown > 0 {
+	if t.pushdown > 0 && plan.Filter != nil {
 		matcher = query.NewMatcher(plan.Filter)
 		time.Sleep(t.pushdown)
+	}
+	if err := ctx.Err(); err != nil {
+		return storage.Report{}, err
 	}
 	for i := range t.rows {
 		if row := &t.rows[i]; plan.Covers(row.Key) && matcher.Matches(row.Value) {
@@ -201,6 +204,18 @@ func TestASlowPushdownBuildsTheCacheIfItHasManyRows(t *testing.T) {
 			testkit.Equal(t, rows.page(t, "t/*", `"filter": "n = 77"`), `{"n":77}`)
 			testkit.Equal(t, rows.cache.built, c.builds)
 		}
+	})
+}
+
+func TestAPushdownThatRunsOutOfTimeBuildsTheCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rows := newTable(longTable)
+		rows.pushdown = time.Minute
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := Query(ctx, []Target{rows}, parse(t, "t/*", `"filter": "n = 77"`), Reader{}, time.Now())
+		testkit.Equal(t, errors.Is(err, context.DeadlineExceeded), true)
+		testkit.Equal(t, rows.cache.built, true)
 	})
 }
 

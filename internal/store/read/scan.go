@@ -129,7 +129,7 @@ func (s *scanner) read(ctx context.Context, target Target, way route, visit batc
 	started := time.Now()
 	rows := s.driverRows(target, cache, s.scan.CountOnly)
 	description, err := s.fromRows(ctx, rows, visit)
-	if err == nil && s.isWorthCaching(ctx, target, cache, description, time.Since(started)) {
+	if s.isWorthCaching(ctx, target, cache, description, err, time.Since(started)) {
 		s.prepare(cache, s.scanRequest())
 	}
 	if rows.counted > 0 && s.query.Explain {
