@@ -16,6 +16,7 @@ type decoder struct {
 	format      string
 	stated      wire.Reading
 
+	opener format.Opener
 	// reader is nil until the input has been opened. Header is the text of a table's header.
 	reader *format.Reader
 	header string
@@ -33,7 +34,7 @@ func (d *decoder) setContentType(contentType string) (err error) {
 
 // open reads the decompressed input as far as its first record. With a nil plan, any header is accepted.
 func (d *decoder) open(plain io.Reader, reading wire.Reading, plan *schema.Plan) (err error) {
-	d.reader, err = format.Open(plain, d.format, reading, plan)
+	d.reader, err = d.opener.Open(plain, d.format, reading, plan)
 	if err != nil {
 		return err
 	}

@@ -206,7 +206,6 @@ func (p *processor) switchTo(next *stream.Stream) error {
 	// The rest of the input must be read as its start was.
 	reading := p.reading.Over(wire.Reading{Columns: p.typer.converter.Columns()})
 	p.stream = next
-	p.typer.asEarlier = nil
 	if err := p.typer.start(next.Plan, reading, p.typer.stopIfAmbiguous); err != nil {
 		return err
 	}

@@ -149,14 +149,13 @@ func (p *processor) read(ctx context.Context, body io.Reader) (readErr, err erro
 // open prepares the stages for a decompressed body.
 func (p *processor) open(ctx context.Context, plain io.Reader) error {
 	options := &p.input.Options
-	reading := options.Over(p.stream.Reading)
 	p.reading = p.stream.ReadingFor(options.Reading)
 	p.ahead = lookahead{}
 	if err := p.openReader(ctx, plain); err != nil {
 		return err
 	}
 	if p.verifier != nil {
-		p.verifier.start(reading, p.decoder.format, options.To)
+		p.verifier.start(options.Over(p.stream.Reading), p.decoder.format, options.To)
 	}
 	if options.CountKeys && !p.stream.Template.Keyless {
 		p.seenKeys = newKeySet()

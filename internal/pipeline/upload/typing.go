@@ -17,7 +17,7 @@ import (
 // the evidence of other cells. Failing that, the typer reads it as the stream's earlier inputs were read.
 type typer struct {
 	plan      *schema.Plan
-	converter *schema.Converter
+	converter schema.Converter
 	// stopIfAmbiguous says that the sender decides ambiguous cells itself, so earlier inputs are not consulted.
 	stopIfAmbiguous bool
 
@@ -29,11 +29,11 @@ type typer struct {
 }
 
 // start prepares the typer for an input that is read with some options.
-func (t *typer) start(plan *schema.Plan, reading wire.Reading, stopIfAmbiguous bool) (err error) {
+func (t *typer) start(plan *schema.Plan, reading wire.Reading, stopIfAmbiguous bool) error {
 	t.plan = plan
 	t.stopIfAmbiguous = stopIfAmbiguous
-	t.converter, err = schema.NewConverter(plan, reading)
-	if err != nil {
+	t.asEarlier = nil
+	if err := t.converter.Reset(plan, reading); err != nil {
 		return wire.AsProblem(err, wire.Invalid)
 	}
 	return nil
@@ -41,7 +41,7 @@ func (t *typer) start(plan *schema.Plan, reading wire.Reading, stopIfAmbiguous b
 
 // appendValue appends a record's typed JSON to dst.
 func (t *typer) appendValue(dst []byte, reader *format.Reader, record *format.Record) ([]byte, *schema.Error) {
-	typed, fault := reader.Type(dst, t.converter, record)
+	typed, fault := reader.Type(dst, &t.converter, record)
 	if fault == nil || !fault.Ambiguous || fault.Misread || t.stopIfAmbiguous || len(t.earlier.Columns) == 0 {
 		return typed, fault
 	}

@@ -2,7 +2,6 @@ package format
 
 import (
 	"bytes"
-	"cmp"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
@@ -17,7 +16,10 @@ import (
 // decoderFor returns what converts a charset to UTF-8. For UTF-8 itself that is transform.Nop, so that invalid bytes
 // are seen and rejected, not replaced.
 func decoderFor(charset string) (transform.Transformer, error) {
-	encoding, err := htmlindex.Get(cmp.Or(charset, "utf-8"))
+	if charset == "" {
+		return transform.Nop, nil
+	}
+	encoding, err := htmlindex.Get(charset)
 	if err != nil {
 		return nil, wire.Errorf(wire.UnsupportedFormat,
 			"charset %.40q is unknown; write one such as windows-1252, shift_jis or gbk", charset)
@@ -35,6 +37,9 @@ func decoderFor(charset string) (transform.Transformer, error) {
 func (r *Reader) decodeText() {
 	decoder, _ := decoderFor(r.Reading.Charset) // Open has checked the option
 	r.decoded = decoder != transform.Nop
+	if !r.decoded && r.buffer.endedCleanly() && r.buffer.peek(0) < utf8.RuneSelf {
+		return // the text is in memory, is UTF-8 and has no byte order mark, so it needs no copy
+	}
 	r.buffer.transform(unicode.BOMOverride(decoder))
 }
 

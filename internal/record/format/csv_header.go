@@ -28,7 +28,7 @@ func (r *Reader) openTable(plan *schema.Plan) error {
 		quoteInDoubt:   r.Reading.Quote == "",
 		onTotals:       r.noteTotals,
 	}
-	r.readRecord = r.csv.next
+	r.records = r.csv
 	if r.buffer.peek(0) == endOfInput {
 		if r.Reading.HeaderLine > 1 {
 			return unreadable(r.Reading.HeaderLine,

@@ -23,7 +23,7 @@ func featuresPath(input *inputBuffer) query.Path {
 
 // startsWithFeatureCollection consumes nothing, and looks no further than the first value.
 func startsWithFeatureCollection(input *inputBuffer) bool {
-	if input.err != nil && !bytes.Contains(input.data, []byte(`"Feature`)) {
+	if input.err != nil && !bytes.Contains(input.data, []byte("Feature")) {
 		return false // this spares the decoder for a broker's message, which is in memory as a whole
 	}
 	decoder := jsontext.NewDecoder(&peekingReader{input: input}, rawjson.Lenient)

@@ -42,8 +42,8 @@ type jsonReader struct {
 const midLine = -1
 
 func (r *Reader) openJSON(plan *schema.Plan) {
-	r.json = &jsonReader{input: &r.buffer}
-	r.readRecord = r.json.next
+	r.json = jsonReader{input: &r.buffer}
+	r.records = &r.json
 	switch r.Reading.Records {
 	case ".":
 	case "":

@@ -58,10 +58,10 @@ type Reader struct {
 	// decoded says that the text was converted from another charset, so that an invalid byte shows as U+FFFD.
 	decoded bool
 	record  Record
-	// readRecord is the next method of the format's own reader.
-	readRecord func(*Record) error
-	csv        *csvReader
-	json       *jsonReader
+	// records is the format's own reader.
+	records interface{ next(*Record) error }
+	csv     *csvReader
+	json    jsonReader
 	// table says which column holds which field. It is set for a table that was opened with a plan.
 	table *schema.Table
 }
@@ -85,10 +85,19 @@ func Check(reading wire.Reading) error {
 //
 // An input that is a *bytes.Buffer, as a broker's message is, is read in place.
 func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Plan) (*Reader, error) {
+	return new(Opener).Open(input, format, reading, plan)
+}
+
+// Opener opens one input after another in the same memory, which matters when each has only one record.
+type Opener struct{ reader Reader }
+
+// Open is like the function Open. The reader is valid until the next call.
+func (o *Opener) Open(input io.Reader, format string, reading wire.Reading, plan *schema.Plan) (*Reader, error) {
 	if err := Check(reading); err != nil {
 		return nil, wire.AsProblem(err, wire.Invalid)
 	}
-	r := &Reader{Reading: reading, format: format}
+	r := &o.reader
+	*r = Reader{Reading: reading, format: format}
 	if inMemory, ok := input.(*bytes.Buffer); ok {
 		r.buffer = bufferOfBytes(inMemory.Bytes())
 	} else {
@@ -102,7 +111,7 @@ func Open(input io.Reader, format string, reading wire.Reading, plan *schema.Pla
 	}
 	switch {
 	case r.IsProtobuf():
-		r.readRecord = (&protobufReader{input: &r.buffer, delimited: format == wire.DelimitedProtobuf}).next
+		r.records = &protobufReader{input: &r.buffer, delimited: format == wire.DelimitedProtobuf}
 	case r.IsTable():
 		err := r.openTable(plan)
 		if inputErr := r.inputError(); inputErr != nil {
@@ -131,14 +140,14 @@ func (r *Reader) IsProtobuf() bool { return strings.HasPrefix(r.format, wire.Pro
 // IsDocument reports whether the last record was a JSON object outside any array, and no option says that such an
 // object is a record.
 func (r *Reader) IsDocument() bool {
-	return r.json != nil && r.json.sawBareObject && r.Reading.Records == ""
+	return r.json.sawBareObject && r.Reading.Records == ""
 }
 
 // Next returns the next record, or io.EOF.
 func (r *Reader) Next() (*Record, error) {
 	record := &r.record
 	*record = Record{Cells: record.Cells[:0]}
-	err := r.readRecord(record)
+	err := r.records.next(record)
 	if r.buffer.exhausted {
 		// What was read up to a failure of the input may look like a whole record, and be only half of one.
 		if inputErr := r.inputError(); inputErr != nil {

@@ -5,6 +5,7 @@ package schema
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/freshet-hub/freshet/wire"
@@ -137,6 +138,8 @@ type columnTree struct {
 	// shared has, by message, the columns of the paths that get none of their own: those past maxColumns, and those
 	// at which another type of message was read first, as happens in an Any.
 	shared map[*Plan][]columnState
+	// spare is memory for the next columns that are made.
+	spare []columnState
 }
 
 // fieldsOf returns the columns for the fields of a message that is read at parent.
@@ -148,7 +151,8 @@ func (t *columnTree) fieldsOf(parent *columnState, p *Plan) []columnState {
 	if fields := t.shared[p]; fields != nil && !getsOwn {
 		return fields
 	}
-	fields := make([]columnState, len(p.Fields))
+	fields := slices.Grow(t.spare[:0], len(p.Fields))[:len(p.Fields)]
+	t.spare = nil
 	for i, f := range p.Fields {
 		fields[i] = columnState{
 			parent:      parent,

@@ -55,24 +55,49 @@ type Converter struct {
 // NewConverter returns a converter, or says what is wrong with the reading options.
 // With a nil plan it only checks the options.
 func NewConverter(plan *Plan, reading wire.Reading) (*Converter, error) {
+	c := new(Converter)
+	return c, c.Reset(plan, reading)
+}
+
+// Reset makes c what NewConverter would return. It keeps c's memory and its time zone, since making those anew costs as
+// much as typing a broker's message.
+func (c *Converter) Reset(plan *Plan, reading wire.Reading) error {
 	err := errors.Join(
 		OneOf("new_columns", reading.NewColumns, wire.NewColumnsAdd, wire.NewColumnsHold, wire.NewColumnsIgnore),
 		OneOf("decimal", reading.Decimal, ".", ","),
 		OneOf("date_order", reading.DateOrder, "dmy", "mdy", "ymd"),
 		OneOf("epoch", reading.Epoch, "s", "ms", "us", "ns"),
 	)
-	zone, zoneErr := time.LoadLocation(reading.TimeZone)
-	if zoneErr != nil || reading.TimeZone == "Local" {
-		zoneErr = fmt.Errorf(`time_zone %.60q is unknown; write one such as "Europe/Paris"`, reading.TimeZone)
+	zone := c.zone
+	if zone == nil || reading.TimeZone != c.reading.TimeZone {
+		var zoneErr error
+		zone, zoneErr = loadZone(reading.TimeZone)
 		err = errors.Join(err, zoneErr)
 	}
 	if len(reading.Nulls) > 100 {
 		err = errors.Join(err, errors.New("nulls may list 100 markers"))
 	}
 	reading.IgnoreUnknown = reading.IgnoresUnknown()
-	c := &Converter{plan: plan, reading: reading, zone: zone}
+	*c = Converter{
+		plan:       plan,
+		reading:    reading,
+		zone:       zone,
+		columns:    columnTree{spare: c.columns.root.fields},
+		ends:       c.ends[:0],
+		jsonValues: c.jsonValues[:0],
+		wireFields: c.wireFields[:0],
+		number:     c.number[:0],
+	}
 	c.column = &c.columns.root
-	return c, errors.Join(err, c.columns.applyOptions(plan, reading))
+	return errors.Join(err, c.columns.applyOptions(plan, reading))
+}
+
+func loadZone(name string) (*time.Location, error) {
+	zone, err := time.LoadLocation(name)
+	if err != nil || name == "Local" {
+		return nil, fmt.Errorf(`time_zone %.60q is unknown; write one such as "Europe/Paris"`, name)
+	}
+	return zone, nil
 }
 
 // WithEarlier returns a second converter, for the records in which c finds an ambiguous cell. Where the options state
