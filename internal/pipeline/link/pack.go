@@ -9,6 +9,10 @@ import (
 	"github.com/freshet-hub/freshet/change"
 )
 
+// maxUnpackedBytes bounds the commits of one answer. It is far above the limit of a user's commit, which does not hold
+// for a view's: that has all the rows that one commit of its input has changed.
+const maxUnpackedBytes = 2 << 30
+
 var (
 	// The options are fixed and valid.
 	compressor = sync.OnceValue(func() *zstd.Encoder {
@@ -16,7 +20,7 @@ var (
 		return encoder
 	})
 	decompressor = sync.OnceValue(func() *zstd.Decoder {
-		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*change.MaxCommitBytes))
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxUnpackedBytes))
 		return decoder
 	})
 )

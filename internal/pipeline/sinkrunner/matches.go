@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine/catalog"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
 )
@@ -33,8 +34,10 @@ const (
 // position orders the changes that a sink reads. It is the index of a log entry followed by the number of a change.
 type position uint64
 
+// positionAt is the position of a change. Only a view's commit can have more changes than there is room for, and it has
+// each key once, so its last ones may share a position.
 func positionAt(index uint64, number int) position {
-	return position(index<<changeBits) + position(number) + 1
+	return position(index<<changeBits) + position(min(number, change.MaxCommitChanges)) + 1
 }
 
 // positionAfter is the position of a backfill or a retry that follows a log entry.
