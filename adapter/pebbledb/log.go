@@ -90,6 +90,10 @@ func (d *Disk) logOptions() *pebble.Options {
 	// Compression would gain little: the log's size limit counts uncompressed bytes, and most entries are trimmed
 	// without ever being read from the disk.
 	opts.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	// The catalog is read by key, and each such read of a large catalog fetches and checks a whole block.
+	for i := range opts.Levels {
+		opts.Levels[i].BlockSize = 4 << 10
+	}
 	opts.Experimental.SpanPolicyFunc = func(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
 		if len(start) == 0 || start[0] < catalogTag {
 			end = []byte{catalogTag}
@@ -208,6 +212,9 @@ func (l *Log) Append(_ context.Context, entries []commitlog.Entry) error {
 	size := 0
 	for _, e := range entries {
 		size += len(e.Data)
+		for _, r := range e.Catalog {
+			size += len(r.Key) + len(r.Value)
+		}
 	}
 	batch := newBatch(l.db, size)
 	defer batch.Close()

@@ -56,6 +56,8 @@ type batch struct {
 	delta      deltaBuilder
 	// rows is the number of changes that were added, and size is about the memory that they take.
 	rows, size int
+	// largest is the most rows that a batch has had since releaseIfIdle.
+	largest int
 
 	// data has the key and the new entry of each update.
 	data    []byte
@@ -125,6 +127,7 @@ func (b *batch) finish(contributions *packed.Map) (groups []byte, records []comm
 	if records, err = contributions.Update(len(b.updates), keyOf, b.updateKey); err != nil {
 		return nil, nil, err
 	}
+	b.largest = max(b.largest, b.rows)
 	b.rows = 0
 	b.size = 0
 	b.data = b.data[:0]
@@ -133,11 +136,14 @@ func (b *batch) finish(contributions *packed.Map) (groups []byte, records []comm
 	return groups, b.failures.takeRecords(records), err
 }
 
-// release frees the memory of an empty batch.
-func (b *batch) release() {
-	b.data = nil
-	b.updates = nil
-	b.delta = deltaBuilder{calculator: b.calculator}
+// releaseIfIdle frees the memory of an empty batch, unless a load has used it since the last call.
+func (b *batch) releaseIfIdle() {
+	if b.largest < loadRows {
+		b.data = nil
+		b.updates = nil
+		b.delta = deltaBuilder{calculator: b.calculator}
+	}
+	b.largest = 0
 }
 
 // updateKey adds the net effect of one key's updates to the delta, and returns the entry to store.

@@ -95,7 +95,7 @@ func (s *session) run(ctx context.Context) error {
 				return nil
 			}
 			if s.input != nil {
-				s.input.batch.release()
+				s.input.batch.releaseIfIdle()
 			}
 			lastCheck = time.Now()
 			timer.Reset(checkInterval)

@@ -128,7 +128,7 @@ func (m *Map) addRun(entries *entryBuffer) (records []commitlog.Record, err erro
 // gather returns the newest entry of each key whose hash is between low and high, inclusive. It takes them from some
 // runs, and from newest, whose entries win over those.
 func (m *Map) gather(newest []Entry, runs []run, low, high uint64, tombstones bool) (*entryBuffer, error) {
-	entries := newest
+	entries := slices.Grow(newest, expectedEntries(runs, low, high))
 	for _, r := range slices.Backward(runs) {
 		for page := r.pageOf(low); page <= r.pageOf(high); page++ {
 			data, err := m.Catalog.Get(m.pageKey(r, page))
@@ -140,7 +140,7 @@ func (m *Map) gather(newest []Entry, runs []run, low, high uint64, tombstones bo
 			}
 		}
 	}
-	gathered := new(entryBuffer)
+	gathered := newEntryBuffer(entries)
 	keyOf := func(i int) []byte { return entries[i].Key }
 	return gathered, m.eachKey(len(entries), keyOf, func(hash uint64, key []byte, same []int) error {
 		if value := entries[same[0]].Value; low <= hash && hash <= high && (tombstones || len(value) > 0) {
@@ -148,6 +148,15 @@ func (m *Map) gather(newest []Entry, runs []run, low, high uint64, tombstones bo
 		}
 		return nil
 	})
+}
+
+// expectedEntries returns a little more than the likely number of entries in those pages of some runs that have the
+// hashes from low to high.
+func expectedEntries(runs []run, low, high uint64) (entries int) {
+	for _, r := range runs {
+		entries += r.Entries * (r.pageOf(high) - r.pageOf(low) + 1) / (r.Segments * r.Pages)
+	}
+	return entries + entries/8
 }
 
 // Scan returns some entries, and the cursor of the next call. The cursor is zero at the start and after the last

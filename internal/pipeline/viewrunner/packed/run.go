@@ -10,6 +10,7 @@ package packed
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -18,7 +19,8 @@ import (
 )
 
 const (
-	pageBytes      = 8 << 10
+	// pageBytes is what a lookup reads. It suits the size of the catalog's blocks.
+	pageBytes      = 4 << 10
 	segmentBytes   = 256 << 10
 	segmentEntries = 4096
 	// sampleEntries is how many entries an update adds before it estimates the size of all.
@@ -80,6 +82,15 @@ type entryEnd struct {
 	end  int
 }
 
+// newEntryBuffer returns an empty buffer that has room for some entries.
+func newEntryBuffer(entries []Entry) *entryBuffer {
+	size := 0
+	for _, e := range entries {
+		size += len(e.Key) + len(e.Value) + 2*binary.MaxVarintLen16
+	}
+	return &entryBuffer{data: make([]byte, 0, size), ends: make([]entryEnd, 0, len(entries))}
+}
+
 func (b *entryBuffer) add(hash uint64, key, value []byte) {
 	b.data = AppendField(AppendField(b.data, key), value)
 	b.ends = append(b.ends, entryEnd{hash: hash, end: len(b.data)})
@@ -90,7 +101,7 @@ func (b *entryBuffer) add(hash uint64, key, value []byte) {
 
 // reserve makes room for a total number of entries like those that the buffer has, within reason.
 func (b *entryBuffer) reserve(entries int) {
-	b.data = slices.Grow(b.data, min(len(b.data)*entries/len(b.ends), 32*segmentBytes))
+	b.data = slices.Grow(b.data, min(len(b.data)*(entries+entries/16)/len(b.ends), 32*segmentBytes))
 	b.ends = slices.Grow(b.ends, entries)
 }
 
