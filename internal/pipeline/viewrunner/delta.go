@@ -3,6 +3,7 @@ package viewrunner
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 	"slices"
 
 	"github.com/freshet-hub/freshet/internal/pipeline/viewrunner/packed"
@@ -45,12 +46,26 @@ func decodeGroups(groups []groupRecord, data []byte) ([]groupRecord, error) {
 	return groups, fields.Err()
 }
 
+// countGroups returns the number of groupRecords in some data.
+func countGroups(data []byte) int {
+	count := 0
+	for fields := (packed.Fields{Rest: data}); fields.More(); count++ {
+		fields.Bytes()
+	}
+	return count / 3
+}
+
 // deltaBuilder sums up contributions by group.
 type deltaBuilder struct {
 	calculator calculator
 	// numbers has each group's index in groups.
 	numbers map[string]int
 	groups  []pendingGroup
+	// terms has an entry for each contribution: the offset of its group's previous one, its sign and its arguments.
+	// One buffer serves all groups, since there may be a group for each row.
+	terms []byte
+	// groupBytes is the mean size of a group in the last delta.
+	groupBytes int
 
 	members []valueset.Member
 	record  groupRecord
@@ -59,9 +74,11 @@ type deltaBuilder struct {
 
 type pendingGroup struct {
 	group string
-	// terms has the sign and the arguments of each contribution.
-	terms []byte
+	// lastTerm is an offset in deltaBuilder.terms, or noTerm.
+	lastTerm int64
 }
+
+const noTerm = -1
 
 // add adds a contribution if sign is 1, and retracts it if sign is -1. It ignores an empty one.
 func (d *deltaBuilder) add(contribution []byte, sign int64) {
@@ -70,7 +87,24 @@ func (d *deltaBuilder) add(contribution []byte, sign int64) {
 	}
 	group, arguments := d.calculator.split(contribution)
 	g := d.pending(group)
-	g.terms = packed.AppendField(binary.AppendVarint(g.terms, sign), arguments)
+	previous := g.lastTerm
+	g.lastTerm = int64(len(d.terms))
+	d.terms = binary.AppendVarint(d.terms, previous)
+	d.terms = packed.AppendField(binary.AppendVarint(d.terms, sign), arguments)
+}
+
+// termsOf yields the arguments and the sign of each contribution to a group, from the last to the first.
+func (d *deltaBuilder) termsOf(g pendingGroup) iter.Seq2[[]byte, int64] {
+	return func(yield func([]byte, int64) bool) {
+		for offset := g.lastTerm; offset != noTerm; {
+			term := packed.Fields{Rest: d.terms[offset:]}
+			offset = term.Int()
+			sign := term.Int()
+			if !yield(term.Bytes(), sign) {
+				return
+			}
+		}
+	}
 }
 
 // pending returns a group's place in the delta, and adds it if it is new.
@@ -82,7 +116,7 @@ func (d *deltaBuilder) pending(group []byte) *pendingGroup {
 	if d.numbers == nil {
 		d.numbers = map[string]int{}
 	}
-	d.groups = append(d.groups, pendingGroup{group: string(group)})
+	d.groups = append(d.groups, pendingGroup{group: string(group), lastTerm: noTerm})
 	number = len(d.groups) - 1
 	d.numbers[d.groups[number].group] = number
 	return &d.groups[number]
@@ -90,12 +124,15 @@ func (d *deltaBuilder) pending(group []byte) *pendingGroup {
 
 // finish returns delta.Groups, and empties the builder.
 func (d *deltaBuilder) finish() (groups []byte, err error) {
+	if len(d.groups) == 0 {
+		return nil, nil
+	}
+	groups = make([]byte, 0, len(d.groups)*min(d.groupBytes+d.groupBytes/8, len(d.terms)/len(d.groups)*2))
 	state := d.calculator.state()
 	for _, g := range d.groups {
 		state.Reset()
-		for terms := (packed.Fields{Rest: g.terms}); terms.More(); {
-			sign := terms.Int()
-			if err := state.Add(terms.Bytes(), sign); err != nil {
+		for arguments, sign := range d.termsOf(g) {
+			if err := state.Add(arguments, sign); err != nil {
 				return nil, err
 			}
 		}
@@ -103,23 +140,24 @@ func (d *deltaBuilder) finish() (groups []byte, err error) {
 		d.record.state = state.Append(d.record.state[:0])
 		d.record.sets = d.record.sets[:0]
 		for set := range d.calculator.sets() {
-			d.encoded = valueset.AppendMembers(d.encoded[:0], d.setChanges(g.terms, set))
+			d.encoded = valueset.AppendMembers(d.encoded[:0], d.setChanges(g, set))
 			d.record.sets = packed.AppendField(d.record.sets, d.encoded)
 		}
 		groups = d.record.append(groups)
 	}
+	d.groupBytes = len(groups) / len(d.groups)
+	d.terms = d.terms[:0]
 	clear(d.numbers)
 	clear(d.groups)
 	d.groups = d.groups[:0]
 	return groups, nil
 }
 
-// setChanges returns what some terms change in one set, sorted by value.
-func (d *deltaBuilder) setChanges(encoded []byte, set int) []valueset.Member {
+// setChanges returns what a group's terms change in one set, sorted by value.
+func (d *deltaBuilder) setChanges(g pendingGroup, set int) []valueset.Member {
 	d.members = d.members[:0]
-	for terms := (packed.Fields{Rest: encoded}); terms.More(); {
-		sign := terms.Int()
-		if m := d.calculator.member(terms.Bytes(), set); len(m.Value) > 0 {
+	for arguments, sign := range d.termsOf(g) {
+		if m := d.calculator.member(arguments, set); len(m.Value) > 0 {
 			m.Count = sign
 			d.members = append(d.members, m)
 		}

@@ -176,11 +176,11 @@ func requestSize(changes []change.Change, records []commitlog.Record) (size int)
 
 // addGroups returns what the groups of a delta change in the view's rows and in its state.
 func (o *output) addGroups(encoded []byte) (changes []change.Change, records []commitlog.Record, err error) {
-	groups, err := decodeGroups(nil, encoded)
+	groups, err := decodeGroups(make([]groupRecord, 0, countGroups(encoded)), encoded)
 	if err != nil {
 		return nil, nil, err
 	}
-	var keys []byte
+	keys := make([]byte, 0, 32*len(groups))
 	ends := make([]int, len(groups)+1)
 	for i, g := range groups {
 		keys = o.editor.appendStorageKey(keys, g.group)
