@@ -18,7 +18,7 @@ type serveCommand struct {
 type hubFlags struct {
 	Data    string   `help:"The data folder (default ./freshet-data; for dapr ./freshet-dapr-APP)." placeholder:"DIR"`
 	Listen  string   `help:"The address of the hub's API (default 127.0.0.1:7400; for dapr none)." placeholder:"ADDR"`
-	Abandon []string `help:"Start even though the configuration would lose this storage's keys or history." placeholder:"STORAGE"`
+	Abandon []string `help:"Start even though that loses this storage's keys or history." placeholder:"STORAGE"`
 	Copy    bool     `help:"Treat the data folder as a copy, such as a disk snapshot. Pass it on one start only."`
 	Verbose bool     `help:"Log debug messages too."`
 
