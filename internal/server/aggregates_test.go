@@ -247,7 +247,8 @@ func TestQueriesOnTheCacheNeverSeeHalfACommitAndSeeEachAcknowledgedOne(t *testin
 
 func TestGroupsBeyondMemorySpillAndBeyondTheDiskLimitFail(t *testing.T) {
 	testkit.SkipIfShort(t, "it groups more than fits in memory")
-	h := hubtest.Start(t, "memory: 256MiB\nspill_limit: 48MiB")
+	// The first query spills 30 to 60 MB, as equal values may or may not meet in one table, and the second over 120.
+	h := hubtest.Start(t, "memory: 256MiB\nspill_limit: 80MiB")
 	for part := range 30 {
 		var pairs []string
 		for n := range 100 {
