@@ -84,16 +84,10 @@ func (b *partitionBatch) tryLog(
 		return commitlog.Point{}, err
 	}
 	if b.Late && len(commit.Changes) > 0 {
-		// Late changes are logged before their cursor, and not with it. Logging them again does no harm.
-		write := stream.LateWrite{Epoch: b.Epoch, Commit: b.Commit, FromInput: !b.Retried, Force: b.Force}
-		result, err := stream.ApplyLate(ctx, p, write)
-		if len(result.MayBeDeleted) > 0 {
-			err = ErrMayBeDeleted
-		}
+		commit.Changes, err = b.applyLate(ctx, p)
 		if err != nil {
 			return commitlog.Point{}, err
 		}
-		commit.Changes = nil
 	}
 	request := &sequencer.Request{
 		Commit:  commit,
@@ -105,6 +99,30 @@ func (b *partitionBatch) tryLog(
 		request.Stamped = func(first change.Version) []commitlog.Record { return b.stamped(first, p.Clock.Now()) }
 	}
 	return p.Load(ctx, request)
+}
+
+// applyLate logs the late changes whose homes keep rows. It does so before their cursor is logged, since a repeat after
+// a crash only writes the same rows again. It returns the other changes, without their versions. No row would reveal a
+// repeat of those, and a view would count it, so the caller has to log them together with the cursor.
+func (b *partitionBatch) applyLate(ctx context.Context, p *engine.Partition) (rowless []change.Change, err error) {
+	write := stream.LateWrite{Epoch: b.Epoch, Commit: b.Commit, FromInput: !b.Retried, Force: b.Force}
+	write.Commit.Changes = make([]change.Change, 0, len(b.Commit.Changes))
+	for _, c := range b.Commit.Changes {
+		if p.Storages.Home(c.Key).Keeps() {
+			write.Commit.Changes = append(write.Commit.Changes, c)
+			continue
+		}
+		c.Version = change.Version{}
+		rowless = append(rowless, c)
+	}
+	if len(write.Commit.Changes) == 0 {
+		return rowless, nil
+	}
+	result, err := stream.ApplyLate(ctx, p, write)
+	if len(result.MayBeDeleted) > 0 {
+		return nil, ErrMayBeDeleted
+	}
+	return rowless, err
 }
 
 // isLogged reports whether the batch has cursors, and all of them already have their new values.

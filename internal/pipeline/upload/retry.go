@@ -33,10 +33,8 @@ func (sv *Service) Retry(
 	if err := s.CheckReading(options.Reading); err != nil {
 		return wire.Retry{}, wire.AsProblem(err, wire.Invalid)
 	}
-	if s.Program != nil {
-		if err := sv.deliverLeftIntent(ctx, retryInput(s)); err != nil {
-			return wire.Retry{}, err
-		}
+	if err := sv.deliverLeftIntent(ctx, retryInput(s)); err != nil {
+		return wire.Retry{}, err
 	}
 	r := &retry{service: sv, stream: s, options: options}
 	err := sv.rejected.Update(ctx, s, func(page []*rejected.Record) ([]commitlog.Record, error) {

@@ -3,7 +3,8 @@ package upload
 // This file writes the records that have passed a retry. A record's outputs go together: if one of them has to wait for
 // force, so do the others. They may be in several partitions, so all are checked before any is written.
 // They are then logged through an intent that also deletes the rejected records (intent.go). Otherwise a crash could
-// leave a record both written and rejected, and after an edit of the transform the next retry would give it other keys.
+// leave a record both written and rejected. The next retry would then log it again if its home keeps no rows, and would
+// give it other keys after an edit of the transform.
 
 import (
 	"context"
@@ -27,18 +28,11 @@ type retried struct {
 // write writes the changes of a page, whose newest record comes first. It gives a fault to each record that has to
 // wait for force, and returns the number of records of which some change was written.
 func (r *retry) write(ctx context.Context, to string, page []retried) (records int, err error) {
-	streams := r.service.streams
 	// A record with a generated id has a key that nobody can have deleted.
 	force := r.options.Force || r.stream.Template.Keyless
-	if r.stream.Program == nil {
-		// Each record has one change, so nothing has to be checked first.
-		result, err := streams.WriteLate(ctx, r.stream, r.stream.Commit(to, newestChanges(page)), force)
-		holdBack(page, result.MayBeDeleted)
-		return result.Written, err
-	}
 	for {
 		changes := newestChanges(page)
-		checked, err := streams.CheckLate(ctx, r.stream.Commit(to, changes), force)
+		checked, err := r.service.streams.CheckLate(ctx, r.stream.Commit(to, changes), force)
 		if err != nil {
 			return 0, err
 		}

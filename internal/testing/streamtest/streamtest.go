@@ -50,14 +50,18 @@ func Run(t *testing.T, test func(t *testing.T, r *Rig)) {
 	synctest.Test(t, func(t *testing.T) { test(t, Start(t, 1)) })
 }
 
-// Start returns a rig with some number of partitions. It stops when the test ends.
-func Start(t testing.TB, partitions int) *Rig {
+// Start returns a rig with some number of partitions. It stops when the test ends. The edits change the options of
+// each partition.
+func Start(t testing.TB, partitions int, edits ...func(*engine.Options)) *Rig {
 	t.Helper()
 	r := &Rig{t: t}
 	for number := range partitions {
 		r.Engines = append(r.Engines, enginetest.Start(t, func(options *engine.Options) {
 			options.Number = number
 			options.Storages.Tombstones = Tombstones
+			for _, edit := range edits {
+				edit(options)
+			}
 		}))
 	}
 	r.start()
