@@ -154,11 +154,13 @@ func (c *compiler) compileAggregate() (transform.Schema, error) {
 type usedFields struct {
 	fields expr.Fields
 	kinds  map[string]expr.Kind
+	// prefix is put before each path in kinds.
+	prefix string
 }
 
 func (u *usedFields) Resolve(path []string) ([]string, expr.Type, error) {
 	stored, typ, err := u.fields.Resolve(path)
-	u.kinds[expr.JoinPath(path)] = typ.Kind
+	u.kinds[u.prefix+expr.JoinPath(path)] = typ.Kind
 	return stored, typ, err
 }
 
@@ -171,10 +173,13 @@ func (c *compiler) compileCopy() (transform.Schema, error) {
 	}
 	var fields expr.Fields
 	if output := program.Output.Plan; output != nil {
-		fields = output.ExprFields(c.reading)
+		fields = &usedFields{fields: output.ExprFields(c.reading), kinds: c.kinds, prefix: "key:"}
 		for _, column := range v.Definition.Select {
 			c.kinds[column.Name] = output.Field(column.Name).Kind.ExprKind()
 		}
+	}
+	for path, kind := range program.InputKinds {
+		c.kinds["input:"+path] = kind
 	}
 	if err := v.template.bindCopy(fields); err != nil {
 		return transform.Schema{}, err

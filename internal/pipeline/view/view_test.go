@@ -171,6 +171,24 @@ func TestOnlyAChangeOfTheTypesThatItUsesRebuildsAView(t *testing.T) {
 	}
 }
 
+func TestAChangeOfAnyTypeThatACopyReadsRebuildsIt(t *testing.T) {
+	for _, rest := range []string{
+		`"key": "v/{id}", "where": "string(x) = '1'"`,
+		`"key": "v/{id}", "select": {"id": "id", "shown": "string(x)"}`,
+		`"key": "v/{x}"`,
+	} {
+		with := func(fields string) *viewrunner.View {
+			return compileOne(t, fileWith(t, "int64 id = 1; "+fields), `{"from": "orders", `+rest+`}`).work
+		}
+		integers := with("int64 x = 2;")
+		testkit.Equal(t, with("int32 x = 2; string note = 3;").Fingerprint, integers.Fingerprint)
+		testkit.Equal(t, with("double x = 2;").Basis.Continues(integers.Basis), true)
+		if with("string x = 2;").Basis.Continues(integers.Basis) {
+			t.Errorf("a copy with %s goes on although x has become a string", rest)
+		}
+	}
+}
+
 // Hubs store a view's basis. If a new release computed another, each view of theirs would be rebuilt or would stop.
 func TestTheStoredBasisOfADefinitionStaysTheSame(t *testing.T) {
 	const definition = `{"from": "orders", "group_by": ["country"], "select": ["n=sum(qty)"]}`

@@ -20,7 +20,8 @@ type Basis struct {
 	Definition string `json:"definition"`
 	// Environment is a hash of the rest, such as the input's keys and the secrets, but not of Kinds.
 	Environment string `json:"environment"`
-	// Kinds has the kind of each field that an aggregate reads, or of each column of a copy.
+	// Kinds has the kind of each field that an aggregate reads. For a copy it has that of each column, of each field
+	// that an expression reads (as "input:PATH"), and of each field of the key (as "key:PATH").
 	Kinds map[string]expr.Kind `json:"kinds,omitempty"`
 }
 

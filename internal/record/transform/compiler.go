@@ -175,10 +175,21 @@ func (s *scope) Resolve(path []string) ([]string, expr.Type, error) {
 		index = len(s.found)
 		s.found = append(s.found, n)
 		s.indexes[expr.JoinPath(path)] = index
+		s.compiler.noteKind(expr.JoinPath(path), n.typ.Kind)
 	}
 	typ := s.found[index].typ
 	typ.Origin = s.found[index]
 	return []string{strconv.Itoa(index)}, typ, nil
+}
+
+// noteKind adds a path to Program.InputKinds, unless that has it.
+func (c *compiler) noteKind(path string, kind expr.Kind) {
+	if c.program.InputKinds == nil {
+		c.program.InputKinds = map[string]expr.Kind{}
+	}
+	if _, noted := c.program.InputKinds[path]; !noted {
+		c.program.InputKinds[path] = kind
+	}
 }
 
 func (s *scope) find(path []string) (*node, error) {

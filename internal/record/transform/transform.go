@@ -85,6 +85,8 @@ type Program struct {
 	Output Schema
 	// Derived is to be stored with the transform, and passed as Options.Previous when it is compiled again.
 	Derived wire.Derived
+	// InputKinds has the kind of each path that an expression reads, as of the first step that reads it.
+	InputKinds map[string]expr.Kind
 
 	operations []operation
 	registers  int
