@@ -1,7 +1,9 @@
 package store
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/freshet-hub/freshet/change"
 	"github.com/freshet-hub/freshet/internal/engine/follow"
@@ -173,6 +175,22 @@ func (set *Set) CheckValue(c *change.Change) error {
 		}
 	}
 	return nil
+}
+
+// ValueLimits returns a text that changes whenever a storage with a limit on the size of values starts or stops
+// following some of the keys, or gets another limit. It is empty if there is no such storage.
+func (set *Set) ValueLimits(keys keyexpr.Expr) string {
+	var limits strings.Builder
+	for _, s := range set.table().listed {
+		if s.valueBytes == 0 || s.dropping || !s.Keys().Intersects(keys) {
+			continue
+		}
+		fmt.Fprintf(&limits, " %s %s limit %d", s.ID(), s.Keys(), s.valueBytes)
+		if s.leaving {
+			limits.WriteString(" leaving")
+		}
+	}
+	return limits.String()
 }
 
 // CheckSize refuses a put that is past the hub's limit, or past a volume's limit if that is not zero.

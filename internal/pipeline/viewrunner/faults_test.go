@@ -10,8 +10,10 @@ import (
 	"github.com/freshet-hub/freshet/internal/engine"
 	"github.com/freshet-hub/freshet/internal/engine/catalog"
 	"github.com/freshet-hub/freshet/internal/engine/commitlog"
+	"github.com/freshet-hub/freshet/internal/store"
 	"github.com/freshet-hub/freshet/internal/testing/enginetest"
 	"github.com/freshet-hub/freshet/internal/testing/testkit"
+	"github.com/freshet-hub/freshet/keyexpr"
 	"github.com/freshet-hub/freshet/storage"
 	"github.com/freshet-hub/freshet/wire"
 )
@@ -139,6 +141,26 @@ func TestARowThatWasTooLargeIsPublishedOnceItsHomeTakesIt(t *testing.T) {
 
 		limit = 100
 		r.nodes[0].restart()
+		testkit.Equal(t, r.read("sums/*"), values{"sums/0": `{"g":0,"s":2}`})
+		testkit.Equal(t, r.status("sums").FailedRows, 0)
+	})
+}
+
+func TestARowThatWasTooLargeForAReplicaIsPublishedOnceThatIsRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1, func(o *engine.Options) { o.Storages.Volumes["small"] = limited{valueBytes: new(5)} })
+		storages := r.nodes[0].Partition.Storages
+		edit := store.Edit{Name: "replica", May: func(keyexpr.Expr) error { return nil }}
+		_, err := storages.Define(t.Context(), edit, wire.Storage{Keys: keyexpr.MustParse("sums/*"), Volume: "small"})
+		testkit.Must(t, err)
+		r.define(sums(t))
+		r.write(many(0, 2, 1)...)
+		testkit.Equal(t, r.read("sums/*"), values{})
+		testkit.Equal(t, r.status("sums").FailedRows, 1)
+
+		_, err = storages.Remove(t.Context(), edit)
+		testkit.Must(t, err)
+		time.Sleep(time.Minute)
 		testkit.Equal(t, r.read("sums/*"), values{"sums/0": `{"g":0,"s":2}`})
 		testkit.Equal(t, r.status("sums").FailedRows, 0)
 	})

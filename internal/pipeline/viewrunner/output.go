@@ -275,9 +275,11 @@ func (o *output) report() {
 	})
 }
 
-// checkOrigin starts a publication if the view's stored rows may have changed behind its back.
+// checkOrigin starts a publication if the view's stored rows may have changed behind its back, or if other limits
+// on the size of a value decide which rows can be shown.
 func (o *output) checkOrigin() {
-	if origin := o.runner.partition.originOf(o.view.Keys); origin != o.state.Build.Origin {
+	origin := o.runner.partition.originOf(o.view.Keys) + o.engine.Storages.ValueLimits(o.view.Keys)
+	if origin != o.state.Build.Origin {
 		o.state.Build.Origin = origin
 		o.state.Publication = new(publication)
 	}
