@@ -77,7 +77,7 @@ func BenchmarkViewFromKafka(b *testing.B) {
 			took := time.Since(h.launched)
 			stop()
 			h.requireCounted(c.counted + 1)
-			return map[string]float64{"s": took.Seconds(), "peak-MB": h.peakMB()}
+			return map[string]float64{"s": took.Seconds(), "cpu-s": cpu(b, h.Cmd.Process.Pid), "peak-MB": h.peakMB()}
 		}
 		b.Run(c.name, func(b *testing.B) { compare(b, "kafka-streams", peer, freshet) })
 	}
@@ -118,6 +118,7 @@ func BenchmarkLoadWithView(b *testing.B) {
 			report(b, map[string]float64{
 				"s":           took.Seconds(),
 				"times-plain": took.Seconds() / plain.Seconds(),
+				"cpu-s":       cpu(b, h.Cmd.Process.Pid),
 				"peak-MB":     h.peakMB(),
 			})
 		})
@@ -128,9 +129,11 @@ func BenchmarkLoadWithView(b *testing.B) {
 func BenchmarkViewToWatcher(b *testing.B) {
 	h := startHub(b, orderStream(b)+salesView)
 	received := make(chan time.Time, 1)
+	var last client.Event
 	go func() {
-		for _, err := range h.Watch(b.Context(), "sales/*", client.WatchOptions{}) {
+		for event, err := range h.Watch(b.Context(), "sales/*", client.WatchOptions{}) {
 			if err == nil {
+				last = event
 				received <- time.Now()
 			}
 		}
@@ -143,6 +146,7 @@ func BenchmarkViewToWatcher(b *testing.B) {
 		testkit.Must(b, err)
 		times = append(times, (<-received).Sub(start))
 	}
-	h.requireCounted(len(times))
+	// A watcher may be ahead of the storage, so a query could still miss the last order.
+	testkit.Equal(b, string(last.Changes[0].Bytes()), `{"country":"ZZ","orders":1000,"revenue":1000}`)
 	report(b, latencies(times))
 }

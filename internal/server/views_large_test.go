@@ -30,6 +30,8 @@ sinks: [{name: out, keys: "copy/**", url: "target:out", transform: [where: id < 
 			pairs = append(pairs, fmt.Sprint("in/", id), value)
 		}
 		h.Set(pairs...)
+	}
+	await := func(turn int) {
 		last := fmt.Sprintf("copy/%d/%d", turn, rows-1)
 		testkit.Eventually(t, "the view has "+last, func() bool { return h.Value(last) != "[not_found]" })
 		testkit.Eventually(t, "the link has "+last, func() bool { return follower.Value(last) == h.Value(last) })
@@ -41,6 +43,7 @@ sinks: [{name: out, keys: "copy/**", url: "target:out", transform: [where: id < 
 	}
 
 	write(1)
+	await(1)
 	for event, err := range h.Watch(t.Context(), "copy/**", client.WatchOptions{}) {
 		testkit.Must(t, err)
 		if !event.Ready {
@@ -49,6 +52,7 @@ sinks: [{name: out, keys: "copy/**", url: "target:out", transform: [where: id < 
 		}
 		write(2)
 	}
+	await(2)
 	requireMoved(follower)
 	testkit.Eventually(t, "the sink has all", func() bool { return len(h.Target("out").Arrived()) >= 300 })
 	testkit.Equal(t, len(h.Target("out").Arrived()), 300)
