@@ -37,7 +37,7 @@ func (h *hub) awaitKey(key string) {
 
 // requireCounted checks how many orders the view has counted.
 func (h *hub) requireCounted(orders int) {
-	text := post(h.b, h.URL+"/v1/query", `{"keys": "sales/*", "select": {"n": "sum(orders)"}}`)
+	text := post(h.b, h.URL+"/v1/query", `{"keys": "sales/**", "select": {"n": "sum(orders)"}}`)
 	testkit.Equal(h.b, string(bytes.TrimSpace(text)), fmt.Sprintf(`{"results":[{"value":{"n":%d}}]}`, orders))
 }
 

@@ -47,8 +47,8 @@ func (r *Reader) openJSON(plan *schema.Plan) {
 	switch r.Reading.Records {
 	case ".":
 	case "":
-		wantsCollections := plan != nil && plan.Field(featuresMember) != nil
-		if !wantsCollections && startsWithFeatureCollection(&r.buffer) {
+		// A schema that has this member wants whole collections. That is asked last, since it is the slower question.
+		if startsWithFeatureCollection(&r.buffer) && (plan == nil || plan.Field(featuresMember) == nil) {
 			r.json.geoJSON = true
 			r.Reading.Records = featuresMember
 			r.Notes = append(r.Notes, "each feature of the GeoJSON collection is a record")
