@@ -51,6 +51,8 @@ type LateResult struct {
 	MayBeDeleted []string `json:"Doubtful"`
 	// Keys lists the keys that would be written. Only CheckLate sets it.
 	Keys []string `json:"Keys,omitempty"`
+	// Events lists those of Keys whose home keeps no rows, so that no change of them supersedes another.
+	Events []string `json:"Events,omitempty"`
 }
 
 // ApplyLate logs those of the changes that are still the newest of their keys. It runs on the partition's owner.
@@ -127,6 +129,7 @@ func checkLate(ctx context.Context, p *engine.Partition, check lateCheck) (resul
 		switch {
 		case !p.Storages.Home(c.Key).Keeps():
 			result.Keys = append(result.Keys, c.Key)
+			result.Events = append(result.Events, c.Key)
 		case !check.Force && mayBeDeleted(p, &c, row):
 			result.MayBeDeleted = append(result.MayBeDeleted, c.Key)
 		case c.Version.After(row.Version) && !p.Shadowed(&c):
@@ -167,6 +170,7 @@ func (r *Registry) sumLate(
 		}
 		total.Written += result.Written
 		total.Keys = append(total.Keys, result.Keys...)
+		total.Events = append(total.Events, result.Events...)
 		total.MayBeDeleted = append(total.MayBeDeleted, result.MayBeDeleted...)
 	}
 	return total, nil

@@ -41,7 +41,7 @@ func loggedKeys(t *testing.T, r *streamtest.Rig, after uint64) (keys []string) {
 }
 
 // crashAtEachAppend cuts some work short at each append to the log in turn, and repeats it after a restart. It checks
-// that the log then has one change of each key. Prepare returns the work.
+// that the log then has just the changes of keys. Prepare returns the work.
 func crashAtEachAppend(t *testing.T, keys []string, prepare func(*testing.T, *streamtest.Rig) func() error) {
 	for allowed, crashed := 0, true; crashed; allowed++ {
 		synctest.Test(t, func(t *testing.T) {
@@ -83,9 +83,12 @@ func TestALateInputOnTheVolumeNoneIsLoggedOnceThroughACrash(t *testing.T) {
 }
 
 func TestARetriedRecordOnTheVolumeNoneIsLoggedOnceThroughACrash(t *testing.T) {
-	crashAtEachAppend(t, []string{"s/kept/a", "s/none/b"}, func(t *testing.T, r *streamtest.Rig) func() error {
+	want := []string{"s/kept/a", "s/none/b", "s/none/b"}
+	crashAtEachAppend(t, want, func(t *testing.T, r *streamtest.Rig) func() error {
 		r.Define("s/{home}/{id}", "string home = 1; string id = 2; int32 n = 3;")
-		_, err := r.Upload(upload.Uploader{Lasting: true}, streamtest.CSV("home,id,n\nkept,a,0.5\nnone,b,0.5\n"))
+		// A stored key gets only its newest record, while each record on the volume none is an event.
+		const input = "home,id,n\nkept,a,0.5\nnone,b,0.5\nkept,a,1.5\nnone,b,1.5\n"
+		_, err := r.Upload(upload.Uploader{Lasting: true}, streamtest.CSV(input))
 		testkit.Must(t, err)
 		r.Define("s/{home}/{id}", "string home = 1; string id = 2; double n = 3;")
 		return func() error {

@@ -31,7 +31,7 @@ func (r *retry) write(ctx context.Context, to string, page []retried) (records i
 	// A record with a generated id has a key that nobody can have deleted.
 	force := r.options.Force || r.stream.Template.Keyless
 	for {
-		changes := newestChanges(page)
+		changes := newestChanges(page, nil)
 		checked, err := r.service.streams.CheckLate(ctx, r.stream.Commit(to, changes), force)
 		if err != nil {
 			return 0, err
@@ -42,8 +42,9 @@ func (r *retry) write(ctx context.Context, to string, page []retried) (records i
 			continue
 		}
 		passed := setOf(checked.Keys)
-		changes = slices.DeleteFunc(changes, func(c change.Change) bool { return !passed[c.Key] })
-		return countOwners(page, checked.Keys), r.logChecked(ctx, to, changes, page)
+		events := setOf(checked.Events)
+		changes = slices.DeleteFunc(newestChanges(page, events), func(c change.Change) bool { return !passed[c.Key] })
+		return countOwners(page, checked.Keys, events), r.logChecked(ctx, to, changes, page)
 	}
 }
 
@@ -78,12 +79,13 @@ func (r *retry) logChecked(ctx context.Context, to string, changes []change.Chan
 	return pl.flush()
 }
 
-// newestChanges returns the newest change of each key among the records that have no fault, the oldest first.
-func newestChanges(page []retried) (changes []change.Change) {
+// newestChanges returns the newest change of each key among the records that have no fault, the oldest first. Of
+// the keys in events it returns every change.
+func newestChanges(page []retried, events map[string]bool) (changes []change.Change) {
 	seen := map[string]bool{}
 	for _, record := range page {
 		for _, c := range slices.Backward(record.changes) {
-			if !seen[c.Key] {
+			if !seen[c.Key] || events[c.Key] {
 				seen[c.Key] = true
 				changes = append(changes, c)
 			}
@@ -110,15 +112,17 @@ func mayBeDeletedFault(key string) *schema.Error {
 		" may have been deleted since; to write it all the same, retry with force (--force)"}
 }
 
-// countOwners returns the number of records that have the newest change of one of some keys.
-func countOwners(page []retried, keys []string) (records int) {
+// countOwners returns the number of records that have the newest change of one of some keys, or any change of a key
+// in events.
+func countOwners(page []retried, keys []string, events map[string]bool) (records int) {
 	unclaimed := setOf(keys)
 	for _, record := range page {
-		before := len(unclaimed)
+		owns := false
 		for _, c := range record.changes {
+			owns = owns || unclaimed[c.Key] || events[c.Key]
 			delete(unclaimed, c.Key)
 		}
-		if len(unclaimed) < before {
+		if owns {
 			records++
 		}
 	}
