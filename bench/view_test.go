@@ -49,7 +49,7 @@ func BenchmarkViewFromKafka(b *testing.B) {
 	topic(b, broker, "sales").Close()
 	producer := topic(b, broker, "orders")
 	for _, line := range append(lines, []byte(lastOrder)) {
-		id, _, _ := bytes.Cut(line[bytes.Index(line, []byte(`"id":`)):], []byte(","))
+		id, _, _ := bytes.Cut(line, []byte(",")) // The id is the first member.
 		producer.Produce(b.Context(), &kgo.Record{Topic: "orders", Key: id, Value: line}, nil)
 	}
 	testkit.Must(b, producer.Flush(b.Context()))

@@ -192,10 +192,11 @@ func TestTypedQueriesAnswerAlikeWithTheCacheColdWarmAndHalfEvicted(t *testing.T)
 		}
 		filter := fmt.Sprintf("%s %s '%s' or %s is null", tested.name, operator, tested.value(), name())
 		shape := fmt.Sprintf(`"sort": [{"key": %q, "order": %q}, {"key": %q}]`, name(), pick("ASC", "DESC"), name())
-		if n%4 == 0 {
+		switch n % 4 {
+		case 0:
 			const groups = `"group_by": {"g": %q}, "select": ["count()", "sum(d)", "sum(m)", "max(%s)"]`
 			shape = fmt.Sprintf(groups, name(), name())
-		} else if n%4 == 1 {
+		case 1:
 			const computed = `"select": {"v": "coalesce(%s, null)"}, "sort": [{"key": "v", "order": %q}]`
 			shape = fmt.Sprintf(computed, name(), pick("ASC", "DESC"))
 		}

@@ -35,7 +35,7 @@ func (l *Layout) UnconsentedHistoryRisks(file Configs, wanted Assignments) []His
 // Refusal returns the error for a risk that has no consent.
 func (r HistoryRisk) Refusal() error {
 	loss := &LossError{Storage: r.From.Name, History: true}
-	loss.reason = r.From.Site.String() + " has a history of " + r.From.History.String() + ", and "
+	loss.reason = r.From.String() + " has a history of " + r.From.History.String() + ", and "
 	switch {
 	case r.To.History == 0:
 		loss.reason += "its new definition lacks the setting history"
