@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/binary"
 	"math/rand/v2"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,10 +21,16 @@ const chunkSize = 4096
 // a Finisher does, but in no order and from several goroutines, whose numbers are below that of the tables. The tables
 // cannot be used afterwards.
 //
-// It does nothing and returns false if a table has moved entries to its sink. The caller then flushes them all, and
-// uses a Finisher. Merging the tables may briefly take half as much memory again as they have.
+// It makes no row and returns false if a table has had to move entries to its sink. The caller then flushes them all,
+// and uses a Finisher. Merging the tables may briefly take half as much memory again as they have.
 func FinishTables(ctx context.Context, tables []*Table,
 	emit func(worker int, group []byte, values []expr.Value) error) (finished bool, err error) {
+	if len(tables) == 0 || slices.ContainsFunc(tables, func(t *Table) bool { return t.flushed }) {
+		return false, nil
+	}
+	if err := unpackUnlessAligned(tables); err != nil {
+		return false, err
+	}
 	size := 0
 	for _, t := range tables {
 		if t.flushed {
@@ -31,7 +38,7 @@ func FinishTables(ctx context.Context, tables []*Table,
 		}
 		size += t.size()
 	}
-	if len(tables) == 0 || size > maxTableBytes {
+	if size > maxTableBytes {
 		return false, nil
 	}
 	all := tables[0]
@@ -61,6 +68,31 @@ func FinishTables(ctx context.Context, tables []*Table,
 		})
 	}
 	return true, running.Wait()
+}
+
+// unpackUnlessAligned leaves each set of some tables either packed alike in all of them, or packed in none.
+func unpackUnlessAligned(tables []*Table) error {
+	var unaligned []int
+	for set := range tables[0].sets {
+		if !alignPacked(tables, set) {
+			unaligned = append(unaligned, set)
+		}
+	}
+	if len(unaligned) == 0 {
+		return nil
+	}
+	var running errgroup.Group
+	for _, t := range tables {
+		running.Go(func() error {
+			for _, set := range unaligned {
+				if err := t.unpack(set); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return running.Wait()
 }
 
 // merge adds another table's entries.
@@ -97,6 +129,13 @@ func (t *Table) merge(ctx context.Context, other *Table) error {
 
 // merge adds the values of another table, whose groups have the given numbers here.
 func (c *countedValues) merge(ctx context.Context, other *countedValues, groups []uint32) error {
+	for _, b := range other.packed {
+		for i, group := range b.groups {
+			b.groups[i] = groups[group]
+		}
+	}
+	c.packed = append(c.packed, other.packed...)
+	c.packedBytes += other.packedBytes
 	for start := 0; start < len(other.counts) && ctx.Err() == nil; start += chunkSize {
 		counts := other.counts[start:min(start+chunkSize, len(other.counts))]
 		c.keys.reset()
@@ -115,17 +154,26 @@ func (c *countedValues) merge(ctx context.Context, other *countedValues, groups 
 func (t *Table) finishRange(ctx context.Context, from, to int, values []groupedValues, emit Emit) error {
 	maker := t.plan.newRowMaker()
 	own := make([]memorySet, len(values))
+	packed := make([]packedSet, len(values))
 	sets := make([]Set, len(values))
 	for i := range own {
 		own[i].all = &t.sets[i]
+		packed[i].all = &t.sets[i]
 		sets[i] = &own[i]
+		if t.sets[i].packs {
+			sets[i] = &packed[i]
+		}
 	}
 	for group := from; group < to; group++ {
 		if group%64 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
 		for i, v := range values {
-			own[i].numbers = v.numbers[v.starts[group]:v.starts[group+1]]
+			if t.sets[i].packs {
+				packed[i].ints = v.ints[v.starts[group]:v.starts[group+1]]
+			} else {
+				own[i].numbers = v.numbers[v.starts[group]:v.starts[group+1]]
+			}
 		}
 		key := t.groups.keys.at(uint32(group))
 		row, passes, err := maker.row(key, &t.states, uint32(group), sets)
@@ -139,10 +187,17 @@ func (t *Table) finishRange(ctx context.Context, from, to int, values []groupedV
 	return nil
 }
 
-// groupedValues lists the entries of a countedValues. Those of group g are numbers[starts[g]:starts[g+1]].
-type groupedValues struct{ numbers, starts []uint32 }
+// groupedValues lists the entries of a countedValues. Those of group g are numbers[starts[g]:starts[g+1]], or
+// that part of ints if the values are packed.
+type groupedValues struct {
+	numbers, starts []uint32
+	ints            []int64
+}
 
 func (c *countedValues) byGroup(groups int) groupedValues {
+	if c.packs {
+		return c.packedByGroup(groups)
+	}
 	v := groupedValues{numbers: make([]uint32, len(c.counts)), starts: make([]uint32, groups+1)}
 	for number := range uint32(len(c.counts)) {
 		group, _ := c.at(number)

@@ -55,6 +55,8 @@ type call struct {
 
 	// set is the index of the call's counted set, if it has one.
 	set int
+	// countsDistinct says that the result is the number of different values in that set.
+	countsDistinct bool
 	// fraction is not nil if the result is the value at some rank of that set. Then part is the accumulator that counts
 	// the set's values, unless the plan is retractable.
 	fraction *fraction
@@ -72,6 +74,7 @@ func prepareCount(c *compiler, k *call) error {
 
 func prepareCountDistinct(c *compiler, k *call) error {
 	c.addSet(k)
+	k.countsDistinct = true
 	k.typ = expr.Type{Kind: expr.Int}
 	k.result = func(_ *states, _ uint32, sets []Set) (expr.Value, error) {
 		return expr.IntValue(sets[k.set].Distinct()), nil

@@ -50,6 +50,13 @@ func (x *keyIndex) reset() {
 	clear(x.slots)
 }
 
+// number returns the number of one key, which it adds if it is new.
+func (x *keyIndex) number(key []byte) uint32 {
+	x.reserve(1, len(key))
+	hash := uint32(maphash.Bytes(x.seed, key))
+	return x.find(key, hash, hash>>x.shift())
+}
+
 // appendNumbers appends the number of each key of a list to dst, and adds the keys that are new.
 func (x *keyIndex) appendNumbers(dst []uint32, list *keyList) []uint32 {
 	x.reserve(list.len(), len(list.bytes)+1)

@@ -24,6 +24,11 @@ type countedValues struct {
 	index  keyIndex
 	counts []int64
 
+	// packs says that all values are in packed, and none in the index. packedBytes is the sum of the batches' sizes.
+	packs       bool
+	packed      []packedBatch
+	packedBytes int
+
 	keys    keyList
 	numbers []uint32
 }
@@ -31,15 +36,28 @@ type countedValues struct {
 // groupPrefix is the size of the group's number in a key.
 const groupPrefix = 4
 
-func (c *countedValues) size() int { return c.index.size() + 8*len(c.counts) }
+func (c *countedValues) size() int { return c.index.size() + 8*len(c.counts) + c.packedBytes }
 
 func (c *countedValues) reset() {
 	c.index.reset()
 	c.counts = c.counts[:0]
 }
 
-// add adds the values of some rows, none of which is null.
-func (c *countedValues) add(column *expr.Column, from groupedRows) {
+// addPacked is addCounted for a set that packs. It returns false, having added nothing, if the values cannot be packed.
+func (c *countedValues) addPacked(column *expr.Column, from groupedRows) bool {
+	if len(from.rows) == 0 {
+		return true
+	}
+	batch, ok := pack(column, from)
+	if ok {
+		c.packed = append(c.packed, batch)
+		c.packedBytes += batch.size()
+	}
+	return ok
+}
+
+// addCounted adds the values of some rows, none of which is null.
+func (c *countedValues) addCounted(column *expr.Column, from groupedRows) {
 	c.keys.reset()
 	for i, row := range from.rows {
 		c.keys.bytes = binary.BigEndian.AppendUint32(c.keys.bytes, from.groups[i])

@@ -80,6 +80,13 @@ func (s *states) count(part int, group uint32) int64 {
 	return s.accumulators[part].(*counts).cells[group]
 }
 
+func (s *states) size() (size int) {
+	for _, a := range s.accumulators {
+		size += a.size()
+	}
+	return size
+}
+
 func (s *states) resize(groups int) {
 	for _, a := range s.accumulators {
 		a.resize(groups)

@@ -32,6 +32,8 @@ type Table struct {
 	sinks     []Sink
 	hashTable *crc32.Table
 	projector *Projector
+	// spreadsValues says that the sink of a set's entry depends on its whole key, and not only on its group.
+	spreadsValues bool
 	// rowBytes is about the most that one row adds to the table, besides its text. With many calls, a batch of new
 	// groups would pass the limit many times over, so it is taken in parts.
 	rowBytes int
@@ -70,7 +72,12 @@ func (p *Plan) NewTable(memory int, sinks ...Sink) *Table {
 		t.grouper.kinds = append(t.grouper.kinds, r.kind)
 	}
 	for _, set := range p.sets {
-		t.sets = append(t.sets, countedValues{kind: set.kind, index: newKeyIndex()})
+		t.sets = append(t.sets, countedValues{kind: set.kind, index: newKeyIndex(), packs: true})
+	}
+	for _, k := range p.calls {
+		if k.countsDistinct {
+			t.sets[k.set].packs = false
+		}
 	}
 	return t
 }
@@ -82,6 +89,12 @@ func (t *Table) Add(columns []expr.Column, rows int, selection expr.Bitmap) erro
 	return expr.InParts(t.all, func(part expr.Bitmap) error {
 		if err := t.add(columns, rows, part); err != nil {
 			return err
+		}
+		// The last quarter of the table is left for counting the packed values, which may prove to be few.
+		if t.size() > t.limit/4*3 {
+			if err := t.unpackAll(); err != nil {
+				return err
+			}
 		}
 		if t.size() > t.limit {
 			return t.Flush()
@@ -122,7 +135,31 @@ func (t *Table) add(columns []expr.Column, rows int, selection expr.Bitmap) erro
 		t.accumulate(t.states.accumulators[i+1], results[part.program], rows)
 	}
 	for i, set := range t.plan.sets {
-		t.sets[i].add(results[set.program], t.withoutNulls(results[set.program]))
+		if err := t.addToSet(i, results[set.program]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Table) addToSet(set int, column *expr.Column) error {
+	values := &t.sets[set]
+	from := t.withoutNulls(column)
+	if values.packs && values.addPacked(column, from) {
+		return nil
+	}
+	if err := t.unpack(set); err != nil {
+		return err
+	}
+	values.addCounted(column, from)
+	return nil
+}
+
+func (t *Table) unpackAll() error {
+	for set := range t.sets {
+		if err := t.unpack(set); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -167,26 +204,26 @@ func (t *Table) withoutNulls(column *expr.Column) groupedRows {
 }
 
 func (t *Table) size() int {
-	size := t.groups.size()
-	for _, a := range t.states.accumulators {
-		size += a.size()
-	}
+	size := t.groups.size() + t.states.size()
 	for i := range t.sets {
 		size += t.sets[i].size()
 	}
 	return size
 }
 
-func (t *Table) sinkOf(group []byte) Sink {
+func (t *Table) sinkOf(key []byte) Sink {
 	// The high bits of the hash choose, and the multiplication makes them depend on all others.
 	const golden = 2654435769
-	hash := crc32.Checksum(group, t.hashTable) * golden
+	hash := crc32.Checksum(key, t.hashTable) * golden
 	return t.sinks[uint64(hash)*uint64(len(t.sinks))>>32]
 }
 
 // Flush moves all entries to the sinks, and leaves the table empty.
 func (t *Table) Flush() error {
 	t.flushed = true
+	if err := t.unpackAll(); err != nil {
+		return err
+	}
 	for group := range uint32(t.groups.keys.len()) {
 		t.value = t.states.appendState(t.value[:0], group)
 		key := t.groups.keys.at(group)
@@ -194,21 +231,33 @@ func (t *Table) Flush() error {
 			return err
 		}
 	}
-	for i := range t.sets {
-		set := &t.sets[i]
-		for number, count := range set.counts {
-			group, value := set.at(uint32(number))
-			t.key = append(t.key[:0], t.groups.keys.at(group)...)
-			sink := t.sinkOf(t.key)
-			t.key = append(binary.BigEndian.AppendUint16(t.key, uint16(i)), value...)
-			t.value = binary.AppendVarint(t.value[:0], count)
-			if err := sink.Add(t.key, t.value); err != nil {
-				return err
-			}
+	for set := range t.sets {
+		if err := t.flushSet(set); err != nil {
+			return err
 		}
-		set.reset()
 	}
 	t.groups.reset()
 	t.states.resize(0)
+	return nil
+}
+
+// flushSet moves the counted values of a set to the sinks.
+func (t *Table) flushSet(set int) error {
+	t.flushed = true
+	values := &t.sets[set]
+	for number, count := range values.counts {
+		group, value := values.at(uint32(number))
+		hashed := t.groups.keys.at(group)
+		t.key = append(t.key[:0], hashed...)
+		t.key = append(binary.BigEndian.AppendUint16(t.key, uint16(set)), value...)
+		t.value = binary.AppendVarint(t.value[:0], count)
+		if t.spreadsValues {
+			hashed = t.key
+		}
+		if err := t.sinkOf(hashed).Add(t.key, t.value); err != nil {
+			return err
+		}
+	}
+	values.reset()
 	return nil
 }

@@ -42,11 +42,17 @@ func (r *Router) groupsHere(
 	defer release()
 	grouping := read.NewGrouping(plan, r.Spill, memory)
 	defer grouping.Close()
+	finish := request.reader.finishGroups
+	finishesHere := finish != nil && request.Parts == 1
+	// A page in the order of the groups is left to the sort, which can stop at the end of the page.
+	if finishesHere && (len(q.Sort) > 0 || plan.HasOneGroup()) {
+		grouping.ForgoOrder()
+	}
 	scans, err = p.Storages.Scan(ctx, q, reader, grouping.Scan())
 	if err != nil {
 		return nil, err
 	}
-	if finish := request.reader.finishGroups; finish != nil && request.Parts == 1 {
+	if finishesHere {
 		return scans, finish(ctx, grouping)
 	}
 	return scans, grouping.Emit(ctx, aggregate.SinkFunc(emit))

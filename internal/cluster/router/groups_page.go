@@ -129,7 +129,7 @@ func (r *Router) Groups(ctx context.Context, q *query.Query, reader Reader) (*st
 	var direct *groupPage
 	reader.finishGroups = func(ctx context.Context, grouping *read.Grouping) error {
 		page := newPage()
-		finished, err := grouping.FinishInMemory(ctx, page.offerers(grouping.Workers(), false))
+		finished, err := grouping.FinishUnordered(ctx, page.offerers(grouping.Workers(), false))
 		if !finished && err == nil {
 			err = grouping.FinishSorted(ctx, page.offerers(grouping.Workers(), stopsEarly))
 		}
