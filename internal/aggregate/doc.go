@@ -8,7 +8,7 @@
 // exact, so a result does not depend on the order of the rows, or on how they are split among workers and partitions.
 //
 // A query adds batches of columns to a Table for each worker (table.go, grouping.go, index.go). A table gives its
-// contents as entries, whose keys sort each group's state just before that group's sets:
+// contents as entries (flush.go), whose keys sort each group's state just before that group's sets:
 //
 //	GROUP                a state
 //	GROUP SET VALUE      how often the value occurs, as a varint

@@ -1,7 +1,6 @@
 package aggregate
 
 import (
-	"encoding/binary"
 	"hash/crc32"
 
 	"github.com/freshet-hub/freshet/internal/expr"
@@ -32,7 +31,7 @@ type Table struct {
 	sinks     []Sink
 	hashTable *crc32.Table
 	projector *Projector
-	// spreadsValues says that the sink of a set's entry depends on its whole key, and not only on its group.
+	// spreadsValues says that the sink of a set's entry depends on its value, and not on its group.
 	spreadsValues bool
 	// rowBytes is about the most that one row adds to the table, besides its text. With many calls, a batch of new
 	// groups would pass the limit many times over, so it is taken in parts.
@@ -49,7 +48,8 @@ type Table struct {
 	// selected has the rows of the current batch, and present those of them in which some column is not null.
 	selected, present groupedRows
 	all               expr.Bitmap
-	key, value        []byte
+	value             []byte
+	outgoing          outgoing
 }
 
 // NewTable returns an empty Table of a grouped plan. Whenever the table nears some bytes of memory, it moves its
@@ -209,55 +209,4 @@ func (t *Table) size() int {
 		size += t.sets[i].size()
 	}
 	return size
-}
-
-func (t *Table) sinkOf(key []byte) Sink {
-	// The high bits of the hash choose, and the multiplication makes them depend on all others.
-	const golden = 2654435769
-	hash := crc32.Checksum(key, t.hashTable) * golden
-	return t.sinks[uint64(hash)*uint64(len(t.sinks))>>32]
-}
-
-// Flush moves all entries to the sinks, and leaves the table empty.
-func (t *Table) Flush() error {
-	t.flushed = true
-	if err := t.unpackAll(); err != nil {
-		return err
-	}
-	for group := range uint32(t.groups.keys.len()) {
-		t.value = t.states.appendState(t.value[:0], group)
-		key := t.groups.keys.at(group)
-		if err := t.sinkOf(key).Add(key, t.value); err != nil {
-			return err
-		}
-	}
-	for set := range t.sets {
-		if err := t.flushSet(set); err != nil {
-			return err
-		}
-	}
-	t.groups.reset()
-	t.states.resize(0)
-	return nil
-}
-
-// flushSet moves the counted values of a set to the sinks.
-func (t *Table) flushSet(set int) error {
-	t.flushed = true
-	values := &t.sets[set]
-	for number, count := range values.counts {
-		group, value := values.at(uint32(number))
-		hashed := t.groups.keys.at(group)
-		t.key = append(t.key[:0], hashed...)
-		t.key = append(binary.BigEndian.AppendUint16(t.key, uint16(set)), value...)
-		t.value = binary.AppendVarint(t.value[:0], count)
-		if t.spreadsValues {
-			hashed = t.key
-		}
-		if err := t.sinkOf(hashed).Add(t.key, t.value); err != nil {
-			return err
-		}
-	}
-	values.reset()
-	return nil
 }

@@ -259,6 +259,9 @@ func TestGroupsBeyondMemorySpillAndBeyondTheDiskLimitFail(t *testing.T) {
 	}
 	grouped := `{"keys": "g/*", "select": {"n": "count_distinct(s)", "m": "count_distinct(concat(s, %s))"}}`
 	testkit.Equal(t, pagesOf(t, h.Client, fmt.Sprintf(grouped, "'x'"), 1), `{"n":1500,"m":1500}`)
+	sorted := `{"keys": "g/*", "group_by": ["s"], "select": ["n=count()"], "having": "min(key()) = 'g/6-7'",
+		"sort": [{"key": "n"}]}`
+	testkit.Equal(t, pagesOf(t, h.Client, sorted, 1), fmt.Sprintf(`{"s":"7-%010000d","n":2}`, 3))
 	refusal := pagesOf(t, h.Client, fmt.Sprintf(grouped, "s, s, key()"), 1)
 	testkit.Equal(t, strings.Contains(refusal, "spill_limit"), true)
 	testkit.Equal(t, pagesOf(t, h.Client, `{"keys": "g/*", "select": ["n=count()"]}`, 1), `{"n":3000}`)
