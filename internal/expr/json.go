@@ -156,6 +156,8 @@ func (v Value) AppendText(dst []byte) []byte {
 		return dst
 	case String:
 		return append(dst, v.text...)
+	case Date, Timestamp, Duration:
+		return v.appendTime(dst)
 	}
 	start := len(dst)
 	dst = v.AppendJSON(dst)

@@ -263,19 +263,21 @@ func (v Value) appendTime(dst []byte) []byte {
 		return append(dst, "-Infinity"...)
 	}
 	// Filling in the digits takes a fraction of the time of Time.AppendFormat, and exports write many times.
-	t := v.Time()
-	year, month, day := t.Date()
-	dst = appendPair(appendPair(dst, year/100), year%100)
-	dst = appendPair(append(dst, '-'), int(month))
-	dst = appendPair(append(dst, '-'), day)
+	year, month, day := v.Time().Date()
+	start := len(dst)
+	dst = append(dst, "0000-00-00T00:00:00.000000000Z"...)
+	text := (*[19]byte)(dst[start:])
+	putPair(text[0:], uint(year)/100)
+	putPair(text[2:], uint(year)%100)
+	putPair(text[5:], uint(month))
+	putPair(text[8:], uint(day))
 	if v.kind == Date {
-		return dst
+		return dst[:start+len("0000-00-00")]
 	}
-	hour, minute, second := t.Clock()
-	dst = appendPair(append(dst, 'T'), hour)
-	dst = appendPair(append(dst, ':'), minute)
-	dst = appendPair(append(dst, ':'), second)
-	dst = append(dst, ".000000000Z"...)
+	second := uint(v.n - floorTo(v.n, secondsPerDay))
+	putPair(text[11:], second/3600)
+	putPair(text[14:], second/60%60)
+	putPair(text[17:], second%60)
 	for at, nanos := len(dst)-2, v.nanos; nanos > 0; at-- {
 		dst[at] = byte('0' + nanos%10)
 		nanos /= 10
@@ -283,9 +285,10 @@ func (v Value) appendTime(dst []byte) []byte {
 	return dst
 }
 
-// appendPair appends a number below 100 as two digits.
-func appendPair(dst []byte, n int) []byte {
-	return append(dst, byte('0'+uint(n)/10), byte('0'+uint(n)%10))
+// putPair writes a number below 100 as two digits.
+func putPair(text []byte, n uint) {
+	text[0] = byte('0' + n/10)
+	text[1] = byte('0' + n%10)
 }
 
 // appendDuration writes 0, 3, 6 or 9 decimals, as Protobuf's JSON does.

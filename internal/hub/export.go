@@ -151,7 +151,11 @@ func (e *Export) firstPage(ctx context.Context) (rows []change.Change, complete 
 
 // write writes the file with the records of a source.
 func (e *Export) write(ctx context.Context, table *export.Table, source recordSource) error {
-	streams := router.StreamBytes * len(e.hub.partitions.Placement().In(e.prepared.query.Keys))
+	partitions := len(e.hub.partitions.Placement().In(e.prepared.query.Keys))
+	streams := router.StreamBytes * partitions
+	if e.joinsLines(table, partitions) {
+		streams += 4 * joinedBytes // The joiner has a buffer, and the stream's three are as large.
+	}
 	hold := func(bytes int) error { return e.lease.Grow(ctx, (streams+bytes)/leaseStep*leaseStep) }
 	if err := hold(0); err != nil {
 		return err
@@ -198,12 +202,18 @@ func (e *Export) reader() router.Reader {
 	return reader
 }
 
+// joinsLines reports whether a scan's records can be written as they come, without being merged or counted.
+func (e *Export) joinsLines(table *export.Table, partitions int) bool {
+	return table.HasLines() && partitions == 1 && e.limit == 0 && !e.prepared.grouped()
+}
+
 // scannedRecords is the recordSource of stored or computed rows.
 func (e *Export) scannedRecords(ctx context.Context, table *export.Table, add func([]byte) error) error {
 	partitions := e.hub.partitions
 	q := e.prepared.query
 	request := exportRequest{Query: partitions.NewQueryRequest(q, e.reader()), Table: table}
 	asked := partitions.Placement().In(q.Keys)
+	request.Join = e.joinsLines(table, len(asked))
 	_, err := e.hub.calls.export.Merge(ctx, asked, request, func(rank, record []byte) error {
 		if len(rank) == 0 {
 			return export.ErrIrregular

@@ -17,6 +17,8 @@ const (
 	maxRowSortBytes = 16 << 20
 	// maxWaitingBytes is how many bytes of sorted rows may wait for a client in memory.
 	maxWaitingBytes = 1 << 20
+	// joinedBytes is the size from which a record of joined lines is emitted.
+	joinedBytes = 128 << 10
 )
 
 // exportRequest asks a partition for the records of its rows, by rank. If a row does not fit the table, the partition
@@ -24,6 +26,8 @@ const (
 type exportRequest struct {
 	Query router.QueryRequest
 	Table *export.Table
+	// Join says that the records are lines which the reader neither merges nor counts, so a record may have many.
+	Join bool
 }
 
 // exportHere runs a partition's part of an export.
@@ -68,7 +72,38 @@ func (h *Hub) exportHere(
 	if err != nil {
 		return none, err
 	}
-	return none, h.emitSorted(ctx, sorter, release, emit)
+	if !request.Join {
+		return none, h.emitSorted(ctx, sorter, release, emit)
+	}
+	joiner := lineJoiner{emit: emit}
+	if err := h.emitSorted(ctx, sorter, release, joiner.add); err != nil {
+		return none, err
+	}
+	return none, joiner.flush()
+}
+
+// lineJoiner emits many lines as one record, which spares their reader all work for each row.
+type lineJoiner struct {
+	emit  router.Emit
+	lines []byte
+}
+
+func (j *lineJoiner) add(_, line []byte) error {
+	j.lines = append(j.lines, line...)
+	if len(j.lines) < joinedBytes {
+		return nil
+	}
+	return j.flush()
+}
+
+func (j *lineJoiner) flush() error {
+	if len(j.lines) == 0 {
+		return nil
+	}
+	// Any rank will do but the empty one.
+	err := j.emit([]byte{0}, j.lines)
+	j.lines = j.lines[:0]
+	return err
 }
 
 // emitSorted emits a sorter's records to a reader that may be slow. It first moves all but a few records to disk, and

@@ -1,16 +1,11 @@
 package spill
 
-import (
-	"bytes"
-	"cmp"
-	"encoding/binary"
-	"slices"
-)
+import "bytes"
 
 // entry locates a record in a buffer. Sorting moves only entries, and compares their words, so that it seldom has to
 // fetch a key from memory.
 type entry struct {
-	// word has eight bytes of the key, from the depth that the sort has reached.
+	// word has the part of the key that the sort has reached: its packed prefix, or eight of its later bytes.
 	word uint64
 	// chunk and offset give the record's start.
 	chunk, offset uint32
@@ -22,8 +17,6 @@ const (
 	// A buffer grows by chunks, so that it never copies its records. The chunks double up to the maximum size.
 	minChunkBytes = 4 << 10
 	maxChunkBytes = 256 << 10
-	// minRadixEntries is the number of entries from which a radix sort is faster than a comparison sort.
-	minRadixEntries = 96
 )
 
 // buffer holds records in memory. It keeps its memory when it is reset.
@@ -35,9 +28,12 @@ type buffer struct {
 	scratch []entry
 	// bytes is the memory that the records take.
 	bytes int
-	// last is the key that was added last, and unsorted says that some key was less than the one before it.
+	// last is the key that was added last. Descents has the entries whose key is less than the one before it, but no
+	// more than maxDescents of them.
 	last     []byte
-	unsorted bool
+	descents []int
+	// prefixes says where the keys differ.
+	prefixes prefixMask
 }
 
 func (b *buffer) add(key, value []byte) {
@@ -46,12 +42,15 @@ func (b *buffer) add(key, value []byte) {
 		b.nextChunk(size)
 	}
 	chunk := b.chunks[b.current]
+	b.prefixes.observe(key, len(b.entries) == 0)
 	b.entries = append(b.entries, entry{chunk: uint32(b.current), offset: uint32(len(chunk))})
 	chunk = AppendRecord(chunk, key, value)
 	b.chunks[b.current] = chunk
 	b.bytes += size + entryBytes
-	if !b.unsorted {
-		b.unsorted = bytes.Compare(key, b.last) < 0
+	if len(b.descents) < maxDescents {
+		if bytes.Compare(key, b.last) < 0 {
+			b.descents = append(b.descents, len(b.entries)-1)
+		}
 		keyEnd := len(chunk) - len(value)
 		b.last = chunk[keyEnd-len(key) : keyEnd]
 	}
@@ -109,93 +108,16 @@ func (b *buffer) prefetch(entries []entry) (touched byte) {
 	return touched
 }
 
-// sort orders the entries by key.
-func (b *buffer) sort() {
-	if !b.unsorted {
-		return
+// prefetchWhole is prefetch for a caller that copies the records, which mostly reach into further cache lines.
+//
+//go:noinline
+func (b *buffer) prefetchWhole(entries []entry) (touched byte) {
+	for _, e := range entries[:min(len(entries), prefetchEntries)] {
+		data := b.from(e)
+		last := len(data) - 1
+		touched += data[0] + data[min(64, last)] + data[min(128, last)] + data[min(192, last)]
 	}
-	b.scratch = slices.Grow(b.scratch[:0], len(b.entries))[:len(b.entries)]
-	b.sortFrom(b.entries, 0)
-	b.unsorted = false
-}
-
-// maxWordDepth bounds the recursion of sortFrom. Keys that have more bytes than this in common are compared whole.
-const maxWordDepth = 256
-
-// sortFrom orders entries whose keys agree in their first depth bytes, if short keys are padded with zeros. It sorts
-// them by their next eight bytes, and then each group of ties by the bytes after those.
-func (b *buffer) sortFrom(entries []entry, depth int) {
-	longest := 0
-	for i := range entries {
-		if i%prefetchEntries == 0 && depth > 0 {
-			b.prefetch(entries[i:])
-		}
-		key := b.key(entries[i])
-		longest = max(longest, len(key))
-		entries[i].word = wordAt(key, depth)
-	}
-	if longest <= depth || depth >= maxWordDepth {
-		slices.SortFunc(entries, func(x, y entry) int { return bytes.Compare(b.key(x), b.key(y)) })
-		return
-	}
-	sortByWord(entries, b.scratch)
-	for start := 0; start < len(entries); {
-		end := start + 1
-		for end < len(entries) && entries[end].word == entries[start].word {
-			end++
-		}
-		if end-start > 1 {
-			b.sortFrom(entries[start:end], depth+8)
-		}
-		start = end
-	}
-}
-
-// wordAt returns the eight bytes of key that start at depth, padded with zeros, as a number that sorts as they do.
-func wordAt(key []byte, depth int) uint64 {
-	if depth+8 <= len(key) {
-		return binary.BigEndian.Uint64(key[depth:])
-	}
-	var padded [8]byte
-	copy(padded[:], key[min(depth, len(key)):])
-	return binary.BigEndian.Uint64(padded[:])
-}
-
-// sortByWord orders entries by their words. It is a radix sort that skips the bytes in which all words agree.
-func sortByWord(entries, scratch []entry) {
-	if len(entries) < minRadixEntries {
-		slices.SortFunc(entries, func(x, y entry) int { return cmp.Compare(x.word, y.word) })
-		return
-	}
-	var differing uint64
-	for i := range entries {
-		differing |= entries[i].word ^ entries[0].word
-	}
-	from := entries
-	to := scratch[:len(entries)]
-	for shift := 0; shift < 64; shift += 8 {
-		if byte(differing>>shift) == 0 {
-			continue
-		}
-		var starts [256]int
-		for i := range from {
-			starts[byte(from[i].word>>shift)]++
-		}
-		sum := 0
-		for digit, count := range starts {
-			starts[digit] = sum
-			sum += count
-		}
-		for _, e := range from {
-			digit := byte(e.word >> shift)
-			to[starts[digit]] = e
-			starts[digit]++
-		}
-		from, to = to, from
-	}
-	if &from[0] != &entries[0] {
-		copy(entries, from)
-	}
+	return touched
 }
 
 // bufferReader is the Source of a sorted buffer's records.

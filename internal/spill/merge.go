@@ -3,6 +3,8 @@ package spill
 import (
 	"bytes"
 	"context"
+	"math"
+	"math/bits"
 )
 
 // Source gives records in key order.
@@ -21,17 +23,24 @@ type Iterator struct {
 	// losers has, for each inner node of the tree, the head that lost the match there. Element 0 is the overall
 	// winner. The leaves are not stored: that of head i is node len(heads)+i.
 	losers []int
-	count  int
-	err    error
+	// streak counts the records that the winner's source has given in a row. Once that is minStreak, runnerUp is the
+	// least of the other heads, and a record that does not pass it wins without any match.
+	streak   int
+	runnerUp *head
+	count    int
+	err      error
 }
+
+// minStreak is the streak from which a source is expected to go on winning, as it does if sources hardly overlap.
+const minStreak = 4
 
 // head is the current record of a source.
 type head struct {
 	source     Source
 	key, value []byte
-	// first and second are the first sixteen bytes of the key, which decide most comparisons.
-	first, second uint64
-	done          bool
+	// words has the first bytes of the key, which decide most comparisons.
+	words [3]uint64
+	done  bool
 }
 
 // Merge returns an Iterator over the records of some sources. It fails once ctx is done.
@@ -52,10 +61,13 @@ func (it *Iterator) Next() bool {
 	if it.err != nil || len(it.heads) == 0 {
 		return false
 	}
-	if it.losers == nil {
+	switch {
+	case it.losers == nil:
 		it.losers = make([]int, len(it.heads))
 		it.losers[0] = it.play(1)
-	} else {
+	case len(it.heads) == 1:
+		it.read(&it.heads[0])
+	default:
 		it.replay()
 	}
 	return it.err == nil && !it.heads[it.losers[0]].done
@@ -95,37 +107,80 @@ func (it *Iterator) play(node int) int {
 
 // replay replaces the winner's record by the next of its source, and repeats the matches on its way to the root.
 func (it *Iterator) replay() {
-	winner := it.losers[0]
-	it.advance(&it.heads[winner])
-	for node := (len(it.heads) + winner) / 2; node > 0; node /= 2 {
-		if other := it.losers[node]; it.heads[other].before(&it.heads[winner]) {
-			it.losers[node] = winner
-			winner = other
-		}
+	heads := it.heads
+	losers := it.losers
+	previous := losers[0]
+	it.advance(&heads[previous])
+	if it.streak == minStreak && heads[previous].before(it.runnerUp) {
+		return
 	}
-	it.losers[0] = winner
+	winner := previous
+	for node := (len(heads) + winner) >> 1; node > 0; node >>= 1 {
+		// The result of a match is as good as random, so arithmetic on it is faster than a branch.
+		other := losers[node]
+		less, tied := compareWords(&heads[other].words, &heads[winner].words)
+		if tied && heads[other].before(&heads[winner]) {
+			less = 1
+		}
+		swap := (winner ^ other) & -int(less)
+		losers[node] = other ^ swap
+		winner ^= swap
+	}
+	losers[0] = winner
+	if winner != previous {
+		it.streak = 0
+		return
+	}
+	if it.streak == minStreak-1 {
+		it.findRunnerUp()
+	}
+	it.streak = min(it.streak+1, minStreak)
 }
 
-func (it *Iterator) advance(h *head) {
+// findRunnerUp finds the least head besides the winner, which is among those that the winner has beaten.
+func (it *Iterator) findRunnerUp() {
+	it.runnerUp = nil
+	for node := (len(it.heads) + it.losers[0]) / 2; node > 0; node /= 2 {
+		if loser := &it.heads[it.losers[node]]; it.runnerUp == nil || loser.before(it.runnerUp) {
+			it.runnerUp = loser
+		}
+	}
+}
+
+// read moves a head to the next record of its source, without preparing it for comparisons.
+func (it *Iterator) read(h *head) {
 	if h.done || it.err != nil {
 		return
 	}
 	var ok bool
 	h.key, h.value, ok, it.err = h.source.Read()
-	h.first = wordAt(h.key, 0)
-	h.second = wordAt(h.key, 8)
 	if !ok {
-		*h = head{first: ^uint64(0), second: ^uint64(0), done: true}
+		*h = head{words: [...]uint64{math.MaxUint64, math.MaxUint64, math.MaxUint64}, done: true}
 	}
+}
+
+func (it *Iterator) advance(h *head) {
+	it.read(h)
+	if !h.done {
+		h.words[0] = wordAt(h.key, 0)
+		h.words[1] = wordAt(h.key, 8)
+		h.words[2] = wordAt(h.key, 16)
+	}
+}
+
+// compareWords returns 1 as less if a sorts before b, and otherwise 0.
+func compareWords(a, b *[3]uint64) (less uint64, tied bool) {
+	low, less := bits.Sub64(a[2], b[2], 0)
+	middle, less := bits.Sub64(a[1], b[1], less)
+	high, less := bits.Sub64(a[0], b[0], less)
+	return less, low|middle|high == 0
 }
 
 // before reports whether h's record sorts before the other's. A source that has ended sorts last.
 func (h *head) before(other *head) bool {
-	switch {
-	case h.first != other.first:
-		return h.first < other.first
-	case h.second != other.second:
-		return h.second < other.second
+	switch less, tied := compareWords(&h.words, &other.words); {
+	case !tied:
+		return less == 1
 	case h.done || other.done:
 		return !h.done
 	}

@@ -86,7 +86,7 @@ func (s *Sorter) flush(w *worker) (err error) {
 	writer := newRunWriter(w.file, w.block)
 	for i, e := range w.buffer.entries {
 		if i%prefetchEntries == 0 {
-			w.buffer.prefetch(w.buffer.entries[i:])
+			w.buffer.prefetchWhole(w.buffer.entries[i:])
 		}
 		data := w.buffer.from(e)
 		_, _, end := parseHeader(data)

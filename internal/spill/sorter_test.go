@@ -95,6 +95,72 @@ func TestRecordsComeInKeyOrderWithAnyMemory(t *testing.T) {
 	}
 }
 
+// Keys that come in ascending stretches, or from sources that seldom overlap, take shortcuts in the sort and the merge.
+func TestAscendingStretchesComeInKeyOrder(t *testing.T) {
+	for seed := range uint64(60) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		sorter := spill.InMemory(1<<30).NewSorter(64<<10<<(seed%6), 2)
+		prefix := strings.Repeat("k", random.IntN(30))
+		var want []string
+		for range 1 + random.IntN(12) {
+			worker := random.IntN(2)
+			n := random.IntN(20) * 1000
+			for range 1 + random.IntN(2000) {
+				n += random.IntN(3)
+				key := fmt.Sprintf("%s%06d", prefix, n)
+				want = append(want, key)
+				testkit.Must(t, sorter.Add(worker, []byte(key), []byte(key)))
+			}
+		}
+		slices.Sort(want)
+		hasKey := func(r record, key string) bool { return r == record{key, key} }
+		if !slices.EqualFunc(readAll(t, sorter), want, hasKey) {
+			t.Errorf("seed %d: the records are not those that were added, in order", seed)
+		}
+		testkit.Must(t, sorter.Close())
+	}
+}
+
+func TestKeysThatDifferInFewBitsComeInOrder(t *testing.T) {
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 2))
+		sorter := spill.InMemory(1<<30).NewSorter(1<<30, 1)
+		template := []byte("2025-06-15T10:00:00.000000000Z\x00\x00orders/1")
+		varying := make([]byte, len(template))
+		for range random.IntN(16) {
+			varying[random.IntN(len(varying))] = byte(random.IntN(256) >> random.IntN(8))
+		}
+		var want []record
+		for range 500 {
+			key := bytes.Clone(template[:len(template)-random.IntN(1+int(seed)%len(template))])
+			for i := range key {
+				key[i] ^= varying[i] & byte(random.IntN(256))
+			}
+			want = append(want, record{key: string(key)})
+			testkit.Must(t, sorter.Add(0, key, nil))
+		}
+		slices.SortFunc(want, compareRecords)
+		if !slices.Equal(readAll(t, sorter), want) {
+			t.Errorf("seed %d: the records are not those that were added, in order", seed)
+		}
+		testkit.Must(t, sorter.Close())
+	}
+}
+
+func TestARecordOfAnySizeIsReadBack(t *testing.T) {
+	sizes := []int{0, 1, 127, 128, 129, 255, 256, 16383, 16384}
+	for _, keySize := range sizes {
+		for _, valueSize := range sizes {
+			key := bytes.Repeat([]byte{0xfe}, keySize)
+			value := bytes.Repeat([]byte{0xff}, valueSize)
+			gotKey, gotValue, rest := spill.CutRecord(append(spill.AppendRecord(nil, key, value), 0x81))
+			if !bytes.Equal(gotKey, key) || !bytes.Equal(gotValue, value) || len(rest) != 1 {
+				t.Errorf("sizes %d and %d came back as %d and %d", keySize, valueSize, len(gotKey), len(gotValue))
+			}
+		}
+	}
+}
+
 func fill(sorter *spill.Sorter, kilobytes int) error {
 	for i := range kilobytes {
 		if err := sorter.Add(0, fmt.Append(nil, i), make([]byte, 1000)); err != nil {

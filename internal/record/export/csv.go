@@ -76,8 +76,7 @@ func appendText(dst, text []byte) []byte {
 	}
 	// Only text that starts or ends with something other than a letter or a digit can need a guard or be padded.
 	guarded := !isAlphanumeric(text[0]) && schema.NeedsGuard(string(text))
-	plainEnds := isAlphanumeric(text[0]) && isAlphanumeric(text[len(text)-1])
-	quoted := !plainEnds && isPadded(text, guarded)
+	quoted := !hasPlainEnds(text) && isPadded(text, guarded)
 	for _, b := range text {
 		if needsQuotes[b] {
 			quoted = true
@@ -101,6 +100,11 @@ func appendText(dst, text []byte) []byte {
 		dst = append(append(dst, text[:quote+1]...), '"')
 		text = text[quote+1:]
 	}
+}
+
+// hasPlainEnds reports whether text, which must not be empty, starts and ends with a letter or a digit.
+func hasPlainEnds(text []byte) bool {
+	return isAlphanumeric(text[0]) && isAlphanumeric(text[len(text)-1])
 }
 
 func isAlphanumeric(b byte) bool { return (b|0x20)-'a' < 26 || b-'0' < 10 }

@@ -9,12 +9,29 @@ import (
 	"github.com/freshet-hub/freshet/internal/record/rawjson"
 )
 
+// cellStyle is the way in which the entries of a column are spelled. It is chosen once for each batch.
+type cellStyle uint8
+
+const (
+	valueCells cellStyle = iota
+	jsonCells
+	// copiedCells are copied from cellWriter.spelled.
+	copiedCells
+	textCells
+	// unquotedCells are text in which no byte needs quotes.
+	unquotedCells
+	intCells
+	timeCells
+	doubleCells
+	boolCells
+)
+
 // cellWriter spells the values of one column of a batch as cells of CSV.
 type cellWriter struct {
 	column *expr.Column
 	asJSON bool
-	// spelled has the cell of each entry of a dictionary, which ends at the offset of the next one. The offsets are
-	// empty if the cells are spelled row by row.
+	style  cellStyle
+	// spelled has the cell of each entry of a dictionary, which ends at the offset of the next one.
 	spelled []byte
 	offsets []uint32
 }
@@ -22,16 +39,50 @@ type cellWriter struct {
 // load starts on a column of which some rows will be written.
 func (w *cellWriter) load(column *expr.Column, rows int) {
 	w.column = column
-	w.offsets = w.offsets[:0]
+	w.style = w.chooseStyle(rows)
 	if column.Codes == nil || column.Entries() > rows/2 {
 		return
 	}
 	w.spelled = w.spelled[:0]
-	w.offsets = append(w.offsets, 0)
+	w.offsets = append(w.offsets[:0], 0)
 	for entry := range column.Entries() {
 		w.spelled = w.appendEntry(w.spelled, entry)
 		w.offsets = append(w.offsets, uint32(len(w.spelled)))
 	}
+	w.style = copiedCells
+}
+
+func (w *cellWriter) chooseStyle(rows int) cellStyle {
+	switch c := w.column; {
+	case c.Layout == expr.JSONLayout:
+		return jsonCells
+	case w.asJSON:
+		return valueCells
+	case c.Layout == expr.StringLayout:
+		// One search of all entries is faster than a search of each cell, unless few of them are written.
+		if n := c.Entries(); n > 0 && n <= 4*rows && !hasQuotedByte(c.Text[c.Offsets[0]:c.Offsets[n]]) {
+			return unquotedCells
+		}
+		return textCells
+	case c.Layout == expr.IntLayout && c.Kind == expr.Int:
+		return intCells
+	case c.Layout == expr.IntLayout && (c.Kind == expr.Timestamp || c.Kind == expr.Date):
+		return timeCells
+	case c.Layout == expr.FloatLayout:
+		return doubleCells
+	case c.Layout == expr.BitLayout:
+		return boolCells
+	}
+	return valueCells
+}
+
+func hasQuotedByte(text []byte) bool {
+	for b, quoted := range &needsQuotes {
+		if quoted && bytes.IndexByte(text, byte(b)) >= 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // keepsSpelling reports whether the column's cells are those that the stored rows would give.
@@ -40,36 +91,50 @@ func (w *cellWriter) keepsSpelling() bool {
 	return !c.Respelled || c.Layout == expr.JSONLayout || c.Layout == expr.StringLayout && !w.asJSON
 }
 
-func (w *cellWriter) appendRow(dst []byte, row int) []byte {
-	c := w.column
-	switch {
-	case len(w.offsets) > 0:
-		entry := int(c.Codes[row])
-		return append(dst, w.spelled[w.offsets[entry]:w.offsets[entry+1]]...)
-	case c.Codes != nil:
-		return w.appendEntry(dst, int(c.Codes[row]))
-	case c.Layout == expr.ValueLayout:
-		return appendValue(dst, c.At(row), w.asJSON) // The column may be a constant.
+// appendCells appends the cells of a row, each with a comma after it.
+func appendCells(dst []byte, writers []cellWriter, row int) []byte {
+	for i := range writers {
+		w := &writers[i]
+		switch c := w.column; {
+		case w.style == copiedCells:
+			entry := int(c.Codes[row])
+			dst = append(dst, w.spelled[w.offsets[entry]:w.offsets[entry+1]]...)
+		case c.Codes != nil:
+			dst = w.appendEntry(dst, int(c.Codes[row]))
+		case c.Layout == expr.ValueLayout:
+			dst = appendValue(dst, c.At(row), w.asJSON) // The column may be a constant.
+		default:
+			dst = w.appendEntry(dst, row)
+		}
+		dst = append(dst, ',')
 	}
-	return w.appendEntry(dst, row)
+	return dst
 }
 
 func (w *cellWriter) appendEntry(dst []byte, entry int) []byte {
 	c := w.column
-	switch {
-	case c.Layout == expr.JSONLayout:
-		return appendCell(dst, oneLine(c.TextAt(entry)), w.asJSON)
-	case c.Layout == expr.ValueLayout || w.asJSON:
-	case c.Nulls.Has(entry):
+	if w.style != valueCells && w.style != jsonCells && c.Nulls.Has(entry) {
 		return dst
-	case c.Layout == expr.StringLayout:
-		return appendText(dst, c.TextAt(entry))
-	case c.Layout == expr.IntLayout && c.Kind == expr.Int:
+	}
+	switch w.style {
+	case jsonCells:
+		return appendCell(dst, oneLine(c.TextAt(entry)), w.asJSON)
+	case textCells, unquotedCells:
+		text := c.TextAt(entry)
+		if w.style == unquotedCells && len(text) > 0 && hasPlainEnds(text) {
+			return append(dst, text...)
+		}
+		return appendText(dst, text)
+	case intCells:
 		return strconv.AppendInt(dst, c.Ints[entry], 10)
-	case c.Layout == expr.IntLayout && (c.Kind == expr.Timestamp || c.Kind == expr.Date):
+	case timeCells:
 		return c.Entry(entry).AppendText(dst)
-	case c.Layout == expr.FloatLayout && math.Abs(c.Floats[entry]) <= math.MaxFloat64:
-		return appendDouble(dst, c.Floats[entry])
+	case doubleCells:
+		if math.Abs(c.Floats[entry]) <= math.MaxFloat64 {
+			return appendDouble(dst, c.Floats[entry])
+		}
+	case boolCells:
+		return strconv.AppendBool(dst, c.Bits.Has(entry))
 	}
 	return appendValue(dst, c.Entry(entry), w.asJSON)
 }

@@ -63,7 +63,7 @@ func (e *Encoder) Row(row *change.Change) ([]byte, error) {
 		object = e.object
 	}
 	e.key = append(e.key[:0], row.Key...)
-	if !e.table.hasLines() {
+	if !e.table.HasLines() {
 		e.record = spill.AppendRecord(e.record[:0], e.key, object)
 		return e.record, nil
 	}
@@ -121,11 +121,7 @@ func (e *Encoder) LoadedRow(key []byte, row int) ([]byte, error) {
 	if e.names != nil && !e.fits(e.names.At(row)) {
 		return nil, ErrIrregular
 	}
-	line := appendKey(e.record[:0], key)
-	for i := range e.cells {
-		line = append(e.cells[i].appendRow(line, row), ',')
-	}
-	e.record = endLine(line)
+	e.record = endLine(appendCells(appendKey(e.record[:0], key), e.cells, row))
 	return e.record, nil
 }
 

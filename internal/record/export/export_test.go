@@ -131,6 +131,8 @@ func TestColumnsGiveTheLinesThatRowsDo(t *testing.T) {
 	for _, column := range []expr.Column{
 		dictionary,
 		texts(expr.StringLayout, expr.String, "", "x", `"`, "-"),
+		texts(expr.StringLayout, expr.String, "", "a b", "=a", "a "),
+		texts(expr.StringLayout, expr.String, "a", "b", "c", "d|e"),
 		texts(expr.JSONLayout, expr.Any, "", "{\"a\":\n1}", `"\u003d"`, "true"),
 		{Layout: expr.IntLayout, Kind: expr.Int, Ints: ints, Nulls: expr.Bitmap{2}},
 		{Layout: expr.IntLayout, Kind: expr.Decimal, Scale: 2, Ints: ints},

@@ -144,8 +144,8 @@ func isPartial(name string, fields []query.Path) bool {
 	return len(fields) > 0 && !slices.ContainsFunc(fields, isWhole)
 }
 
-// hasLines reports whether a record is a finished line.
-func (t *Table) hasLines() bool { return t.Format == JSONLines || t.Format == CSV && t.Closed }
+// HasLines reports whether a record is a finished line.
+func (t *Table) HasLines() bool { return t.Format == JSONLines || t.Format == CSV && t.Closed }
 
 // Inputs returns the inputs from which Encoder.Load can encode stored rows, or nil if it takes whole rows.
 func (t *Table) Inputs() []expr.Input {

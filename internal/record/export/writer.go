@@ -49,7 +49,7 @@ type Writer struct {
 func (t *Table) NewWriter(output Output) *Writer {
 	w := &Writer{table: t, output: output, header: newHeader(t.Columns)}
 	switch {
-	case !t.hasLines():
+	case !t.HasLines():
 		w.spool = output.Space.NewSpool()
 	case t.Format == CSV:
 		w.chunk = appendHeader(nil, t.Keyed, w.header.Names)
@@ -60,8 +60,15 @@ func (t *Table) NewWriter(output Output) *Writer {
 	return w
 }
 
-// Add takes the next record.
+// Add takes the next record. If the table HasLines, several records may be joined into one.
 func (w *Writer) Add(record []byte) error {
+	if w.spool == nil && len(w.chunk) == 0 && len(record) >= chunkBytes {
+		if err := w.output.Hold(w.bytes() + len(record)); err != nil {
+			return err
+		}
+		_, err := w.output.To.Write(record)
+		return err
+	}
 	if w.spool == nil {
 		w.chunk = append(w.chunk, record...)
 		return w.flushIfFull()
