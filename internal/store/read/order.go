@@ -175,6 +175,10 @@ func (r *BatchRanker) appendField(dst []byte, term *orderTerm, row int) ([]byte,
 	if value.Failed() || batch.Inexact(column) {
 		return dst, batch.ErrMistyped
 	}
+	if kind := value.Kind(); kind == expr.Timestamp || kind == expr.Date {
+		// The text of a time has nothing to escape, so it is written in place, as rawjson.AppendOrderedString would.
+		return append(value.AppendText(append(dst, rawjson.TagString)), 0, 1), nil
+	}
 	r.json = value.AppendJSON(r.json[:0])
 	return query.AppendOrdered(dst, r.json), nil
 }
