@@ -504,7 +504,8 @@ func TestATableSinkIsCheckedWithoutAChange(t *testing.T) {
 	for words, definition := range map[string]wire.Sink{
 		"cannot name a table":  {Options: wire.Options{"table": `a"; DROP TABLE b`}},
 		"the hub's own tables": {Options: wire.Options{"table": "freshet_rows_x"}},
-		`no setting "mode"`:    {Options: wire.Options{"mode": "history"}},
+		`no setting "topic"`:   {Options: wire.Options{"topic": "orders"}},
+		"history":              {Options: wire.Options{"mode": "append"}},
 	} {
 		definition.Volume = "db"
 		definition.Stream = "orders"
