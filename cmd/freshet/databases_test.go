@@ -67,7 +67,6 @@ func TestARealDatabaseMayBeDownRolledBackOrEmptied(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := start(t)
-			checkHistoryOn(t, db.URL)
 			db.Kill()
 			p := startProcess(t, fmt.Sprintf(`log_budget: 1MiB
 volumes: {db: %q}
@@ -118,6 +117,10 @@ storages: [{name: far, keys: far/**, volume: db, strip_prefix: far, indexes: [n]
 			testkit.Must(t, err)
 			p.set("far/d", 4)
 			p.holds("d")
+
+			// This comes last, because any later hub would find the storage that it adds, and keep the log for that.
+			p.hub.Kill()
+			checkHistoryOn(t, db.URL)
 		})
 	}
 }
