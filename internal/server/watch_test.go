@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -52,6 +53,10 @@ func TestASnapshotIsExactAtReadyDespiteWritesAndACrashMidway(t *testing.T) {
 		testkit.Equal(t, event.Position.IsZero(), true)
 	}
 
+	// A read is repeated if the storages change under it, as they do at a start. That would use up the two that pass.
+	testkit.Eventually(t, "the storages have started", func() bool {
+		return !slices.ContainsFunc(h.State().Storages, func(s wire.StorageStatus) bool { return s.State != wire.Live })
+	})
 	held, release = h.Database("db").HoldReads(2)
 	next = watch(t, h.Client, "**", client.WatchOptions{From: "snapshot"})
 	m := mirror{map[string]string{}, map[string]change.Version{}}

@@ -83,9 +83,9 @@ func (p *pager) read(ctx context.Context, target Target) (wire.Scan, error) {
 	cache := p.cacheOf(target)
 	started := time.Now()
 	scan, err := p.fromDriver(ctx, target, cache)
-	// A page in key order takes time to fill even if no row is left out.
-	filledInOrder := len(p.query.Sort) == 0 && p.page.Cutoff() != nil
-	if !filledInOrder && p.isWorthCaching(ctx, target, cache, scan, err, time.Since(started)) {
+	// A page in key order takes time to fill even if no row is left out, and one without a filter leaves none out.
+	inKeyOrder := len(p.query.Sort) == 0 && (p.query.Filter == nil || p.page.Cutoff() != nil)
+	if !inKeyOrder && p.isWorthCaching(ctx, target, cache, scan, err, time.Since(started)) {
 		if order, err := NewOrder(p.query, p.reader); err == nil {
 			p.prepare(cache, p.request(order.Inputs()))
 		}
